@@ -1,0 +1,55 @@
+# `make` builds ./trainer and installs nothing. `make demo` and `make test` set up what they need. See README.md.
+BUILD ?= build
+PROGRAM ?= trainer
+CFLAGS ?= -O2 -g
+
+# No -ffast-math and no -march=native: results must repeat, and a binary must run on an older node than it was built on.
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes $(if $(WERROR),-Werror)
+ALL_CPPFLAGS = -D_GNU_SOURCE -Iinclude -Isrc -I$(BUILD) $(DEPENDENCY_CPPFLAGS) $(CPPFLAGS)
+ALL_CFLAGS = -std=c11 -fopenmp -fPIC -fvisibility=hidden -fno-math-errno $(WARNINGS) $(CFLAGS)
+ALL_LDFLAGS = $(DEPENDENCY_LDFLAGS) $(LDFLAGS)
+LIBRARIES := -lcjson -ljpeg -lz -ldl -lm
+
+# A file in a kernels folder is built once for each instruction set, and one build is chosen at run time.
+ISAS := portable $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx2 avx512)
+KERNEL_FLAGS := -ffp-contract=fast -ftree-vectorize -fno-trapping-math
+ISA_FLAGS_portable := -DISA=portable
+ISA_FLAGS_avx2 := -DISA=avx2 -mavx2 -mfma
+ISA_FLAGS_avx512 := -DISA=avx512 -mavx2 -mfma -mavx512f -mavx512vl -mavx512dq -mavx512bw
+
+LIBRARY_SOURCES := $(wildcard $(foreach folder,base model data cpu train,src/$(folder)/*.c))
+KERNEL_SOURCES := $(wildcard src/*/kernels/*.c)
+PROGRAM_SOURCES := $(wildcard src/cli/*.c)
+LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o) \
+                   $(foreach isa,$(ISAS),$(KERNEL_SOURCES:%.c=$(BUILD)/%.$(isa).o))
+PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%.c=$(BUILD)/%.o)
+
+.PHONY: all clean
+.DELETE_ON_ERROR:
+all: $(PROGRAM)
+
+# Libraries and their set-up, the plug-ins, the tests and the benchmarks each keep their rules beside their files.
+include $(sort $(wildcard src/*/*.mk tests/*.mk tests/*/*.mk))
+
+$(PROGRAM): $(PROGRAM_OBJECTS) $(BUILD)/libtrainer.a
+	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
+
+$(BUILD)/libtrainer.a: $(LIBRARY_OBJECTS)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+$(BUILD)/%.o: %.c Makefile | $(DEPENDENCY_CHECK)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
+
+define KERNEL_RULE
+$$(BUILD)/%.$(1).o: %.c Makefile | $$(DEPENDENCY_CHECK)
+	@mkdir -p $$(@D)
+	$$(CC) $$(ALL_CPPFLAGS) $$(ALL_CFLAGS) $$(KERNEL_FLAGS) $$(ISA_FLAGS_$(1)) -MMD -MP -c $$< -o $$@
+endef
+$(foreach isa,$(ISAS),$(eval $(call KERNEL_RULE,$(isa))))
+
+clean:
+	rm -rf $(BUILD) $(PROGRAM) trainer-*.so
+
+-include $(LIBRARY_OBJECTS:.o=.d) $(PROGRAM_OBJECTS:.o=.d)

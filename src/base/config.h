@@ -1,0 +1,52 @@
+// Darknet's key=value syntax, in [sections] for a .cfg file and without them for a .data file.
+//
+// The getters return their fallback for a bad value and add the fault to the Config, so a reader asks for all its keys
+// and checks once, with config_ok(), and the user sees every fault at once.
+#ifndef BASE_CONFIG_H
+#define BASE_CONFIG_H
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+enum { MAX_SECTIONS = 4096, MAX_SECTION_KEYS = 256 };
+
+typedef struct Config Config;
+typedef struct Section Section;
+
+// Without `sectioned`, the file's keys form section 0.
+Config *config_read(const char *path, bool sectioned);
+void config_free(Config *config);
+const char *config_path(const Config *config);
+int config_section_count(const Config *config);
+Section *config_section(const Config *config, int index);
+
+// False, with all the faults so far as the error, if there were any.
+bool config_ok(const Config *config);
+// Warns of each key that no getter asked for, with the nearest key that one did ask for.
+void config_warn_unknown(const Config *config);
+
+const char *section_name(const Section *section); // in lower case
+// Replaces or adds a key from "key=value". Messages about it name --set in place of a line.
+bool section_override(Section *section, const char *assignment);
+
+// Keys must be string literals, or live as long as the Config.
+bool section_has(Section *section, const char *key);
+const char *section_text(Section *section, const char *key, const char *fallback);
+int section_int(Section *section, const char *key, int fallback, int least, int most);
+float section_float(Section *section, const char *key, float fallback, float least, float most);
+bool section_flag(Section *section, const char *key, bool fallback);
+// The index of the value among `count` names, in any case.
+int section_choice(Section *section, const char *key, int fallback, const char *const *names, int count);
+// Lists with commas. Both return the count, which is 0 without the key.
+int section_ints(Section *section, const char *key, int *values, int capacity);
+int section_floats(Section *section, const char *key, float *values, int capacity);
+
+// Both name the file and the line of `key`, or that of the section where the key is NULL or absent.
+void section_fault(Section *section, const char *key, const char *format, ...) PRINTF_LIKE(3);
+void section_warn(Section *section, const char *key, const char *format, ...) PRINTF_LIKE(3);
+
+// The candidate that `word` is most likely a slip for, or NULL if none is near.
+const char *nearest_word(const char *word, const char *const *candidates, int count);
+
+#endif

@@ -1,0 +1,154 @@
+#include "base/files.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool path_format(Path *path, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path->text, sizeof path->text, format, arguments);
+    va_end(arguments);
+    if (length < 0 || length >= PATH_MAX)
+        return fail("%.80s...: the path is longer than the limit of %d bytes", path->text, PATH_MAX - 1);
+    return true;
+}
+
+const char *path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+const char *path_extension(const char *path) {
+    const char *name = path_name(path), *dot = strrchr(name, '.');
+    return dot && dot != name ? dot : name + strlen(name);
+}
+
+static Path path_between(const char *start, const char *end) {
+    Path part;
+    snprintf(part.text, sizeof part.text, "%.*s", (int)(end - start), start);
+    return part;
+}
+
+Path path_folder(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? path_between(path, slash == path ? slash + 1 : slash) : (Path){"."};
+}
+
+Path path_stem(const char *path) {
+    return path_between(path_name(path), path_extension(path));
+}
+
+bool path_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+bool is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool make_folders(const char *path) {
+    for (const char *end = path; *end;) {
+        end = strchrnul(end + 1, '/');
+        Path part = path_between(path, end);
+        if (mkdir(part.text, 0777) != 0) {
+            int cause = errno;
+            if (!is_folder(part.text))
+                return fail("%s: cannot make the folder: %s", part.text, strerror(cause));
+        }
+    }
+    return true;
+}
+
+static uint8_t *read_open_file(FILE *stream, const char *path, size_t limit, size_t *size) {
+    struct stat status;
+    if (fstat(fileno(stream), &status) != 0 || !S_ISREG(status.st_mode)) {
+        error_set("%s: this is not a file; check the path", path);
+        return NULL;
+    }
+    *size = (size_t)status.st_size;
+    if (*size > limit) {
+        error_set("%s: the file is larger than the limit of %s", path, format_bytes((double)limit).text);
+        return NULL;
+    }
+    uint8_t *bytes = allocate(*size + 1, 1);
+    if (bytes && fread(bytes, 1, *size, stream) != *size) {
+        error_set("%s: cannot read: %s", path, ferror(stream) ? strerror(errno) : "the file shrank meanwhile");
+        free(bytes);
+        return NULL;
+    }
+    return bytes;
+}
+
+uint8_t *read_file(const char *path, size_t limit, size_t *size) {
+    FILE *stream = fopen(path, "rbe");
+    if (!stream) {
+        error_set("%s: cannot open: %s; check the path", path, strerror(errno));
+        return NULL;
+    }
+    uint8_t *bytes = read_open_file(stream, path, limit, size);
+    fclose(stream);
+    return bytes;
+}
+
+static bool cannot_write(const char *path) {
+    bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
+    return fail("%s: cannot write: %s; %s", path, strerror(errno),
+                full ? "free some space there" : "choose a folder that exists and that you may write to");
+}
+
+// Makes a rename durable. Some network file systems cannot sync a folder, and the file is whole either way.
+static void sync_folder(const char *path) {
+    int folder = open(path_folder(path).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0) {
+        (void)fsync(folder);
+        close(folder);
+    }
+}
+
+bool write_file(const char *path, FileWriter *writer, const void *context) {
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) // A rename would replace a device such as /dev/null.
+        return fail("%s: cannot write: this is not an ordinary file; choose another name", path);
+    Path partial; // A fixed name, so that what a killed writer left is replaced and never piles up.
+    if (!path_format(&partial, "%s.partial", path))
+        return false;
+    FILE *stream = fopen(partial.text, "wbe");
+    if (!stream)
+        return cannot_write(path);
+    bool ok = writer(stream, context);
+    if (ok && (fflush(stream) != 0 || ferror(stream) || fsync(fileno(stream)) != 0))
+        ok = cannot_write(path);
+    if (fclose(stream) != 0 && ok)
+        ok = cannot_write(path);
+    if (ok && rename(partial.text, path) != 0)
+        ok = cannot_write(path);
+    if (ok)
+        sync_folder(path);
+    else
+        unlink(partial.text);
+    return ok;
+}
+
+typedef struct {
+    const void *bytes;
+    size_t size;
+} Bytes;
+
+static bool write_bytes(FILE *stream, const void *context) {
+    const Bytes *content = context;
+    fwrite(content->bytes, 1, content->size, stream);
+    return true;
+}
+
+bool write_file_bytes(const char *path, const void *bytes, size_t size) {
+    return write_file(path, write_bytes, &(Bytes){bytes, size});
+}

@@ -1,0 +1,34 @@
+// Paths, whole-file reads and atomic writes. Each function that can fail records an error that names the path.
+#ifndef BASE_FILES_H
+#define BASE_FILES_H
+
+#include "base/error.h"
+
+#include <limits.h>
+#include <stdint.h>
+#include <stdio.h>
+
+typedef struct {
+    char text[PATH_MAX];
+} Path;
+
+bool path_format(Path *path, const char *format, ...) PRINTF_LIKE(2);
+const char *path_name(const char *path);      // "a/b.tar.gz" gives "b.tar.gz"
+const char *path_extension(const char *path); // ".gz", or the empty string at the path's end
+Path path_folder(const char *path);           // "a", or "." where there is no slash
+Path path_stem(const char *path);             // "b.tar"
+
+bool path_exists(const char *path);
+bool is_folder(const char *path);
+bool make_folders(const char *path);
+
+// The file's bytes and a zero after them, to be freed. A file over `limit` bytes is refused unread.
+uint8_t *read_file(const char *path, size_t limit, size_t *size);
+
+// Stream errors stick, so a writer need not check each call: write_file() does. It returns false for its own errors.
+typedef bool FileWriter(FILE *stream, const void *context);
+// Writes beside `path`, syncs, then renames: after any crash the path holds the old file or the new one, whole.
+bool write_file(const char *path, FileWriter *writer, const void *context);
+bool write_file_bytes(const char *path, const void *bytes, size_t size);
+
+#endif

@@ -1,0 +1,27 @@
+// The process's one team of threads. The loader, BLAS and the kernels all run as its tasks, which is what makes
+// --threads the whole budget.
+#ifndef BASE_TEAM_H
+#define BASE_TEAM_H
+
+#include <stdbool.h>
+
+enum { MAX_THREADS = 1024 };
+
+// `worker` is below team_size() and picks scratch memory. Results must depend on `task` alone.
+typedef void Task(void *context, int task, int worker);
+// Records an error and returns false when it fails.
+typedef bool FallibleTask(void *context, int task, int worker);
+
+void team_resize(int threads); // the calling thread included
+int team_size(void);
+
+// Runs tasks 0 to count - 1 and waits for them. `name` is a literal for the trace. Tasks may not start other tasks.
+void team_run(const char *name, int count, Task *task, void *context);
+// After a failure later tasks may be skipped. The error is that of the lowest task that failed.
+bool team_try(const char *name, int count, FallibleTask *task, void *context);
+
+// Told of every task on the thread that ran it. `phase` counts calls of team_run(); times are clock_seconds().
+typedef void TaskObserver(const char *name, unsigned phase, int worker, double start, double end);
+void team_observe(TaskObserver *observer);
+
+#endif

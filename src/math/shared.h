@@ -1,0 +1,16 @@
+// The headers in this folder hold arithmetic that both devices need. C and CUDA C++ both compile them.
+#ifndef MATH_SHARED_H
+#define MATH_SHARED_H
+
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __CUDACC__
+#define SHARED static inline __host__ __device__
+#else
+#define SHARED static inline
+#endif
+
+#endif
