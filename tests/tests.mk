@@ -1,0 +1,35 @@
+# `make test` builds and runs every test. `make test ONLY="budget submit"` runs the files whose names hold those words.
+# For a second build beside the first: make test BUILD=build/x PROGRAM=build/x/trainer CFLAGS=...
+#
+# Another .mk file may add to:
+#   TEST_PROGRAMS       cmocka programs to build and run
+#   TEST_PREREQUISITES  anything else that tests need built
+#   TEST_ENVIRONMENT    NAME=VALUE words for the tests' environment
+PYTHON ?= python3
+
+UNIT_TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+TEST_SUPPORT_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
+TEST_PROGRAMS += $(UNIT_TEST_PROGRAMS)
+TEST_SCRIPTS := $(wildcard tests/cli/test_*.py)
+TEST_ENVIRONMENT += TRAINER="$(abspath $(PROGRAM))" TRAINER_BUILD="$(abspath $(BUILD))"
+
+chosen_tests = $(if $(ONLY),$(foreach file,$(1),$(if $(strip \
+                   $(foreach word,$(ONLY),$(findstring $(word),$(notdir $(file))))),$(file))),$(1))
+
+$(BUILD)/tests/%.o: ALL_CPPFLAGS += -Itests
+
+$(UNIT_TEST_PROGRAMS): %: %.o $(TEST_SUPPORT_OBJECTS) $(BUILD)/libtrainer.a
+	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $(filter-out %.a,$^) $(filter %.a,$^) -lcmocka $(LIBRARIES) -o $@
+
+.PHONY: test run-tests
+
+# Each stage is a make of its own: set-up changes the flags, and later .mk files add to the lists.
+test:
+	@$(MAKE) --no-print-directory run-tests
+
+run-tests:
+	@$(MAKE) --no-print-directory $(BUILD)/libtrainer.a $(if $(PROGRAM_SOURCES),$(PROGRAM)) $(TEST_PREREQUISITES) \
+	    $(call chosen_tests,$(TEST_PROGRAMS))
+	@$(TEST_ENVIRONMENT) $(PYTHON) tests/run.py $(call chosen_tests,$(TEST_PROGRAMS) $(TEST_SCRIPTS))
+
+-include $(UNIT_TEST_PROGRAMS:=.d) $(TEST_SUPPORT_OBJECTS:.o=.d)
