@@ -1,0 +1,19 @@
+// Draws boxes and captions on an image, and saves it.
+#ifndef DATA_DRAW_H
+#define DATA_DRAW_H
+
+#include "data/image.h"
+#include "math/truth.h"
+
+// An outline in the colour of the class, under its caption, which may be NULL. Text is ASCII: the rest is drawn as "?".
+void draw_box(Image *image, Box box, int label, const char *caption);
+// A caption in the colour of the class. Line 0 is in the top left corner.
+void draw_caption(Image *image, int line, int label, const char *caption);
+
+// Lays `count` images of one size out in a grid, on a new image.
+bool image_grid(const Image *images, int count, Image *grid);
+
+// Atomically. A path that ends in .jpg or .jpeg gets a JPEG, and any other a PNG.
+bool image_write(const char *path, const Image *image);
+
+#endif

@@ -1,0 +1,19 @@
+// Decodes JPEG, PNG and BMP, told apart by their content, into upright 8-bit pixels.
+#ifndef DATA_IMAGE_H
+#define DATA_IMAGE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MAX_IMAGE_SIDE = 65500, MAX_IMAGE_PIXELS = 1 << 27, MAX_IMAGE_FILE_BYTES = 1 << 29 };
+
+typedef struct {
+    int width, height, channels; // 1 or 3 channels
+    uint8_t *pixels;             // dense HWC; release with free()
+} Image;
+
+// At full size. The error names the path.
+bool image_read(const char *path, int channels, Image *image);
+
+#endif
