@@ -1,0 +1,29 @@
+// What a batch scheduler's environment says about the job that this process is in.
+#ifndef BASE_SCHEDULER_H
+#define BASE_SCHEDULER_H
+
+#include <stdbool.h>
+
+typedef struct {
+    double value; // infinity where the job does not say
+    const char *variable;
+} JobLimit;
+
+typedef struct {
+    const char *scheduler; // NULL outside a job
+    JobLimit cores;        // for this process
+    JobLimit host_cores;   // for all the job's processes on this host
+    JobLimit bytes;
+    bool has_gpu;
+} BatchJob;
+
+BatchJob read_batch_job(void);
+double batch_job_seconds_left(void);
+
+// The whole number from 1 up that starts the variable, as in "8", "4,2" or "72(x2),36"; or else infinity.
+JobLimit read_count_variable(const char *variable);
+
+// Reads seconds, MM:SS, HH:MM:SS or D-HH:MM:SS. It records no error: the caller knows the mend.
+bool parse_walltime(const char *text, double *seconds);
+
+#endif
