@@ -24,7 +24,7 @@ $(UNIT_TEST_PROGRAMS): %: %.o $(TEST_SUPPORT_OBJECTS) $(BUILD)/libtrainer.a
 .PHONY: test run-tests
 
 # Each stage is a make of its own: set-up changes the flags, and later .mk files add to the lists.
-test:
+test: setup
 	@$(MAKE) --no-print-directory run-tests
 
 run-tests:
