@@ -1,0 +1,34 @@
+#include "base/plugin.h"
+
+#include "base/files.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool find_plugin(const char *name, Path *path) {
+    Path program;
+    if (!realpath("/proc/self/exe", program.text))
+        return fail("cannot find the program's own folder: %s", strerror(errno));
+    Path folder = path_folder(program.text);
+    if (path_format(path, "%s/trainer-%s.so", folder.text, name) && path_exists(path->text))
+        return true;
+    if (path_format(path, "%s/../lib/trainer/trainer-%s.so", folder.text, name) && path_exists(path->text))
+        return true;
+    return fail(
+        "no plug-in: there is no trainer-%s.so beside the program; `make` builds it where it finds its libraries",
+        name);
+}
+
+const void *plugin_load(const char *name, const char *symbol) {
+    Path path;
+    if (!find_plugin(name, &path))
+        return NULL;
+    void *library = dlopen(path.text, RTLD_NOW | RTLD_LOCAL);
+    const void *table = library ? dlsym(library, symbol) : NULL;
+    if (!table)
+        error_set("the plug-in does not load: %s; load the modules that it was built with, or run `make` again",
+                  dlerror());
+    return table;
+}

@@ -1,0 +1,16 @@
+// Packs buffers into one arena, letting those whose lives do not overlap share memory.
+#ifndef MODEL_ARENA_H
+#define MODEL_ARENA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct {
+    size_t bytes;    // 0 for one that is never used
+    int first, last; // the moments of its first and last use
+    size_t offset;   // the result
+} Allocation;
+
+bool arena_pack(Allocation *allocations, int count, size_t *arena_bytes);
+
+#endif

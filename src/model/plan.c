@@ -1,0 +1,405 @@
+#include "model/plan.h"
+
+#include "base/memory.h"
+#include "model/arena.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { NO_BUFFER = 0 };
+
+// Pixels of some width, which one or several values share. Its delta has the same layout.
+typedef struct {
+    Shape shape;
+    int stride;
+    Element element;
+    uint8_t *written; // for each channel, whether the backward pass has stored its delta yet
+    bool clear_first;
+} Buffer;
+
+// Some channels of a buffer.
+typedef struct {
+    int buffer, first_channel;
+    Shape shape;
+    bool has_delta;
+} View;
+
+// What is known of one layer's output.
+typedef struct {
+    View view;
+    int readers;
+    bool dense;                 // A connected layer reads it, so it can be neither padded nor a slice.
+    bool alias;                 // It is its source, or a slice of it, and has no node.
+    bool in_place[MAX_SOURCES]; // A route's: that source is computed straight into it.
+} Output;
+
+typedef struct {
+    View in[2], out, raw;
+} NodeViews;
+
+typedef struct {
+    const Network *network;
+    PlanRequest request;
+    TensorRules rules;
+    Plan *plan;
+    Output *outputs; // from NETWORK_INPUT on
+    NodeViews *views;
+    Buffer *buffers;         // from 1 on
+    Allocation *allocations; // two for each buffer: its values, then its deltas
+    int buffer_count;
+    bool again; // mark_deltas() must run once more
+} Planner;
+
+static View new_buffer(Planner *planner, Shape shape, bool dense, Element element) {
+    int stride = dense ? shape.c : (int)round_up((size_t)shape.c, (size_t)planner->rules.channel_multiple);
+    planner->buffers[++planner->buffer_count] = (Buffer){.shape = shape, .stride = stride, .element = element};
+    return (View){planner->buffer_count, 0, shape, false};
+}
+
+static View slice(View whole, int first_channel, int channels) {
+    whole.first_channel += first_channel;
+    whole.shape.c = channels;
+    return whole;
+}
+
+static bool learns(const Planner *planner, const Layer *layer) {
+    return planner->request.training && layer->index >= planner->request.frozen_layers && layer_has_parameters(layer);
+}
+
+// From the last layer to the first, since what a value must be depends on who reads it.
+static void study_readers(Planner *planner) {
+    for (int i = planner->network->layer_count - 1; i >= 0; i--) {
+        const Layer *layer = &planner->network->layers[i];
+        Output *output = &planner->outputs[i];
+        Op op = layer->operation.op;
+        bool lone_route = op == OP_COPY && layer->source_count == 1;
+        bool whole = (lone_route && layer->groups == 1) || layer_is_inert(layer) ||
+                     (op == OP_DROPOUT && (!planner->request.training || layer->operation.probability == 0));
+        output->alias = whole || (lone_route && planner->rules.slices && !output->dense);
+        if (op == OP_CONNECTED || (whole && output->dense))
+            planner->outputs[layer->sources[0]].dense = true;
+        for (int j = 0; j < layer->source_count; j++)
+            planner->outputs[layer->sources[j]].readers++;
+    }
+}
+
+// The layer that computes the whole of this one's output, or NETWORK_INPUT if there is none.
+static int producer(const Planner *planner, int index) {
+    while (index != NETWORK_INPUT && planner->outputs[index].alias) {
+        const Layer *layer = &planner->network->layers[index];
+        index = layer->groups > 1 ? NETWORK_INPUT : layer->sources[0];
+    }
+    return index;
+}
+
+// Last route first, so that a route which is part of a later one is built inside that one, as in a DenseNet.
+static void place_route_sources(Planner *planner, const Layer *route) {
+    Output *whole = &planner->outputs[route->index];
+    for (int i = 0, channel = 0; i < route->source_count; i++) {
+        int index = producer(planner, route->sources[i]);
+        int channels = planner->outputs[route->sources[i]].view.shape.c / route->groups;
+        Output *part = &planner->outputs[index];
+        whole->in_place[i] =
+            route->groups == 1 && index != NETWORK_INPUT && !part->dense && part->view.buffer == NO_BUFFER;
+        if (whole->in_place[i])
+            part->view = slice(whole->view, channel, channels);
+        channel += channels;
+    }
+}
+
+static void place_outputs(Planner *planner) {
+    for (int i = planner->network->layer_count - 1; i >= NETWORK_INPUT; i--) {
+        const Layer *layer = i == NETWORK_INPUT ? NULL : &planner->network->layers[i];
+        Output *output = &planner->outputs[i];
+        bool head = layer && is_head(layer->operation.op);
+        if (!output->alias && output->view.buffer == NO_BUFFER)
+            output->view = new_buffer(planner, output->view.shape, head || output->dense,
+                                      head ? ELEMENT_F32 : planner->rules.element);
+        if (layer && layer->operation.op == OP_COPY && !output->alias && planner->rules.slices)
+            place_route_sources(planner, layer);
+    }
+    for (int i = 0; i < planner->network->layer_count; i++) {
+        const Layer *layer = &planner->network->layers[i];
+        View *view = &planner->outputs[i].view;
+        if (planner->outputs[i].alias)
+            *view = slice(planner->outputs[layer->sources[0]].view, layer->group_id * view->shape.c, view->shape.c);
+        view->has_delta = learns(planner, layer);
+        for (int j = 0; j < layer->source_count; j++)
+            view->has_delta |= planner->outputs[layer->sources[j]].view.has_delta;
+    }
+}
+
+static Node *add_node(Planner *planner, const Layer *layer, NodeViews views) {
+    Plan *plan = planner->plan;
+    planner->views[plan->node_count] = views;
+    Node *node = &plan->nodes[plan->node_count++];
+    *node = (Node){.operation.op = OP_INPUT, .layer = NETWORK_INPUT};
+    if (layer) {
+        *node = (Node){.operation = layer->operation, .layer = layer->index, .parameters = layer->parameters};
+        node->learns = learns(planner, layer);
+        node->has_backward = node->learns || views.in[0].has_delta || views.in[1].has_delta;
+    }
+    return node;
+}
+
+static void add_segment(Plan *plan, const Layer *layer, SegmentKind kind, size_t start, size_t end) {
+    if (end > start)
+        plan->segments[plan->segment_count++] = (Segment){start, end - start, kind, layer->rate_scale};
+}
+
+static bool pool_fuses(const Planner *planner, const Layer *layer) {
+    if (layer->index + 1 == planner->network->layer_count || layer[1].operation.op != OP_MAXPOOL)
+        return false;
+    const Window *window = &layer[1].operation.window;
+    const Output *output = &planner->outputs[layer->index];
+    return output->readers == 1 && window->size_x == 2 && window->stride_x == 2 && window->stride_y == 2 &&
+           window->pad == 0 && output[1].view.shape.h == divide_up(output->view.shape.h, 2) &&
+           output[1].view.shape.w == divide_up(output->view.shape.w, 2);
+}
+
+// Returns the count of layers that the node covers.
+static int add_epilogue_node(Planner *planner, const Layer *layer, View in) {
+    bool pool = layer->operation.op == OP_CONVOLUTION && pool_fuses(planner, layer);
+    const Output *output = &planner->outputs[layer->index];
+    View raw = new_buffer(planner, output->view.shape, false, planner->rules.element);
+    Node *node = add_node(planner, layer, (NodeViews){.in = {in}, .out = output[pool].view, .raw = raw});
+    node->pool = pool;
+    if (node->learns) {
+        const Parameters *at = &layer->parameters;
+        size_t statistics = layer->operation.batch_norm ? at->means : layer->parameters_end;
+        add_segment(planner->plan, layer, SEGMENT_WEIGHTS, at->weights, at->biases);
+        add_segment(planner->plan, layer, SEGMENT_OFFSETS, at->biases, statistics);
+        add_segment(planner->plan, layer, SEGMENT_STATISTICS, statistics, layer->parameters_end);
+    }
+    return 1 + pool;
+}
+
+static void add_route_nodes(Planner *planner, const Layer *layer) {
+    const Output *output = &planner->outputs[layer->index];
+    for (int i = 0, channel = 0; i < layer->source_count; i++) {
+        View source = planner->outputs[layer->sources[i]].view;
+        int channels = source.shape.c / layer->groups;
+        if (!output->in_place[i])
+            add_node(planner, layer,
+                     (NodeViews){.in = {slice(source, layer->group_id * channels, channels)},
+                                 .out = slice(output->view, channel, channels)});
+        channel += channels;
+    }
+}
+
+// A shortcut from several layers is a chain of sums, with the activation on the last.
+static void add_pair_nodes(Planner *planner, const Layer *layer, View first) {
+    for (int i = 1; i < layer->source_count; i++) {
+        View second = planner->outputs[layer->sources[i]].view, out = planner->outputs[layer->index].view;
+        bool last = i == layer->source_count - 1;
+        if (!last) {
+            out = new_buffer(planner, out.shape, false, planner->rules.element);
+            out.has_delta = first.has_delta || second.has_delta;
+        }
+        Node *node = add_node(planner, layer, (NodeViews){.in = {first, second}, .out = out});
+        if (!last)
+            node->operation.activation = ACTIVATION_LINEAR;
+        first = out;
+    }
+}
+
+static int add_layer_nodes(Planner *planner, const Layer *layer) {
+    const Output *output = &planner->outputs[layer->index];
+    View in = planner->outputs[layer->sources[0]].view, out = output->view;
+    Op op = layer->operation.op;
+    if (output->alias)
+        return 1;
+    if (layer_has_parameters(layer))
+        return add_epilogue_node(planner, layer, in);
+    if (op == OP_COPY) {
+        add_route_nodes(planner, layer);
+    } else if (layer->source_count > 1) {
+        add_pair_nodes(planner, layer, in);
+    } else if (is_head(op)) {
+        in.has_delta = planner->request.training; // even behind stopbackward, since backward also gives the loss
+        out.has_delta = false;
+        add_node(planner, layer, (NodeViews){.in = {in}, .out = op == OP_DETECT ? (View){0} : out});
+    } else {
+        add_node(planner, layer, (NodeViews){.in = {in}, .out = out});
+    }
+    return 1;
+}
+
+static size_t element_bytes(Element element) {
+    return element == ELEMENT_F16 ? 2 : 4;
+}
+
+static Allocation *allocation_of(const Planner *planner, View view, bool delta) {
+    return &planner->allocations[2 * view.buffer + delta];
+}
+
+static void use(Planner *planner, View view, bool delta, int moment) {
+    if (view.buffer == NO_BUFFER || (delta && !view.has_delta))
+        return;
+    const Buffer *buffer = &planner->buffers[view.buffer];
+    Allocation *allocation = allocation_of(planner, view, delta);
+    size_t pixels = (size_t)planner->request.batch * buffer->shape.h * buffer->shape.w;
+    allocation->first = allocation->bytes ? MIN(allocation->first, moment) : moment;
+    allocation->last = MAX(allocation->last, moment);
+    allocation->bytes = round_up(pixels * buffer->stride * element_bytes(buffer->element), TENSOR_ALIGNMENT);
+}
+
+// Node i runs forward at moment i, and backward as long before the end.
+static void find_lives(Planner *planner) {
+    int end = 2 * planner->plan->node_count;
+    for (int i = 0; i < planner->plan->node_count; i++) {
+        const Node *node = &planner->plan->nodes[i];
+        const NodeViews *views = &planner->views[i];
+        const View all[] = {views->in[0], views->in[1], views->out, views->raw};
+        for (int j = 0; j < COUNT_OF(all); j++) {
+            use(planner, all[j], false, i);
+            if (is_head(node->operation.op))
+                use(planner, all[j], false, end); // The host reads these after the pass.
+            if (node->has_backward) {
+                use(planner, all[j], false, end - 1 - i);
+                use(planner, all[j], true, end - 1 - i);
+            }
+        }
+    }
+}
+
+static Tensor tensor_of(const Planner *planner, View view, bool delta) {
+    if (view.buffer == NO_BUFFER || (delta && !view.has_delta))
+        return (Tensor){0};
+    const Buffer *buffer = &planner->buffers[view.buffer];
+    size_t offset = allocation_of(planner, view, delta)->offset + view.first_channel * element_bytes(buffer->element);
+    return (Tensor){offset,       planner->request.batch, view.shape.h,   view.shape.w,
+                    view.shape.c, buffer->stride,         buffer->element};
+}
+
+// The first writer of a delta stores it and later ones add, so that next to nothing is cleared. Clearing is left for
+// a node that touches only some elements, or that reads or adds to channels which nobody has written.
+static bool mark_delta(Planner *planner, Operand *operand, View view, bool stores_all) {
+    if (!view.has_delta)
+        return true;
+    Buffer *buffer = &planner->buffers[view.buffer];
+    if (!buffer->written && !(buffer->written = allocate((size_t)buffer->shape.c, 1)))
+        return false;
+    uint8_t *written = buffer->written + view.first_channel;
+    int first = 0, end = view.shape.c;
+    while (first < end && written[first])
+        first++;
+    while (end > first && written[end - 1])
+        end--;
+    // Written channels between unwritten ones would be wiped by one clear. Then the whole delta is cleared before its
+    // first writer, and the caller starts again.
+    if (memchr(written + first, 1, (size_t)(end - first))) {
+        buffer->clear_first = planner->again = true;
+        return true;
+    }
+    operand->delta = tensor_of(planner, view, true);
+    operand->add = !(stores_all && end - first == view.shape.c && !buffer->clear_first);
+    View cleared = slice(view, first, end - first);
+    if (buffer->clear_first && end > first)
+        cleared = (View){view.buffer, 0, buffer->shape, true};
+    operand->clear = operand->add && end > first ? tensor_of(planner, cleared, true) : (Tensor){0};
+    memset(buffer->written + cleared.first_channel, 1, (size_t)cleared.shape.c);
+    return true;
+}
+
+static bool mark_deltas(Planner *planner) {
+    planner->again = false;
+    for (int i = 1; i <= planner->buffer_count; i++)
+        if (planner->buffers[i].written)
+            memset(planner->buffers[i].written, 0, (size_t)planner->buffers[i].shape.c);
+    for (int i = planner->plan->node_count - 1; i >= 0; i--) {
+        Node *node = &planner->plan->nodes[i];
+        const NodeViews *views = &planner->views[i];
+        Op op = node->operation.op;
+        bool unequal = op == OP_SHORTCUT && memcmp(&views->in[1].shape, &views->out.shape, sizeof(Shape)) != 0;
+        if (node->has_backward && !(mark_delta(planner, &node->out, views->out, false) &&
+                                    mark_delta(planner, &node->in[0], views->in[0], op != OP_CROP) &&
+                                    mark_delta(planner, &node->in[1], views->in[1], !unequal)))
+            return false;
+    }
+    return true;
+}
+
+static bool lay_out_tensors(Planner *planner) {
+    Plan *plan = planner->plan;
+    for (int i = 1; i <= planner->buffer_count; i++) {
+        const Buffer *buffer = &planner->buffers[i];
+        if ((double)plan->batch * buffer->shape.h * buffer->shape.w * buffer->stride > MAX_TENSOR_ELEMENTS)
+            return fail("%s: %d images of %dx%dx%d are past the limit of %d values in a tensor; raise subdivisions",
+                        config_path(planner->network->config), plan->batch, buffer->shape.w, buffer->shape.h,
+                        buffer->shape.c, MAX_TENSOR_ELEMENTS);
+    }
+    find_lives(planner);
+    if (!arena_pack(planner->allocations, 2 * (planner->buffer_count + 1), &plan->arena_bytes))
+        return false;
+    for (int i = 0; i < plan->node_count; i++) {
+        Node *node = &plan->nodes[i];
+        const NodeViews *views = &planner->views[i];
+        node->in[0].value = tensor_of(planner, views->in[0], false);
+        node->in[1].value = tensor_of(planner, views->in[1], false);
+        node->out.value = tensor_of(planner, views->out, false);
+        node->raw = tensor_of(planner, views->raw, false);
+    }
+    do {
+        if (!mark_deltas(planner))
+            return false;
+    } while (planner->again);
+    return true;
+}
+
+static bool run_planner(Planner *planner, Shape *shapes) {
+    const Network *network = planner->network;
+    Shape input = {planner->plan->height, planner->plan->width, planner->plan->channels};
+    if (!network_shapes(network, input, shapes))
+        return false;
+    for (int i = NETWORK_INPUT; i < network->layer_count; i++)
+        planner->outputs[i].view.shape = i == NETWORK_INPUT ? input : shapes[i];
+    study_readers(planner);
+    place_outputs(planner);
+    add_node(planner, NULL, (NodeViews){.out = planner->outputs[NETWORK_INPUT].view});
+    for (int i = 0; i < network->layer_count;)
+        i += add_layer_nodes(planner, &network->layers[i]);
+    return lay_out_tensors(planner);
+}
+
+bool plan_make(Plan *plan, const Network *network, PlanRequest request, TensorRules rules) {
+    size_t layers = (size_t)network->layer_count, most_nodes = 1;
+    for (size_t i = 0; i < layers; i++)
+        most_nodes += (size_t)network->layers[i].source_count;
+    size_t most_buffers = 1 + layers + most_nodes;
+    *plan = (Plan){.training = request.training,
+                   .batch = request.batch,
+                   .height = request.height ? request.height : network->input.h,
+                   .width = request.width ? request.width : network->input.w,
+                   .channels = network->input.c,
+                   .max_truths = request.max_truths,
+                   .head_count = network->head_count,
+                   .nodes = allocate(most_nodes, sizeof(Node)),
+                   .segments = allocate(3 * layers, sizeof(Segment))};
+    Output *outputs = allocate(layers + 1, sizeof *outputs);
+    Shape *shapes = allocate(layers, sizeof *shapes);
+    Planner planner = {.network = network,
+                       .request = request,
+                       .rules = rules,
+                       .plan = plan,
+                       .outputs = outputs ? outputs + 1 : NULL,
+                       .views = allocate(most_nodes, sizeof(NodeViews)),
+                       .buffers = allocate(most_buffers, sizeof(Buffer)),
+                       .allocations = allocate(2 * most_buffers, sizeof(Allocation))};
+    bool ok = plan->nodes && plan->segments && outputs && shapes && planner.views && planner.buffers &&
+              planner.allocations && run_planner(&planner, shapes);
+    for (int i = 1; planner.buffers && i <= planner.buffer_count; i++)
+        free(planner.buffers[i].written);
+    free(planner.allocations);
+    free(planner.buffers);
+    free(planner.views);
+    free(shapes);
+    free(outputs);
+    return ok;
+}
+
+void plan_free(Plan *plan) {
+    free(plan->nodes);
+    free(plan->segments);
+    *plan = (Plan){0};
+}

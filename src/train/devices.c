@@ -1,0 +1,51 @@
+// Opens the device that the user asked for, and never another one silently.
+#include "base/clock.h"
+#include "base/plugin.h"
+#include "base/text.h"
+#include "cpu/cpu.h"
+#include "train/engine.h"
+
+#include <string.h>
+
+static const Host HOST = {error_set, warn, clock_seconds};
+
+static bool open_backend(Engine *engine, const Backend *backend, int index, Precision precision) {
+    engine->backend = backend;
+    engine->info = (DeviceInfo){0};
+    engine->device = backend->open(&(DeviceRequest){&HOST, index, precision}, &engine->info);
+    return engine->device != NULL;
+}
+
+static bool open_cuda(Engine *engine, int index, Precision precision) {
+    const Backend *backend = plugin_load("cuda", BACKEND_SYMBOL);
+    if (!backend)
+        return false;
+    if (backend->version != BACKEND_VERSION)
+        return fail("trainer-cuda.so is from another version of trainer; run `make` again");
+    snprintf(engine->name, sizeof engine->name, "cuda:%d", index);
+    return open_backend(engine, backend, index, precision);
+}
+
+bool engine_open(Engine *engine, const char *device, Precision precision) {
+    *engine = (Engine){0};
+    if (strncmp(device, "cuda", 4) == 0) {
+        int64_t index = 0;
+        if (device[4] != '\0' && (device[4] != ':' || !parse_integer(device + 5, &index) || index < 0 || index > 999))
+            return fail("unknown device \"%s\"; choose auto, cpu, cuda or cuda:I", device);
+        return open_cuda(engine, (int)index, precision) ||
+               fail("cannot use %s: %s; --device cpu trains without it", device, error_message());
+    }
+    if (strcmp(device, "auto") == 0) {
+        if (open_cuda(engine, 0, precision))
+            return true;
+        snprintf(engine->fallback_reason, sizeof engine->fallback_reason, "%s", error_message());
+    }
+    snprintf(engine->name, sizeof engine->name, "cpu");
+    return open_backend(engine, &cpu_backend, 0, precision);
+}
+
+void engine_close(Engine *engine) {
+    if (engine->device)
+        engine->backend->close(engine->device);
+    *engine = (Engine){0};
+}
