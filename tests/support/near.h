@@ -1,0 +1,21 @@
+// cmocka, and a comparison of numbers that works in float64 and that a NaN fails.
+#ifndef SUPPORT_NEAR_H
+#define SUPPORT_NEAR_H
+
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#define assert_near(actual, expected, tolerance) check_near(actual, expected, tolerance, #actual, __FILE__, __LINE__)
+
+static inline void check_near(double actual, double expected, double tolerance, const char *what, const char *file,
+                              int line) {
+    if (!(fabs(actual - expected) <= tolerance))
+        fail_msg("%s:%d: %s is %.9g, not %.9g", file, line, what, actual, expected);
+}
+
+#endif
