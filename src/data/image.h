@@ -13,6 +13,14 @@ typedef struct {
     uint8_t *pixels;             // dense HWC; release with free()
 } Image;
 
+static inline size_t image_bytes(const Image *image) {
+    return (size_t)image->width * (size_t)image->height * (size_t)image->channels;
+}
+
+static inline uint8_t *pixel_at(const Image *image, int x, int y) {
+    return image->pixels + ((size_t)y * (size_t)image->width + (size_t)x) * (size_t)image->channels;
+}
+
 // At full size. The error names the path.
 bool image_read(const char *path, int channels, Image *image);
 

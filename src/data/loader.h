@@ -69,8 +69,8 @@ Loader *loader_open(const Split *split, const LoaderOptions *options);
 void loader_close(Loader *loader);
 LoaderUsage loader_usage(const Loader *loader);
 
-// For the plan. The first is what `threads` workers need beside the cache, for photographs of up to 12 megapixels. The
-// second estimates, from a few images, the cache that would hold the whole split.
+// For the plan; both decode a few images. The first is the most that `threads` workers need beside the cache, for
+// images as large as the largest of those. The second estimates the cache that would hold the whole split.
 size_t loader_working_bytes(const Split *split, const LoaderOptions *options, int threads);
 size_t loader_full_cache_bytes(const Split *split, const LoaderOptions *options);
 

@@ -1,0 +1,36 @@
+// Darknet's augmentation: chooses how a sample is put together, and paints it.
+#ifndef DATA_AUGMENT_H
+#define DATA_AUGMENT_H
+
+#include "data/pixels.h"
+#include "data/store.h"
+#include "math/random.h"
+
+typedef enum { MIX_NONE, MIX_MIXUP, MIX_CUTMIX, MIX_MOSAIC } Mix;
+
+// One training sample, while it is being made.
+typedef struct {
+    const Augmentation *augmentation;
+    const PixelKernels *kernels;
+    bool detector;
+    Worker *worker;
+    Random random;
+    Image canvas;
+    Truth *truths;
+    int max_truths, truth_count;
+
+    Mix mix;
+    Area cut;       // a cutmix's rectangle; its top left corner is a mosaic's meeting point
+    int boxes_seen; // those that found no row included
+} Sample;
+
+// Sets `mix` and `cut`, and returns how many images the sample takes: at most MAX_MIXED_LABELS.
+int sample_begin(Sample *sample);
+// Both fail only when memory runs out. Parts are added in order.
+bool sample_add(Sample *sample, int part, const Image *image, const Truth *truths, int count);
+bool sample_finish(Sample *sample);
+
+// The smallest that an image may be decoded, without losing detail that the network would see.
+DecodeTarget training_target(const LoaderOptions *options, bool detector);
+
+#endif

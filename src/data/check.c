@@ -1,0 +1,67 @@
+// Finds every fault in a data set, by decoding all of it.
+#include "base/memory.h"
+#include "base/team.h"
+#include "data/catalog.h"
+#include "data/store.h"
+
+#include <stdlib.h>
+
+enum { IMAGES_PER_TASK = 16 };
+
+typedef struct {
+    const Split *split;
+    const char *what;
+    Worker *workers;
+    Strings *faults; // one list for each task, so that their order is the split's
+    atomic_size_t done;
+} Check;
+
+static bool check_part(void *context, int task, int worker_index) {
+    // The smallest decoding is the quickest, and still reads all of a file's data.
+    static const DecodeTarget smallest = {1, 1, 1};
+    Check *check = context;
+    Worker *worker = &check->workers[worker_index];
+    int first = task * IMAGES_PER_TASK, end = MIN(first + IMAGES_PER_TASK, check->split->size);
+    for (int i = first; i < end; i++) {
+        Image image;
+        if (!read_split_image(check->split, worker, i, &smallest, &image) &&
+            (worker->decoder.starved || !strings_add(&check->faults[task], error_message())))
+            return false;
+    }
+    size_t done = check->done += (size_t)(end - first);
+    if (worker_index == 0 && done < (size_t)check->split->size)
+        report_progress(check->what, done, (size_t)check->split->size);
+    return true;
+}
+
+static bool check_split(const Split *split, const char *what, Strings *faults) {
+    if (!split)
+        return true;
+    int tasks = divide_up(split->size, IMAGES_PER_TASK);
+    Check check = {split, what, workers_open(), allocate((size_t)tasks, sizeof(Strings)), 0};
+    bool ok = check.workers && check.faults && team_try("check images", tasks, check_part, &check);
+    report_progress(what, (size_t)split->size, (size_t)split->size);
+    for (int task = 0; check.faults && task < tasks; task++) {
+        for (int i = 0; ok && i < check.faults[task].count; i++)
+            ok = strings_add(faults, strings_at(&check.faults[task], i));
+        strings_free(&check.faults[task]);
+    }
+    free(check.faults);
+    workers_close(check.workers);
+    return ok;
+}
+
+static bool validates_on_training_images(const Data *data) {
+    return data->train && data->valid && data->valid->catalog == data->train->catalog && !data->valid->members;
+}
+
+bool data_check(const char *path, const DataRequest *request, Data **data, Strings *faults) {
+    int before = faults->count;
+    *data = data_open_leniently(path, request, faults);
+    if (!*data || !check_split((*data)->train, "checking training images", faults) ||
+        !(validates_on_training_images(*data) || check_split((*data)->valid, "checking validation images", faults))) {
+        (void)strings_add(faults, error_message()); // If this fails too, the error says that memory ran out.
+        return false;
+    }
+    return faults->count == before || fail("%s: faults in the data: %d", path, faults->count - before);
+}

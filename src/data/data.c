@@ -1,0 +1,203 @@
+// Opens a data set: finds its parts, settles its classes, and labels its splits.
+#include "data/data.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "data/catalog.h"
+#include "data/layout.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { SHOWN_FAULTS = 10 };
+
+typedef struct {
+    const char *path;
+    const DataRequest *request;
+    Layout layout;
+    Strings labels; // what a classifier's paths are matched with, where that is not the data's `names`
+    bool classes_are_folders;
+    Data *data;
+    Strings *faults;
+} Opening;
+
+static bool open_split(const Opening *opening, const Path *source, Split **split) {
+    if (!*split)
+        *split = split_open(catalog_open(source->text, opening->layout.home.text), true);
+    return *split != NULL;
+}
+
+static bool find_names(Opening *opening) {
+    Layout *layout = &opening->layout;
+    Data *data = opening->data;
+    if (!layout->names.text[0])
+        layout->names = layout->labels;
+    else if (layout->labels.text[0] && !read_names(layout->labels.text, &opening->labels))
+        return false;
+    if (layout->names.text[0]) {
+        if (!read_names(layout->names.text, &data->names))
+            return false;
+        return opening->labels.count == 0 || opening->labels.count == data->names.count ||
+               fail("%s: %s has %d names, but %s has %d; give both a line for each class", opening->path,
+                    layout->names.text, data->names.count, layout->labels.text, opening->labels.count);
+    }
+    opening->classes_are_folders = !opening->request->detector && is_folder(layout->train.text);
+    return !opening->classes_are_folders || (open_split(opening, &layout->train, &data->train) &&
+                                             classes_from_folders(data->train->catalog, &data->names));
+}
+
+// Leaves 0 where only the labels can tell.
+static bool settle_class_count(Opening *opening) {
+    const Layout *layout = &opening->layout;
+    int network = opening->request->classes, stated = layout->classes, named = opening->data->names.count;
+    int classes = opening->data->classes = named ? named : stated ? stated : network;
+    if ((!network || network == classes) && (!stated || stated == classes))
+        return true;
+    char counts[PATH_MAX + 256] = "";
+    if (network)
+        append_text(counts, sizeof counts, ", the network has %d %s", network,
+                    opening->request->detector ? "classes" : "outputs");
+    if (stated)
+        append_text(counts, sizeof counts, ", this file has classes=%d", stated);
+    if (named)
+        append_text(counts, sizeof counts, ", %s has %d %s",
+                    opening->classes_are_folders ? layout->train.text : layout->names.text, named,
+                    opening->classes_are_folders ? "class folders" : "names");
+    return add_fault(opening->faults, "%s: the counts of classes disagree:%s; make them equal", opening->path,
+                     counts + 1);
+}
+
+static bool label(const Opening *opening, Catalog *catalog) {
+    const Data *data = opening->data;
+    int classes = data->classes ? data->classes : MAX_CLASSES;
+    if (opening->request->detector && catalog->idx)
+        return fail("%s: IDX files have no boxes; give a detector images with label files", catalog->source.text);
+    if (opening->request->detector)
+        return label_from_files(catalog, classes, opening->faults);
+    if (catalog->idx)
+        return label_from_idx(catalog, classes, opening->faults);
+    if (data->names.count == 0)
+        return fail("%s: a classifier's images are labelled by the class names in their paths; add labels = a file "
+                    "with one name on each line",
+                    opening->path);
+    return label_from_paths(catalog, opening->labels.count ? &opening->labels : &data->names,
+                            opening->classes_are_folders, opening->faults);
+}
+
+static int classes_in_labels(const Split *split) {
+    int classes = 1;
+    for (int i = 0, count; split && i < split->size; i++) {
+        const Truth *truths = split_truths(split, i, &count);
+        for (int j = 0; j < count; j++)
+            classes = MAX(classes, truths[j].label + 1);
+    }
+    return classes;
+}
+
+static bool open_splits(Opening *opening) {
+    const Layout *layout = &opening->layout;
+    const DataRequest *request = opening->request;
+    Data *data = opening->data;
+    if (request->train || (request->valid && layout->hold_out)) {
+        if (!open_split(opening, &layout->train, &data->train) || !label(opening, data->train->catalog))
+            return false;
+    } else {
+        split_close(data->train); // It was listed only for its classes.
+        data->train = NULL;
+    }
+    if (request->valid && layout->valid.text[0]) {
+        bool same = data->train && strcmp(layout->train.text, layout->valid.text) == 0;
+        if (same ? !(data->valid = split_open(data->train->catalog, false))
+                 : !open_split(opening, &layout->valid, &data->valid) || !label(opening, data->valid->catalog))
+            return false;
+    }
+    if (data->classes == 0 && (data->train || data->valid))
+        data->classes = MAX(classes_in_labels(data->train), classes_in_labels(data->valid));
+    if (data->train && layout->hold_out && !split_hold_out(data->train, data->classes, request->seed, &data->valid))
+        return false;
+    return request->train || !request->valid || data->valid ||
+           fail("%s: there are too few images to hold some out for validation; add a val/ folder", opening->path);
+}
+
+// Two splits may share a catalog, which then passes to the one that stays.
+static void drop_unwanted_splits(Data *data, const DataRequest *request) {
+    if (!request->valid) {
+        split_close(data->valid);
+        data->valid = NULL;
+    }
+    if (!request->train && data->train && data->valid) {
+        data->valid->owns_catalog = true;
+        data->train->owns_catalog = false;
+        split_close(data->train);
+        data->train = NULL;
+    }
+}
+
+static bool finish(const Opening *opening) {
+    Data *data = opening->data;
+    drop_unwanted_splits(data, opening->request);
+    for (int i = data->names.count; i < data->classes; i++) {
+        char number[16];
+        snprintf(number, sizeof number, "%d", i);
+        if (!strings_add(&data->names, number))
+            return false;
+    }
+    char *text = data->description;
+    size_t capacity = sizeof data->description;
+    if (data->train)
+        append_text(text, capacity, "%d training %s", data->train->size, data->valid ? "and " : "images in ");
+    if (data->valid)
+        append_text(text, capacity, "%d validation images in ", data->valid->size);
+    append_text(text, capacity, "%d class%s", data->classes, data->classes == 1 ? "" : "es");
+    const Split *split = data->train ? data->train : data->valid;
+    if (split)
+        append_text(text, capacity, " (%s%s)",
+                    split->catalog->idx     ? "IDX"
+                    : split->catalog->lines ? "lists"
+                                            : "folders",
+                    opening->layout.hold_out && data->valid ? ", split by the seed" : "");
+    return !data->train || split_fingerprint(data->train, &data->fingerprint);
+}
+
+Data *data_open_leniently(const char *path, const DataRequest *request, Strings *faults) {
+    Opening opening = {.path = path, .request = request, .data = allocate(1, sizeof(Data)), .faults = faults};
+    bool ok = opening.data && layout_find(path, request, &opening.layout, opening.data) && find_names(&opening) &&
+              settle_class_count(&opening) && open_splits(&opening) && finish(&opening);
+    strings_free(&opening.labels);
+    if (ok)
+        return opening.data;
+    data_close(opening.data);
+    return NULL;
+}
+
+Data *data_open(const char *path, const DataRequest *request) {
+    Strings faults = {0};
+    Data *data = data_open_leniently(path, request, &faults);
+    if (faults.count > 0) {
+        char text[ERROR_CAPACITY] = "";
+        for (int i = 0; i < MIN(faults.count, SHOWN_FAULTS); i++)
+            append_text(text, sizeof text, "%s%s", i ? "\n" : "", strings_at(&faults, i));
+        if (faults.count > SHOWN_FAULTS)
+            append_text(text, sizeof text, "\nand %d more faults, which `trainer check` lists",
+                        faults.count - SHOWN_FAULTS);
+        error_set("%s%s%s", text, data ? "" : "\n", data ? "" : error_message());
+        data_close(data);
+        data = NULL;
+    }
+    strings_free(&faults);
+    return data;
+}
+
+void data_close(Data *data) {
+    if (!data)
+        return;
+    split_close(data->train);
+    split_close(data->valid);
+    strings_free(&data->names);
+    free(data->backup);
+    free(data);
+}
+
+size_t data_bytes(const Data *data) {
+    return data->names.text_size + split_bytes(data->train) + split_bytes(data->valid);
+}

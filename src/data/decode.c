@@ -1,0 +1,210 @@
+// What all formats share: reading the file, the limits, shrinking, and turning the image upright.
+#include "data/decode.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MAX_REDUCTION = 256, EXIF_ORIENTATION_TAG = 0x112, EXIF_ENTRY_BYTES = 12 };
+
+bool decoder_reserve(Decoder *decoder, Buffer *buffer, size_t bytes) {
+    if (bytes + IMAGE_SLACK <= buffer->capacity)
+        return true;
+    free(buffer->bytes);
+    buffer->bytes = allocate(bytes + IMAGE_SLACK, 1);
+    buffer->capacity = buffer->bytes ? bytes + IMAGE_SLACK : 0;
+    decoder->starved |= !buffer->bytes;
+    return buffer->bytes != NULL;
+}
+
+void decoder_free(Decoder *decoder) {
+    free(decoder->file.bytes);
+    free(decoder->pixels.bytes);
+    free(decoder->spare.bytes);
+}
+
+bool read_exactly(int descriptor, uint8_t *bytes, size_t size, size_t offset) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(descriptor, bytes + done, size - done, (off_t)(offset + done));
+        if (count == 0 || (count < 0 && errno != EINTR))
+            return fail("cannot read: %s", count ? strerror(errno) : "the file shrank meanwhile");
+        done += (size_t)MAX(count, 0);
+    }
+    return true;
+}
+
+static bool read_open_file(Decoder *decoder, int descriptor) {
+    struct stat status;
+    if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+        return fail("this is not a file; check the path");
+    if (status.st_size > MAX_IMAGE_FILE_BYTES)
+        return fail("the file is larger than the limit of %s", format_bytes(MAX_IMAGE_FILE_BYTES).text);
+    decoder->file_size = (size_t)status.st_size;
+    return decoder_reserve(decoder, &decoder->file, decoder->file_size) &&
+           read_exactly(descriptor, decoder->file.bytes, decoder->file_size, 0);
+}
+
+bool decoder_read(Decoder *decoder, const char *path) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); // A named pipe must not hang the run.
+    if (descriptor < 0)
+        return fail("cannot open: %s; check the path", strerror(errno));
+    bool ok = read_open_file(decoder, descriptor);
+    close(descriptor);
+    return ok;
+}
+
+bool image_size_ok(int64_t width, int64_t height) {
+    if (width >= 1 && height >= 1 && MAX(width, height) <= MAX_IMAGE_SIDE && width * height <= MAX_IMAGE_PIXELS)
+        return true;
+    return fail("an image of %lld x %lld is outside the limits of 1 to %d on a side and %d pixels; resize it",
+                (long long)width, (long long)height, MAX_IMAGE_SIDE, MAX_IMAGE_PIXELS);
+}
+
+int exif_orientation(const uint8_t *bytes, size_t size) {
+    if (size < 8 || (memcmp(bytes, "MM", 2) != 0 && memcmp(bytes, "II", 2) != 0))
+        return 1;
+    bool big = bytes[0] == 'M';
+    size_t at = read_unsigned(bytes + 4, 4, big);
+    uint32_t entries = at + 2 <= size ? read_unsigned(bytes + at, 2, big) : 0;
+    for (at += 2; entries > 0 && at + EXIF_ENTRY_BYTES <= size; entries--, at += EXIF_ENTRY_BYTES) {
+        if (read_unsigned(bytes + at, 2, big) != EXIF_ORIENTATION_TAG)
+            continue;
+        bool is_long = read_unsigned(bytes + at + 2, 2, big) == 4; // The standard says short, but some writers differ.
+        uint32_t value = read_unsigned(bytes + at + 8, is_long ? 4 : 2, big);
+        return value >= 1 && value <= 8 ? (int)value : 1;
+    }
+    return 1;
+}
+
+static bool is_sideways(int orientation) {
+    return orientation >= 5;
+}
+
+int reduction_for(const DecodeTarget *target, int width, int height, int orientation) {
+    if (target->least_width == 0)
+        return 1;
+    int across = is_sideways(orientation) ? height : width, down = is_sideways(orientation) ? width : height;
+    int most = MIN(across / target->least_width, down / target->least_height), reduction = 1;
+    while (2 * reduction <= MIN(most, MAX_REDUCTION))
+        reduction *= 2;
+    return reduction;
+}
+
+// Makes `result` a blank image in the decoder's spare buffer, and that buffer the current one.
+static bool start_copy(Decoder *decoder, Image *result) {
+    if (!decoder_reserve(decoder, &decoder->spare, image_bytes(result)))
+        return false;
+    Buffer fresh = decoder->spare;
+    decoder->spare = decoder->pixels;
+    decoder->pixels = fresh;
+    result->pixels = fresh.bytes;
+    return true;
+}
+
+// Each new pixel is the mean of a block. Blocks differ in size by a pixel, so that together they span the image.
+static bool shrink(Decoder *decoder, Image *image, int reduction) {
+    Image small = {divide_up(image->width, reduction), divide_up(image->height, reduction), image->channels, NULL};
+    if (!start_copy(decoder, &small))
+        return false;
+    for (int y = 0; y < small.height; y++) {
+        int top = y * image->height / small.height, bottom = (y + 1) * image->height / small.height;
+        for (int x = 0; x < small.width; x++) {
+            int left = x * image->width / small.width, right = (x + 1) * image->width / small.width;
+            int area = MAX((bottom - top) * (right - left), 1);
+            for (int channel = 0; channel < small.channels; channel++) {
+                int sum = area / 2;
+                for (int row = top; row < bottom; row++)
+                    for (int column = left; column < right; column++)
+                        sum += pixel_at(image, column, row)[channel];
+                pixel_at(&small, x, y)[channel] = (uint8_t)(sum / area);
+            }
+        }
+    }
+    *image = small;
+    return true;
+}
+
+static bool turn_upright(Decoder *decoder, Image *image, int orientation) {
+    bool sideways = is_sideways(orientation);
+    bool from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
+    bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+    Image upright = {sideways ? image->height : image->width, sideways ? image->width : image->height, image->channels,
+                     NULL};
+    if (!start_copy(decoder, &upright))
+        return false;
+    for (int y = 0; y < upright.height; y++) {
+        for (int x = 0; x < upright.width; x++) {
+            int column = sideways ? y : x, row = sideways ? x : y;
+            const uint8_t *from = pixel_at(image, from_right ? image->width - 1 - column : column,
+                                           from_bottom ? image->height - 1 - row : row);
+            if (upright.channels == 3)
+                memcpy(pixel_at(&upright, x, y), from, 3);
+            else
+                *pixel_at(&upright, x, y) = *from;
+        }
+    }
+    *image = upright;
+    return true;
+}
+
+bool decoder_convert(Decoder *decoder, Image *image, int channels) {
+    Image converted = {image->width, image->height, channels, NULL};
+    if (!start_copy(decoder, &converted))
+        return false;
+    for (size_t i = 0; i < (size_t)image->width * (size_t)image->height; i++) {
+        if (channels == 1)
+            converted.pixels[i] = grey_of(image->pixels + 3 * i);
+        else
+            memset(converted.pixels + 3 * i, image->pixels[i], 3);
+    }
+    *image = converted;
+    return true;
+}
+
+static bool has_mark(const uint8_t *bytes, size_t size, size_t offset, const char *mark) {
+    return size >= offset + strlen(mark) && memcmp(bytes + offset, mark, strlen(mark)) == 0;
+}
+
+static bool refuse_format(const uint8_t *bytes, size_t size) {
+    if (size == 0)
+        return fail("the file is empty; copy it again, or remove it");
+    const char *format = has_mark(bytes, size, 8, "WEBP")   ? "WebP"
+                         : has_mark(bytes, size, 4, "ftyp") ? "HEIC or AVIF"
+                         : has_mark(bytes, size, 0, "GIF8") ? "GIF"
+                                                            : "not an image of a known format";
+    return fail("this is %s; convert it to JPEG, PNG or BMP", format);
+}
+
+bool decode_image(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target, Image *image) {
+    if (target->channels != 1 && target->channels != 3)
+        return fail("an image has 1 or 3 channels, not %d; set channels=1 or channels=3", target->channels);
+    bool jpeg = has_mark(bytes, size, 0, "\xFF\xD8");
+    if (!jpeg && !has_mark(bytes, size, 0, "\x89PNG") && !has_mark(bytes, size, 0, "BM"))
+        return refuse_format(bytes, size);
+    StoredImage stored;
+    if (!(jpeg ? decode_jpeg : decode_png_or_bmp)(decoder, bytes, size, target, &stored))
+        return false;
+    *image = stored.image;
+    return (image->channels == target->channels || decoder_convert(decoder, image, target->channels)) &&
+           (stored.reduction == 1 || shrink(decoder, image, stored.reduction)) &&
+           (stored.orientation == 1 || turn_upright(decoder, image, stored.orientation));
+}
+
+bool image_read(const char *path, int channels, Image *image) {
+    Decoder decoder = {0};
+    bool ok = decoder_read(&decoder, path) &&
+              decode_image(&decoder, decoder.file.bytes, decoder.file_size, &(DecodeTarget){channels, 0, 0}, image);
+    if (ok)
+        decoder.pixels.bytes = NULL; // They are the caller's now.
+    else
+        image->pixels = NULL;
+    decoder_free(&decoder);
+    return ok || fail("%s: %s", path, error_message());
+}

@@ -1,0 +1,120 @@
+// JPEG, through libjpeg-turbo.
+#include "base/error.h"
+#include "data/decode.h"
+
+#include <setjmp.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <jpeglib.h>
+
+#include <jerror.h>
+
+enum { MAX_JPEG_SCALING = 8, MAX_JPEG_SCANS = 256, ROWS_AT_ONCE = 16, EXIF_MARKER = JPEG_APP0 + 1 };
+
+typedef struct {
+    struct jpeg_decompress_struct jpeg; // first, so that libjpeg's pointer to it is one to the whole
+    struct jpeg_error_mgr errors;
+    struct jpeg_progress_mgr progress;
+    jmp_buf escape;
+} JpegReader;
+
+static void on_error(j_common_ptr jpeg) {
+    char text[JMSG_LENGTH_MAX];
+    jpeg->err->format_message(jpeg, text);
+    error_set("cannot decode the JPEG (%s); replace or remove it", text);
+    longjmp(((JpegReader *)jpeg)->escape, 1);
+}
+
+// libjpeg only warns of lost data, and paints it grey. Its other warnings are of harmless oddities.
+static void on_message(j_common_ptr jpeg, int level) {
+    int code = jpeg->err->msg_code;
+    if (level < 0 &&
+        (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
+        on_error(jpeg);
+}
+
+// Each scan is a pass over the whole image, and takes only a few bytes to ask for.
+static void limit_scans(j_common_ptr jpeg) {
+    JpegReader *reader = (JpegReader *)jpeg;
+    if (reader->jpeg.input_scan_number <= MAX_JPEG_SCANS)
+        return;
+    error_set("the JPEG has more than the limit of %d scans; save it again", MAX_JPEG_SCANS);
+    longjmp(reader->escape, 1);
+}
+
+static int find_orientation(const struct jpeg_decompress_struct *jpeg) {
+    static const char mark[6] = "Exif\0";
+    for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next)
+        if (marker->data_length > sizeof mark && memcmp(marker->data, mark, sizeof mark) == 0)
+            return exif_orientation(marker->data + sizeof mark, marker->data_length - sizeof mark);
+    return 1;
+}
+
+// In place. Adobe's files, which are nearly all of them, store the inks inverted.
+static void inks_to_rgb(Image *image, bool inverted) {
+    int flip = inverted ? 0 : 255;
+    for (size_t i = 0; i < (size_t)image->width * (size_t)image->height; i++) {
+        int light = image->pixels[4 * i + 3] ^ flip;
+        for (size_t channel = 0; channel < 3; channel++)
+            image->pixels[3 * i + channel] = (uint8_t)(((image->pixels[4 * i + channel] ^ flip) * light + 127) / 255);
+    }
+    image->channels = 3;
+}
+
+static bool read_pixels(Decoder *decoder, struct jpeg_decompress_struct *jpeg, const DecodeTarget *target,
+                        StoredImage *stored) {
+    jpeg_save_markers(jpeg, EXIF_MARKER, 0xFFFF);
+    jpeg_read_header(jpeg, TRUE);
+    if (!image_size_ok(jpeg->image_width, jpeg->image_height))
+        return false;
+    stored->orientation = find_orientation(jpeg);
+    int reduction = reduction_for(target, (int)jpeg->image_width, (int)jpeg->image_height, stored->orientation);
+    jpeg->scale_num = 1;
+    jpeg->scale_denom = (unsigned)MIN(reduction, MAX_JPEG_SCALING);
+    stored->reduction = reduction / (int)jpeg->scale_denom;
+    bool inks = jpeg->out_color_space == JCS_CMYK;
+    if (!inks)
+        jpeg->out_color_space = target->channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    jpeg_start_decompress(jpeg);
+
+    Image *image = &stored->image;
+    *image = (Image){(int)jpeg->output_width, (int)jpeg->output_height, jpeg->output_components, NULL};
+    if (!decoder_reserve(decoder, &decoder->pixels, image_bytes(image)))
+        return false;
+    image->pixels = decoder->pixels.bytes;
+    while (jpeg->output_scanline < jpeg->output_height) {
+        JSAMPROW rows[ROWS_AT_ONCE];
+        int first = (int)jpeg->output_scanline, count = MIN(ROWS_AT_ONCE, image->height - first);
+        for (int i = 0; i < count; i++)
+            rows[i] = pixel_at(image, 0, first + i);
+        jpeg_read_scanlines(jpeg, rows, (JDIMENSION)count);
+    }
+    if (inks)
+        inks_to_rgb(image, jpeg->saw_Adobe_marker);
+    return true;
+}
+
+// The reader is the caller's, because this function's own variables would be undefined after a longjmp().
+static bool read_guarded(JpegReader *reader, Decoder *decoder, const uint8_t *bytes, size_t size,
+                         const DecodeTarget *target, StoredImage *stored) {
+    if (setjmp(reader->escape))
+        return false;
+    jpeg_create_decompress(&reader->jpeg);
+    reader->jpeg.progress = &reader->progress;
+    jpeg_mem_src(&reader->jpeg, bytes, size);
+    return read_pixels(decoder, &reader->jpeg, target, stored);
+}
+
+bool decode_jpeg(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target, StoredImage *stored) {
+    JpegReader reader = {.progress.progress_monitor = limit_scans};
+    reader.jpeg.err = jpeg_std_error(&reader.errors);
+    reader.errors.error_exit = on_error;
+    reader.errors.emit_message = on_message;
+    bool ok = read_guarded(&reader, decoder, bytes, size, target, stored);
+    jpeg_destroy_decompress(&reader.jpeg);
+    if (ok || reader.errors.msg_code != JERR_OUT_OF_MEMORY)
+        return ok;
+    decoder->starved = true;
+    return fail("out of memory while decoding; ask for more memory");
+}

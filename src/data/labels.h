@@ -1,0 +1,21 @@
+// A detector's label files: a row of "class x y width height" for each box.
+#ifndef DATA_LABELS_H
+#define DATA_LABELS_H
+
+#include "data/data.h"
+
+// What one or more files held. Start from zeros and `classes`.
+typedef struct {
+    int classes;
+    Truth *truths;
+    size_t count, capacity;
+    Strings faults;
+    size_t clipped, dropped, missing;
+    bool has_class_zero, has_class_past_end;
+} Labels;
+
+// Adds the file's boxes, and its faults. False only when memory runs out.
+bool labels_read(Labels *labels, FILE *stream, const char *name);
+void labels_free(Labels *labels);
+
+#endif

@@ -1,0 +1,220 @@
+#include "data/loader.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/team.h"
+#include "data/augment.h"
+#include "data/catalog.h"
+#include "data/fit.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { IDX_PIXELS_PER_TASK = 8192, SIZE_PROBES = 8 };
+// The worst is a progressive JPEG that must be turned: its coefficients, two copies of its pixels, and the file.
+enum { DECODING_BYTES_PER_PIXEL = 13 };
+
+struct Loader {
+    LoaderOptions options;
+    Store store;
+    Worker *workers;
+    int workers_used;
+};
+
+static bool is_detector(const Split *split) {
+    return split->catalog->truth_starts != NULL;
+}
+
+Loader *loader_open(const Split *split, const LoaderOptions *options) {
+    int channels = options->input.channels;
+    if (channels != 1 && channels != 3) {
+        error_set("images have 1 or 3 channels, but the network takes %d; set channels=1 or channels=3", channels);
+        return NULL;
+    }
+    Loader *loader = allocate(1, sizeof *loader);
+    if (!loader)
+        return NULL;
+    loader->options = *options;
+    loader->workers = workers_open();
+    DecodeTarget target = training_target(options, is_detector(split));
+    if (loader->workers && store_open(&loader->store, split, &target, options->cache_bytes))
+        return loader;
+    loader_close(loader);
+    return NULL;
+}
+
+void loader_close(Loader *loader) {
+    if (!loader)
+        return;
+    store_close(&loader->store);
+    workers_close(loader->workers);
+    free(loader);
+}
+
+typedef struct Job Job;
+typedef bool ImageLoader(const Job *job, Worker *worker, int position);
+
+struct Job {
+    Loader *loader;
+    ImageLoader *load;
+    int count, per_task;
+    // Training.
+    const TrainingBatch *batch;
+    const PixelKernels *kernels;
+    // Inference.
+    int first;
+    float *pixels;
+    ImageSize *sizes;
+};
+
+// What a task's time leaves after reading and decoding is augmenting. So an image in memory costs no look at the clock.
+static bool run_task(void *context, int task, int worker_index) {
+    const Job *job = context;
+    Worker *worker = &job->loader->workers[worker_index];
+    LoaderUsage *usage = &worker->usage;
+    double start = clock_seconds() - usage->read_seconds - usage->decode_seconds;
+    bool ok = true;
+    for (int i = task * job->per_task; ok && i < MIN((task + 1) * job->per_task, job->count); i++)
+        ok = job->load(job, worker, i);
+    usage->augment_seconds += clock_seconds() - usage->read_seconds - usage->decode_seconds - start;
+    return ok;
+}
+
+static bool run_job(Job *job) {
+    const InputShape *input = &job->loader->options.input;
+    bool tiny = job->loader->store.split->catalog->idx != NULL;
+    job->per_task = tiny ? MAX(1, IDX_PIXELS_PER_TASK / input->width / input->height) : 1;
+    job->loader->workers_used = MAX(job->loader->workers_used, team_size());
+    return team_try("load", divide_up(job->count, job->per_task), run_task, job);
+}
+
+// Begins sample `number` of the run, and chooses its images: the epoch's next one, and any partners at random.
+static int choose_images(const Loader *loader, uint64_t number, Sample *sample, int *images) {
+    uint64_t seed = loader->options.seed, size = (uint64_t)loader->store.split->size;
+    sample->random = random_stream(seed, RANDOM_AUGMENT, number);
+    int parts = sample_begin(sample);
+    images[0] = shuffled(random_stream(seed, RANDOM_ORDER, number / size).key, (int)(number % size), (int)size);
+    for (int part = 1; part < parts; part++)
+        images[part] = (int)random_below(&sample->random, size);
+    return parts;
+}
+
+// A broken image gives way to the first readable one from a random place on. The store ends the search with a failure
+// once too many are broken.
+static bool add_image(Store *store, Sample *sample, int part, int index) {
+    int size = store->split->size;
+    Image image;
+    Fetch fetch = store_fetch(store, sample->worker, index, false, &image);
+    if (fetch == FETCH_BROKEN)
+        index = (int)random_below(&sample->random, (uint64_t)size);
+    while (fetch == FETCH_BROKEN) {
+        index = (index + 1) % size;
+        fetch = store_fetch(store, sample->worker, index, false, &image);
+    }
+    int count;
+    const Truth *truths = split_truths(store->split, index, &count);
+    return fetch == FETCH_DONE && sample_add(sample, part, &image, truths, count);
+}
+
+static bool load_sample(const Job *job, Worker *worker, int position) {
+    Loader *loader = job->loader;
+    const TrainingBatch *batch = job->batch;
+    Sample sample = {.augmentation = &loader->options.augmentation,
+                     .kernels = job->kernels,
+                     .detector = is_detector(loader->store.split),
+                     .worker = worker,
+                     .canvas = {batch->width, batch->height, loader->options.input.channels, NULL},
+                     .truths = batch->truths + (size_t)position * (size_t)loader->options.max_truths,
+                     .max_truths = loader->options.max_truths};
+    sample.canvas.pixels = batch->pixels + (size_t)position * image_bytes(&sample.canvas);
+    int images[MAX_MIXED_LABELS];
+    if (batch->next_sample > 0 && store_reads_ahead(&loader->store)) {
+        Sample next = sample;
+        int parts = choose_images(loader, batch->next_sample + (uint64_t)position, &next, images);
+        for (int part = 0; part < parts; part++)
+            store_read_ahead(&loader->store, worker, images[part]);
+    }
+    int parts = choose_images(loader, batch->first_sample + (uint64_t)position, &sample, images);
+    if (!sample.detector && parts > sample.max_truths)
+        return fail("a sample of %d mixed images does not fit in %d rows of labels", parts, sample.max_truths);
+    for (int part = 0; part < parts; part++)
+        if (!add_image(&loader->store, &sample, part, images[part]))
+            return false;
+    batch->truth_counts[position] = sample.truth_count;
+    return sample_finish(&sample);
+}
+
+bool load_training(Loader *loader, const TrainingBatch *batch) {
+    return run_job(&(Job){loader, load_sample, batch->count, .batch = batch, .kernels = ISA_CHOOSE(pixel_kernels)});
+}
+
+static bool load_fitted(const Job *job, Worker *worker, int position) {
+    Store *store = &job->loader->store;
+    const InputShape *input = &job->loader->options.input;
+    size_t floats = image_bytes(&(Image){input->width, input->height, input->channels, NULL});
+    float *pixels = job->pixels + (size_t)position * floats;
+    int index = job->first + position;
+    if (store_reads_ahead(store) && index + job->count < store->split->size)
+        store_read_ahead(store, worker, index + job->count);
+    Image image;
+    Fetch fetch = store_fetch(store, worker, index, true, &image);
+    if (fetch == FETCH_DONE)
+        fit_image(&image, input, pixels);
+    else
+        memset(pixels, 0, floats * sizeof *pixels);
+    job->sizes[position] = fetch == FETCH_DONE ? (ImageSize){image.width, image.height} : (ImageSize){0, 0};
+    return fetch != FETCH_FAILED;
+}
+
+bool load_inference(Loader *loader, int first, int count, float *pixels, ImageSize *sizes) {
+    return run_job(&(Job){loader, load_fitted, count, .first = first, .pixels = pixels, .sizes = sizes});
+}
+
+LoaderUsage loader_usage(const Loader *loader) {
+    LoaderUsage sum = {.cache_bytes = loader->store.cache_bytes, .skipped = (uint64_t)loader->store.broken_count};
+    for (int i = 0; i < loader->workers_used; i++) {
+        const LoaderUsage *usage = &loader->workers[i].usage;
+        sum.read_seconds += usage->read_seconds;
+        sum.decode_seconds += usage->decode_seconds;
+        sum.augment_seconds += usage->augment_seconds;
+        sum.images_read += usage->images_read;
+        sum.bytes_read += usage->bytes_read;
+        sum.cache_hits += usage->cache_hits;
+    }
+    return sum;
+}
+
+// Decodes a few images from all over the split. A broken one is passed over here, and named when it is loaded.
+static void probe(const Split *split, const DecodeTarget *target, size_t *mean_cost, size_t *most_pixels) {
+    Worker worker = {0};
+    size_t total = 0, count = 0;
+    *most_pixels = 0;
+    for (int i = 0; i < split->size; i += divide_up(split->size, SIZE_PROBES)) {
+        Image image;
+        if (!read_split_image(split, &worker, i, target, &image))
+            continue;
+        total += cache_cost(&image);
+        count++;
+        *most_pixels = MAX(*most_pixels, (size_t)image.width * (size_t)image.height);
+    }
+    *mean_cost = count ? total / count : 0;
+    decoder_free(&worker.decoder);
+}
+
+size_t loader_working_bytes(const Split *split, const LoaderOptions *options, int threads) {
+    const InputShape *input = &options->input;
+    size_t mean_cost, most_pixels;
+    probe(split, &(DecodeTarget){input->channels, 0, 0}, &mean_cost, &most_pixels);
+    size_t canvas = image_bytes(&(Image){input->width, input->height, input->channels, NULL});
+    size_t tables = (size_t)split->size * (sizeof(Image *) + sizeof(bool)) + MAX_THREADS * sizeof(Worker);
+    return tables + (size_t)threads * (DECODING_BYTES_PER_PIXEL * most_pixels + canvas);
+}
+
+size_t loader_full_cache_bytes(const Split *split, const LoaderOptions *options) {
+    if (split_in_memory(split, options->input.channels))
+        return 0;
+    DecodeTarget target = training_target(options, is_detector(split));
+    size_t mean_cost, most_pixels;
+    probe(split, &target, &mean_cost, &most_pixels);
+    return mean_cost * (size_t)split->size;
+}

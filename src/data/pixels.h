@@ -1,0 +1,34 @@
+// The loader's vector kernels.
+#ifndef DATA_PIXELS_H
+#define DATA_PIXELS_H
+
+#include "base/isa.h"
+#include "data/image.h"
+
+enum { MAX_BLUR_RADIUS = 32 };
+
+typedef struct {
+    int left, top, right, bottom; // The last two are just outside.
+} Area;
+
+// How a source image appears on a canvas. Pixel (x, y) shows the source at origin + x * across + y * down, where whole
+// numbers are the centres of the source's pixels.
+typedef struct {
+    float origin[2], across[2], down[2];
+    float hue, saturation, exposure; // a shift in turns, and two factors
+    uint8_t outside[3];
+} View;
+
+typedef struct {
+    // Crops, resizes, rotates, flips and recolours in one pass. The source needs IMAGE_SLACK.
+    void (*paint)(const Image *source, const View *view, Area area, const Image *canvas);
+    // Averages `other` into `pixels`.
+    void (*average)(uint8_t *pixels, const uint8_t *other, size_t count);
+    // A Gaussian of 2 * radius + 1 taps. `rows` has room for 2 * (width + radius) pixels of floats.
+    void (*blur)(const Image *source, int radius, float *rows, const Image *result);
+    void (*add_noise)(uint8_t *pixels, size_t count, float deviation, uint64_t key);
+} PixelKernels;
+
+ISA_DECLARE(PixelKernels, pixel_kernels);
+
+#endif

@@ -1,0 +1,83 @@
+// PNG and BMP, through stb_image.
+#include "base/error.h"
+#include "data/decode.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#ifndef __clang_analyzer__ // which would report on stb's code as if it were ours
+#define STB_IMAGE_IMPLEMENTATION
+#define STB_IMAGE_STATIC
+#endif
+#define STBI_ONLY_PNG
+#define STBI_ONLY_BMP
+#define STBI_NO_STDIO
+#define STBI_NO_LINEAR
+#pragma GCC diagnostic ignored "-Wunused-function"
+#include <stb/stb_image.h>
+
+enum { PNG_SIGNATURE_BYTES = 8, PNG_CHUNK_FRAME = 12, PNG_HEADER_BYTES = 24, BMP_HEADER_BYTES = 30 };
+
+static int png_orientation(const uint8_t *bytes, size_t size) {
+    for (size_t at = PNG_SIGNATURE_BYTES; at + PNG_CHUNK_FRAME <= size;) {
+        size_t length = read_unsigned(bytes + at, 4, true);
+        if (memcmp(bytes + at + 4, "eXIf", 4) == 0)
+            return exif_orientation(bytes + at + 8, MIN(length, size - at - 8));
+        at += PNG_CHUNK_FRAME + length;
+    }
+    return 1;
+}
+
+static bool cut_short(void) {
+    return fail("the file is cut short; replace or remove it");
+}
+
+static bool png_header_ok(const uint8_t *bytes, size_t size) {
+    return size < PNG_HEADER_BYTES
+               ? cut_short()
+               : image_size_ok(read_unsigned(bytes + 16, 4, true), read_unsigned(bytes + 20, 4, true));
+}
+
+// stb_image would fill a BMP's missing rows with black.
+static bool bmp_header_ok(const uint8_t *bytes, size_t size) {
+    if (size < BMP_HEADER_BYTES)
+        return cut_short();
+    bool old = read_unsigned(bytes + 14, 4, false) == 12; // OS/2's header, with sides of 16 bits
+    int side_bytes = old ? 2 : 4;
+    int64_t width = (int32_t)read_unsigned(bytes + 18, side_bytes, false);
+    int64_t height = llabs((int32_t)read_unsigned(bytes + 18 + side_bytes, side_bytes, false));
+    if (!image_size_ok(width, height))
+        return false;
+    if (!old && size > BMP_HEADER_BYTES && (bytes[BMP_HEADER_BYTES] == 1 || bytes[BMP_HEADER_BYTES] == 2))
+        return fail("this BMP is compressed; convert it to PNG");
+    int64_t row_bits = width * read_unsigned(bytes + (old ? 24 : 28), 2, false);
+    int64_t end = read_unsigned(bytes + 10, 4, false) + (row_bits + 31) / 32 * 4 * (height - 1) + (row_bits + 7) / 8;
+    return end <= (int64_t)size || cut_short();
+}
+
+bool decode_png_or_bmp(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target,
+                       StoredImage *stored) {
+    bool png = bytes[0] != 'B';
+    if (!(png ? png_header_ok : bmp_header_ok)(bytes, size))
+        return false;
+    Image *image = &stored->image;
+    int channels_in_file;
+    uint8_t *pixels =
+        stbi_load_from_memory(bytes, (int)size, &image->width, &image->height, &channels_in_file, target->channels);
+    if (!pixels) {
+        const char *reason = stbi_failure_reason();
+        if (!reason || strcmp(reason, "outofmem") != 0)
+            return fail("cannot decode the %s, which is cut short or damaged; replace or remove it",
+                        png ? "PNG" : "BMP");
+        decoder->starved = true;
+        return fail("out of memory while decoding; ask for more memory");
+    }
+    image->channels = target->channels;
+    bool ok = decoder_reserve(decoder, &decoder->pixels, image_bytes(image));
+    if (ok)
+        image->pixels = memcpy(decoder->pixels.bytes, pixels, image_bytes(image));
+    stbi_image_free(pixels);
+    stored->orientation = png ? png_orientation(bytes, size) : 1;
+    stored->reduction = reduction_for(target, image->width, image->height, stored->orientation);
+    return ok;
+}

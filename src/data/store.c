@@ -1,0 +1,159 @@
+#include "data/store.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/team.h"
+#include "data/catalog.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { ALWAYS_TOLERATED = 10, ALLOCATOR_OVERHEAD = 24, SMALL_IDX_BYTES = 256 << 20 };
+
+Worker *workers_open(void) {
+    return allocate_aligned(MAX_THREADS * sizeof(Worker));
+}
+
+void workers_close(Worker *workers) {
+    for (int i = 0; workers && i < MAX_THREADS; i++) {
+        decoder_free(&workers[i].decoder);
+        free(workers[i].canvas.bytes);
+        free(workers[i].rows.bytes);
+    }
+    free(workers);
+}
+
+bool split_in_memory(const Split *split, int channels) {
+    const Idx *idx = split->catalog->idx;
+    return idx && idx->memory && idx->channels == channels;
+}
+
+bool store_open(Store *store, const Split *split, const DecodeTarget *target, size_t cache_budget) {
+    *store = (Store){.split = split, .target = *target, .cache_budget = cache_budget};
+    store->broken = allocate((size_t)split->size, sizeof *store->broken);
+    if (!store->broken || cache_budget == 0 || split_in_memory(split, target->channels))
+        return store->broken != NULL;
+    store->cached = allocate((size_t)split->size, sizeof *store->cached);
+    return store->cached != NULL;
+}
+
+void store_close(Store *store) {
+    for (int i = 0; store->cached && i < store->split->size; i++)
+        free(store->cached[i]);
+    free(store->cached);
+    free(store->broken);
+}
+
+static bool read_idx_image(const Idx *idx, Worker *worker, int item, int channels, Image *image) {
+    Decoder *decoder = &worker->decoder;
+    *image = (Image){idx->width, idx->height, idx->channels, NULL};
+    if (idx->memory) {
+        image->pixels = idx->memory + idx->item_bytes * (size_t)item;
+    } else {
+        double start = clock_seconds();
+        if (!decoder_reserve(decoder, &decoder->file, idx->item_bytes) || !idx_read(idx, item, 1, decoder->file.bytes))
+            return false;
+        image->pixels = decoder->file.bytes;
+        worker->usage.read_seconds += clock_seconds() - start;
+        worker->usage.images_read++;
+        worker->usage.bytes_read += idx->item_bytes;
+    }
+    return image->channels == channels || decoder_convert(decoder, image, channels);
+}
+
+// The file is read whole before decoding starts, so all waiting for the disk counts as reading.
+bool read_split_image(const Split *split, Worker *worker, int index, const DecodeTarget *target, Image *image) {
+    if (split->catalog->idx)
+        return read_idx_image(split->catalog->idx, worker, split_member(split, index), target->channels, image);
+    Decoder *decoder = &worker->decoder;
+    double start = clock_seconds();
+    Path path = split_path(split, index);
+    bool ok = decoder_read(decoder, path.text);
+    double read = clock_seconds();
+    worker->usage.read_seconds += read - start;
+    if (ok) {
+        worker->usage.images_read++;
+        worker->usage.bytes_read += decoder->file_size;
+        ok = decode_image(decoder, decoder->file.bytes, decoder->file_size, target, image);
+        worker->usage.decode_seconds += clock_seconds() - read;
+    }
+    return ok || fail("%s: %s", path.text, error_message());
+}
+
+size_t cache_cost(const Image *image) {
+    return sizeof *image + image_bytes(image) + IMAGE_SLACK + ALLOCATOR_OVERHEAD;
+}
+
+// Nothing is ever evicted: under a shuffle every image is as likely to come next, so no other choice would hit more.
+static void remember(Store *store, int index, const Image *image) {
+    size_t cost = cache_cost(image), used = store->cache_bytes;
+    do {
+        if (cost > store->cache_budget - used)
+            return;
+    } while (!atomic_compare_exchange_weak(&store->cache_bytes, &used, used + cost));
+    Image *copy = malloc(cost - ALLOCATOR_OVERHEAD), *absent = NULL;
+    if (copy) {
+        *copy = *image;
+        copy->pixels = memcpy(copy + 1, image->pixels, image_bytes(image) + IMAGE_SLACK);
+        if (atomic_compare_exchange_strong(&store->cached[index], &absent, copy))
+            return;
+    }
+    free(copy); // Another worker was first, or memory is short. Either way the run can go on.
+    store->cache_bytes -= cost;
+}
+
+static Fetch skip(Store *store, int index) {
+    int size = store->split->size;
+    if (!atomic_exchange(&store->broken[index], true))
+        warn("%s (skipped; %d so far)", error_message(), ++store->broken_count);
+    int count = store->broken_count;
+    if (count < size && count <= MAX(ALWAYS_TOLERATED, size / 100))
+        return FETCH_BROKEN;
+    error_set("%s: %d of %d images cannot be read, which is %s; `trainer check` lists them",
+              store->split->catalog->source.text, count, size, count < size ? "past the limit of 1%" : "all of them");
+    return FETCH_FAILED;
+}
+
+Fetch store_fetch(Store *store, Worker *worker, int index, bool full_size, Image *image) {
+    bool caching = store->cached && !full_size;
+    const Image *cached = caching ? store->cached[index] : NULL;
+    if (cached) {
+        *image = *cached;
+        worker->usage.cache_hits++;
+        return FETCH_DONE;
+    }
+    if (store->broken[index])
+        return skip(store, index);
+    DecodeTarget target = full_size ? (DecodeTarget){store->target.channels, 0, 0} : store->target;
+    worker->decoder.starved = false;
+    if (!read_split_image(store->split, worker, index, &target, image))
+        return worker->decoder.starved ? FETCH_FAILED : skip(store, index);
+    if (caching)
+        remember(store, index, image);
+    return FETCH_DONE;
+}
+
+// A small IDX file is soon all in the kernel's cache, and then asking costs as much as reading.
+bool store_reads_ahead(const Store *store) {
+    const Idx *idx = store->split->catalog->idx;
+    return !idx || (!idx->memory && idx->item_bytes * (size_t)idx->count > SMALL_IDX_BYTES);
+}
+
+void store_read_ahead(const Store *store, Worker *worker, int index) {
+    const Idx *idx = store->split->catalog->idx;
+    if ((store->cached && store->cached[index]) || store->broken[index])
+        return;
+    double start = clock_seconds();
+    if (idx) {
+        idx_read_ahead(idx, split_member(store->split, index));
+    } else {
+        int descriptor = open(split_path(store->split, index).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        if (descriptor >= 0) { // Any fault is reported when the image is read.
+            (void)posix_fadvise(descriptor, 0, 0, POSIX_FADV_WILLNEED);
+            close(descriptor);
+        }
+    }
+    worker->usage.read_seconds += clock_seconds() - start;
+}

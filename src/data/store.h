@@ -1,0 +1,49 @@
+// Fetches a split's decoded images, from memory where it can. It keeps the cache, the broken images and the accounts.
+#ifndef DATA_STORE_H
+#define DATA_STORE_H
+
+#include "data/decode.h"
+#include "data/loader.h"
+
+#include <stdatomic.h>
+
+// What one of the team's workers keeps for itself. The alignment keeps workers off each other's cache lines.
+typedef struct {
+    _Alignas(64) Decoder decoder;
+    Buffer canvas, rows;
+    LoaderUsage usage;
+} Worker;
+
+typedef struct {
+    const Split *split;
+    DecodeTarget target;
+    _Atomic(Image *) *cached; // NULL without a cache
+    size_t cache_budget;
+    atomic_size_t cache_bytes;
+    atomic_bool *broken;
+    atomic_int broken_count;
+} Store;
+
+typedef enum { FETCH_DONE, FETCH_BROKEN, FETCH_FAILED } Fetch; // Only a failure records an error.
+
+bool store_open(Store *store, const Split *split, const DecodeTarget *target, size_t cache_budget);
+void store_close(Store *store);
+
+// The pixels last until the worker's next fetch. With `full_size` the target's size and the cache are passed over.
+Fetch store_fetch(Store *store, Worker *worker, int index, bool full_size, Image *image);
+// Asks the kernel for an image that will soon be fetched, where store_reads_ahead() says that this is of use.
+bool store_reads_ahead(const Store *store);
+void store_read_ahead(const Store *store, Worker *worker, int index);
+
+// One image, with no cache and no memory of failures. The error names the file.
+bool read_split_image(const Split *split, Worker *worker, int index, const DecodeTarget *target, Image *image);
+// Whether the split's images can be used where they lie in memory.
+bool split_in_memory(const Split *split, int channels);
+// What an image takes of the cache.
+size_t cache_cost(const Image *image);
+
+// One for each worker that a team can have.
+Worker *workers_open(void);
+void workers_close(Worker *workers);
+
+#endif
