@@ -4,7 +4,6 @@
 # `check` names what is missing and changes nothing. `setup` installs it when run as root, and otherwise unpacks it
 # into .deps/. Neither calls sudo. The Makefile passes CC, PYTHON, BUILD and PROBE_FLAGS.
 set -u
-shopt -s nullglob
 # shellcheck source=tests/tools/unpack.sh
 . "$(dirname "$0")/unpack.sh"
 
@@ -129,16 +128,17 @@ set_up() {
         DEBIAN_FRONTEND=noninteractive bash -xc "$(install_command "$MANAGER")" </dev/null
         nothing_is_missing && return
     fi
-    # Debian's compiler works only where it was meant to be installed. Libraries are looked for once there is one.
+    # A system's compiler works only where it was meant to be installed. Libraries are looked for once there is one.
     if [[ $MISSING == *compiler* ]]; then
         unpack_conda compiler $(packages conda compiler)
         nothing_is_missing && return
         [[ $MISSING != *compiler* ]] || return
     fi
-    if [[ $MANAGER == apt-get ]]; then
-        unpack_apt $(packages apt-get "$MISSING")
-        nothing_is_missing && return
-    fi
+    case $MANAGER in
+    apt-get) unpack_apt $(packages apt-get "$MISSING") ;;
+    dnf) unpack_dnf $(packages dnf "${MISSING/python/}") ;;
+    esac
+    nothing_is_missing && return
     [[ $MISSING != *python* ]] || unpack_conda python python
     unpack_conda libraries $(packages conda "${MISSING/python/}")
     nothing_is_missing

@@ -11,9 +11,6 @@ DEPENDENCY_CHECK := $(BUILD)/dependencies.found
 ifneq ($(wildcard .deps/bin/python3),)
 PYTHON := .deps/bin/python3
 endif
-ifeq ($(origin CC) $(wildcard .deps/bin/cc),default .deps/bin/cc)
-CC := .deps/bin/cc
-endif
 
 $(DEPENDENCY_CHECK):
 	@$(PACKAGES) check build

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Brings packages into .deps/ without root. The build looks only in .deps/include, .deps/lib and .deps/bin, which hold
 # links to the unpacked files. Deleting .deps/ undoes it all.
+shopt -s nullglob
 
 # expose include|lib PATH...
 expose() {
@@ -22,10 +23,10 @@ expose_program() {
 # A -dev package's libx.so is a link to the run-time library, which may have been installed already.
 mend_library_links() {
     local link target folder
-    for link in "$1"/usr/lib/*-linux-*/*.so; do
+    for link in "$1"/usr/{lib/*-linux-*,lib64}/*.so; do
         [[ -L $link ]] || continue
         target=$(basename "$(readlink "$link")")
-        for folder in {"$1",}{/usr,}/lib/*-linux-*; do
+        for folder in {"$1",}{/usr,}/{lib/*-linux-*,lib64}; do
             [[ -e $folder/$target ]] && ln -sfnr "$folder/$target" "$link" && break
         done
     done
@@ -58,6 +59,22 @@ unpack_apt() {
     done
 }
 
+unpack_dnf() {
+    local downloads=.deps/dnf root=.deps/rpm package
+    (($# > 0)) || return 0
+    echo "Unpacking into .deps/: $*"
+    mkdir -p "$downloads" "$root" || return
+    dnf -q download --setopt=strict=0 --resolve --arch "$(uname -m),noarch" --destdir "$downloads" "$@" </dev/null
+    for package in "$downloads"/*.rpm; do
+        [[ ${package##*/} == glibc* ]] || rpm2cpio "$package" | cpio --quiet -idu -D "$root" || return
+        chmod -R u+w "$root"
+    done
+    rm -rf "$downloads"
+    mend_library_links "$root"
+    expose include "$root"/usr/include/{*,openblas/*.h}
+    expose lib "$root"/usr/lib64/*.so*
+}
+
 # unpack_conda ENVIRONMENT PACKAGE...: from conda-forge alone, into .deps/ENVIRONMENT.
 unpack_conda() {
     local prefix=.deps/$1 conda verb=create
@@ -68,7 +85,7 @@ unpack_conda() {
     echo "Installing into $prefix from conda-forge: ${*:2}"
     "$conda" "$verb" -q -y -p "$PWD/$prefix" --override-channels -c conda-forge "${@:2}" </dev/null || return
     case $1 in
-    compiler) expose_program cc "$prefix/bin/gcc" ;;
+    compiler) expose_program cc "$prefix/bin/gcc" && echo 'CC := .deps/bin/cc' >.deps/compiler.mk ;;
     python) expose_program python3 "$prefix/bin/python3" ;;
     libraries) expose include "$prefix"/include/* && expose lib "$prefix"/lib/*.so* ;;
     esac
