@@ -10,6 +10,9 @@ ALL_CFLAGS = -std=c11 -fopenmp -fPIC -fvisibility=hidden -fno-math-errno $(WARNI
 ALL_LDFLAGS = $(DEPENDENCY_LDFLAGS) $(LDFLAGS)
 LIBRARIES := -lcjson -ljpeg -lz -ldl -lm
 
+# Set-up writes this where it had to fetch a compiler.
+-include .deps/compiler.mk
+
 # A file in a kernels folder is built once for each instruction set, and one build is chosen at run time.
 ISAS := portable $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx2 avx512)
 KERNEL_FLAGS := -ffp-contract=fast -ftree-vectorize -fno-trapping-math

@@ -1,0 +1,129 @@
+#include "cpu/kernels/gemm.h"
+
+#if LANES == 4
+
+void gemm(const Product *product, size_t panel_stride) {
+    int width = panel_stride == PANEL ? product->n : PANEL;
+    for (int column = 0; column < product->n; column += width) {
+        Product part = *product;
+        part.n = MIN(width, product->n - column);
+        part.b += (size_t)(column / PANEL) * panel_stride;
+        part.c += column;
+        blas_multiply(&part);
+    }
+}
+
+#else
+
+// OpenBLAS packs both operands on every call, which halves its speed at the sizes of a cache-sized tile. This reads
+// them where they lie.
+enum { PANEL_VECTORS = PANEL / LANES, DEPTH_BLOCK = LANES == 8 ? 256 : 128 };
+
+// `rows`, `vectors` and `transposed` are constants in each copy, which keeps the sums in registers.
+INLINE void multiply_block(const Product *block, const float *a, float *c, int rows, int vectors, bool transposed) {
+    size_t a_stride = block->a_stride, b_stride = block->b_stride, c_stride = block->c_stride;
+    const float *b = block->b;
+    Vector sums[GEMM_ROWS][PANEL_VECTORS];
+    UNROLLED_FOR (int i = 0; i < rows; i++) {
+        __builtin_prefetch(c + i * c_stride, 1);
+        UNROLLED_FOR (int j = 0; j < vectors; j++)
+            sums[i][j] = splat(0);
+    }
+#pragma GCC unroll 4
+    for (int k = block->k; k > 0; k--) {
+        Vector columns[PANEL_VECTORS];
+        UNROLLED_FOR (int j = 0; j < vectors; j++)
+            columns[j] = load(b + j * LANES);
+        UNROLLED_FOR (int i = 0; i < rows; i++) {
+            Vector value = splat(transposed ? a[i] : a[i * a_stride]);
+            UNROLLED_FOR (int j = 0; j < vectors; j++)
+                sums[i][j] += value * columns[j];
+        }
+        a += transposed ? a_stride : 1;
+        b += b_stride;
+    }
+    int last_count = block->n - (vectors - 1) * LANES;
+    bool add = block->add;
+    UNROLLED_FOR (int i = 0; i < rows; i++) {
+        UNROLLED_FOR (int j = 0; j < vectors; j++)
+            store_or_add(c + i * c_stride + j * LANES, sums[i][j], j + 1 < vectors ? LANES : last_count, add);
+    }
+}
+
+// Seven or eight rows are better done as 4 + 3 or 4 + 4: one or two alone would wait on each multiplication.
+INLINE void multiply_panel(const Product *panel, int vectors, bool transposed) {
+    const float *a = panel->a;
+    float *c = panel->c;
+    for (int left = panel->m, rows; left > 0; left -= rows) {
+        rows = left == 7 || left == 8 ? 4 : MIN(left, GEMM_ROWS);
+        switch (rows) {
+        case 6: multiply_block(panel, a, c, 6, vectors, transposed); break;
+        case 5: multiply_block(panel, a, c, 5, vectors, transposed); break;
+        case 4: multiply_block(panel, a, c, 4, vectors, transposed); break;
+        case 3: multiply_block(panel, a, c, 3, vectors, transposed); break;
+        default: rows = 1, multiply_block(panel, a, c, 1, vectors, transposed); break;
+        }
+        a += (size_t)rows * (transposed ? 1 : panel->a_stride);
+        c += (size_t)rows * panel->c_stride;
+    }
+}
+
+INLINE void multiply_any_panel(const Product *panel, bool transposed) {
+    if (PANEL_VECTORS == 4 && panel->n > 3 * LANES)
+        multiply_panel(panel, PANEL_VECTORS, transposed);
+    else if (PANEL_VECTORS == 4 && panel->n > 2 * LANES)
+        multiply_panel(panel, PANEL_VECTORS - 1, transposed);
+    else if (panel->n > LANES)
+        multiply_panel(panel, 2, transposed);
+    else
+        multiply_panel(panel, 1, transposed);
+}
+
+// A stretch of one panel of b stays in the first-level cache while the rows of a pass over it.
+void gemm(const Product *product, size_t panel_stride) {
+    Blocks depths = blocks_of(product->k, DEPTH_BLOCK, 1);
+    Product panel = *product;
+    for (int block = 0; block < depths.count; block++, panel.add = true) {
+        Range depth = block_at(depths, block);
+        panel.k = depth.count;
+        panel.a = product->a + (size_t)depth.first * (product->transpose_a ? product->a_stride : 1);
+        panel.b = product->b + (size_t)depth.first * product->b_stride;
+        for (int column = 0; column < product->n; column += PANEL, panel.b += panel_stride) {
+            panel.n = MIN(PANEL, product->n - column);
+            panel.c = product->c + column;
+            if (product->transpose_a)
+                multiply_any_panel(&panel, true);
+            else
+                multiply_any_panel(&panel, false);
+        }
+    }
+}
+
+#endif
+
+void transpose(float *to, size_t to_stride, const float *from, size_t from_stride, int rows, int columns) {
+    size_t whole_rows = (size_t)rows / 8 * 8, whole_columns = (size_t)columns / 8 * 8;
+    for (size_t i = 0; i < whole_rows; i += 8)
+        for (size_t j = 0; j < whole_columns; j += 8)
+            transpose_8x8(to + j * to_stride + i, to_stride, from + i * from_stride + j, from_stride);
+    for (size_t i = 0; i < (size_t)rows; i++)
+        for (size_t j = i < whole_rows ? whole_columns : 0; j < (size_t)columns; j++)
+            to[j * to_stride + i] = from[i * from_stride + j];
+}
+
+enum { SUM_TASK_FLOATS = 2048 };
+
+static void add_stretch(void *context, int task, int worker) {
+    (void)worker;
+    const Partials *partials = context;
+    size_t first = (size_t)task * SUM_TASK_FLOATS;
+    int count = (int)MIN(SUM_TASK_FLOATS, partials->count - first);
+    for (int part = 0; part < partials->part_count; part++)
+        copy_or_add(partials->total + first, partial_at(partials, part) + first, count, partials->add || part > 0);
+}
+
+void add_partials(Workspace *workspace, Partials *partials) {
+    if (partials->part_count > 1)
+        launch(workspace, "add partial sums", (int)(round_up(partials->count, SUM_TASK_FLOATS) / SUM_TASK_FLOATS),
+               add_stretch, partials);
+}
