@@ -36,10 +36,11 @@ DecodeTarget training_target(const LoaderOptions *options, bool detector) {
     if (!detector && has_zoom(augmentation)) {
         int least, most;
         zoom_limits(augmentation, input->width, &least, &most);
-        return (DecodeTarget){input->channels, most, most};
+        return (DecodeTarget){input->channels, .least_width = most, .least_height = most};
     }
     float zoom = detector ? 1 + augmentation->jitter : 1;
-    return (DecodeTarget){input->channels, (int)((float)input->width * zoom), (int)((float)input->height * zoom)};
+    return (DecodeTarget){input->channels, .least_width = (int)((float)input->width * zoom),
+                          .least_height = (int)((float)input->height * zoom)};
 }
 
 static int random_share(Random *random, int side, float least, float most) {
@@ -221,22 +222,49 @@ static bool second_canvas(Sample *sample, Image *canvas) {
     return ok;
 }
 
-bool sample_add(Sample *sample, int part, const Image *image, const Truth *truths, int count) {
+// Looks at the image's size only.
+static View choose_view(Sample *sample, const Image *image, Placement *placement) {
     const Augmentation *augmentation = sample->augmentation;
     Random *random = &sample->random;
-    Image canvas = sample->canvas;
-    Placement placement = sample->detector ? place_for_detector(sample, image) : place_for_classifier(sample, image);
+    const Image *canvas = &sample->canvas;
+    *placement = sample->detector ? place_for_detector(sample, image) : place_for_classifier(sample, image);
     if (augmentation->flip && random_coin(random))
-        mirror(&placement.x, canvas.width);
+        mirror(&placement->x, canvas->width);
     if (sample->detector && sample->mix == MIX_MOSAIC) {
-        meet(&placement.x, sample->cut.left, canvas.width, part & 1, augmentation->letter_box);
-        meet(&placement.y, sample->cut.top, canvas.height, part & 2, augmentation->letter_box);
+        meet(&placement->x, sample->cut.left, canvas->width, sample->part & 1, augmentation->letter_box);
+        meet(&placement->y, sample->cut.top, canvas->height, sample->part & 2, augmentation->letter_box);
     }
     float degrees = sample->detector ? 0 : random_uniform(random, -augmentation->angle, augmentation->angle);
-    View view = view_of(&placement, degrees * (float)(M_PI / 180), image, &canvas);
+    View view = view_of(placement, degrees * (float)(M_PI / 180), image, canvas);
     view.hue = random_uniform(random, -augmentation->hue, augmentation->hue);
     view.saturation = random_scale(random, augmentation->saturation);
     view.exposure = random_scale(random, augmentation->exposure);
+    return view;
+}
+
+// The source's columns or rows that an area of the canvas shows, with the neighbours that interpolation reads.
+static void find_extent(const View *view, Area area, int axis, int side, int *low, int *high) {
+    float left = view->across[axis] * (float)area.left, right = view->across[axis] * (float)area.right;
+    float top = view->down[axis] * (float)area.top, bottom = view->down[axis] * (float)area.bottom;
+    *low = (int)fminf(fmaxf(view->origin[axis] + MIN(left, right) + MIN(top, bottom) - 1, 0), (float)side - 1);
+    *high = (int)fminf(fmaxf(view->origin[axis] + MAX(left, right) + MAX(top, bottom) + 3, 1), (float)side);
+}
+
+Area sample_window(const void *context, const Image *image) {
+    Sample trial = *(const Sample *)context; // It draws the numbers that sample_add() will draw again.
+    Placement placement;
+    View view = choose_view(&trial, image, &placement);
+    Area area = area_of_part(&trial, trial.part), window;
+    find_extent(&view, area, 0, image->width, &window.left, &window.right);
+    find_extent(&view, area, 1, image->height, &window.top, &window.bottom);
+    return window;
+}
+
+bool sample_add(Sample *sample, const Image *image, const Truth *truths, int count) {
+    Placement placement;
+    View view = choose_view(sample, image, &placement);
+    Image canvas = sample->canvas;
+    int part = sample->part++;
     if (sample->detector) {
         find_mean_colour(image, view.outside);
         add_boxes(sample, part, &placement, truths, count);

@@ -21,14 +21,17 @@ typedef struct {
 
     Mix mix;
     Area cut;       // a cutmix's rectangle; its top left corner is a mosaic's meeting point
+    int part;       // the images added so far
     int boxes_seen; // those that found no row included
 } Sample;
 
 // Sets `mix` and `cut`, and returns how many images the sample takes: at most MAX_MIXED_LABELS.
 int sample_begin(Sample *sample);
-// Both fail only when memory runs out. Parts are added in order.
-bool sample_add(Sample *sample, int part, const Image *image, const Truth *truths, int count);
+// Both fail only when memory runs out.
+bool sample_add(Sample *sample, const Image *image, const Truth *truths, int count);
 bool sample_finish(Sample *sample);
+// The WindowFinder for the next image of a sample, which is its context.
+Area sample_window(const void *context, const Image *image);
 
 // The smallest that an image may be decoded, without losing detail that the network would see.
 DecodeTarget training_target(const LoaderOptions *options, bool detector);

@@ -18,7 +18,7 @@ typedef struct {
 
 static bool check_part(void *context, int task, int worker_index) {
     // The smallest decoding is the quickest, and still reads all of a file's data.
-    static const DecodeTarget smallest = {1, 1, 1};
+    static const DecodeTarget smallest = {.channels = 1, .least_width = 1, .least_height = 1};
     Check *check = context;
     Worker *worker = &check->workers[worker_index];
     int first = task * IMAGES_PER_TASK, end = MIN(first + IMAGES_PER_TASK, check->split->size);

@@ -113,6 +113,10 @@ static bool open_splits(Opening *opening) {
     }
     if (data->classes == 0 && (data->train || data->valid))
         data->classes = MAX(classes_in_labels(data->train), classes_in_labels(data->valid));
+    bool unstated = request->train && !request->detector && data->names.count == 0 && layout->classes == 0;
+    if (unstated && classes_in_labels(data->train) < data->classes)
+        warn("%s: the network has %d outputs, but the labels run only up to %d", layout->train.text, data->classes,
+             classes_in_labels(data->train) - 1);
     if (data->train && layout->hold_out && !split_hold_out(data->train, data->classes, request->seed, &data->valid))
         return false;
     return request->train || !request->valid || data->valid ||

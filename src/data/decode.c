@@ -199,8 +199,8 @@ bool decode_image(Decoder *decoder, const uint8_t *bytes, size_t size, const Dec
 
 bool image_read(const char *path, int channels, Image *image) {
     Decoder decoder = {0};
-    bool ok = decoder_read(&decoder, path) &&
-              decode_image(&decoder, decoder.file.bytes, decoder.file_size, &(DecodeTarget){channels, 0, 0}, image);
+    bool ok = decoder_read(&decoder, path) && decode_image(&decoder, decoder.file.bytes, decoder.file_size,
+                                                           &(DecodeTarget){.channels = channels}, image);
     if (ok)
         decoder.pixels.bytes = NULL; // They are the caller's now.
     else

@@ -4,9 +4,6 @@
 
 #include "data/image.h"
 
-// Bytes that may be read after an image's last pixel, so that the kernels can load whole words.
-enum { IMAGE_SLACK = 8 };
-
 typedef struct {
     uint8_t *bytes;
     size_t capacity;
@@ -19,9 +16,14 @@ typedef struct {
     bool starved; // A failure came from a lack of memory, and is no fault of the image.
 } Decoder;
 
+// Given the size of the decoded image, says which of its pixels will be looked at.
+typedef Area WindowFinder(const void *context, const Image *image);
+
 // The image is halved for as long as it stays at least this large. Zeros keep the full size.
 typedef struct {
     int channels, least_width, least_height;
+    WindowFinder *find_window; // With one, the pixels outside the window may be left undefined.
+    const void *context;
 } DecodeTarget;
 
 // These errors leave the naming of the file to the caller.

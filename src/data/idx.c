@@ -16,7 +16,8 @@
 enum { IDX_UNSIGNED_BYTE = 8, MAX_IDX_RANK = 4, MAX_DEFLATE_RATIO = 1032 };
 
 bool is_idx_file(const char *path) {
-    gzFile file = gzopen(path, "rbe");
+    struct stat status; // Looking into a pipe would use up its first bytes.
+    gzFile file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? gzopen(path, "rbe") : NULL;
     if (!file)
         return false;
     uint8_t magic[3];

@@ -8,10 +8,17 @@
 
 enum { MAX_IMAGE_SIDE = 65500, MAX_IMAGE_PIXELS = 1 << 27, MAX_IMAGE_FILE_BYTES = 1 << 29 };
 
+// Bytes that may be read after a decoded image's last pixel, so that the kernels can load whole words.
+enum { IMAGE_SLACK = 8 };
+
 typedef struct {
     int width, height, channels; // 1 or 3 channels
     uint8_t *pixels;             // dense HWC; release with free()
 } Image;
+
+typedef struct {
+    int left, top, right, bottom; // The last two are just outside.
+} Area;
 
 static inline size_t image_bytes(const Image *image) {
     return (size_t)image->width * (size_t)image->height * (size_t)image->channels;

@@ -11,6 +11,10 @@
 #include <jerror.h>
 
 enum { MAX_JPEG_SCALING = 8, MAX_JPEG_SCANS = 256, ROWS_AT_ONCE = 16, EXIF_MARKER = JPEG_APP0 + 1 };
+// Chroma is interpolated differently at the edges of a cropped row.
+enum { WINDOW_MARGIN = 8 };
+// Older releases of libjpeg-turbo had faults in skipping rows.
+enum { CAN_SKIP = LIBJPEG_TURBO_VERSION_NUMBER >= 2001000 };
 
 typedef struct {
     struct jpeg_decompress_struct jpeg; // first, so that libjpeg's pointer to it is one to the whole
@@ -62,6 +66,29 @@ static void inks_to_rgb(Image *image, bool inverted) {
     image->channels = 3;
 }
 
+static void read_rows(struct jpeg_decompress_struct *jpeg, const Image *image, int left, int end) {
+    while ((int)jpeg->output_scanline < end) {
+        JSAMPROW rows[ROWS_AT_ONCE];
+        int first = (int)jpeg->output_scanline, count = MIN(ROWS_AT_ONCE, end - first);
+        for (int i = 0; i < count; i++)
+            rows[i] = pixel_at(image, left, first + i);
+        jpeg_read_scanlines(jpeg, rows, (JDIMENSION)count);
+    }
+}
+
+// Saves the transforms and the colour conversion of the rest. All the compressed data is still read, so that whether
+// a file is broken does not depend on the window.
+static void read_window(struct jpeg_decompress_struct *jpeg, const Image *image, Area window) {
+    JDIMENSION left = (JDIMENSION)MAX(window.left - WINDOW_MARGIN, 0);
+    JDIMENSION width = (JDIMENSION)MIN(window.right + WINDOW_MARGIN, image->width) - left;
+    jpeg_crop_scanline(jpeg, &left, &width);
+    jpeg_skip_scanlines(jpeg, (JDIMENSION)window.top);
+    read_rows(jpeg, image, (int)left, window.bottom);
+    if (window.bottom < image->height) // A skip to the very end would read nothing.
+        jpeg_skip_scanlines(jpeg, (JDIMENSION)(image->height - 1 - window.bottom));
+    read_rows(jpeg, image, (int)left, image->height);
+}
+
 static bool read_pixels(Decoder *decoder, struct jpeg_decompress_struct *jpeg, const DecodeTarget *target,
                         StoredImage *stored) {
     jpeg_save_markers(jpeg, EXIF_MARKER, 0xFFFF);
@@ -83,13 +110,10 @@ static bool read_pixels(Decoder *decoder, struct jpeg_decompress_struct *jpeg, c
     if (!decoder_reserve(decoder, &decoder->pixels, image_bytes(image)))
         return false;
     image->pixels = decoder->pixels.bytes;
-    while (jpeg->output_scanline < jpeg->output_height) {
-        JSAMPROW rows[ROWS_AT_ONCE];
-        int first = (int)jpeg->output_scanline, count = MIN(ROWS_AT_ONCE, image->height - first);
-        for (int i = 0; i < count; i++)
-            rows[i] = pixel_at(image, 0, first + i);
-        jpeg_read_scanlines(jpeg, rows, (JDIMENSION)count);
-    }
+    if (target->find_window && CAN_SKIP && stored->orientation == 1 && stored->reduction == 1 && !inks)
+        read_window(jpeg, image, target->find_window(target->context, image));
+    else
+        read_rows(jpeg, image, 0, image->height);
     if (inks)
         inks_to_rgb(image, jpeg->saw_Adobe_marker);
     return true;

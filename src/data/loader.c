@@ -16,6 +16,7 @@ enum { DECODING_BYTES_PER_PIXEL = 13 };
 
 struct Loader {
     LoaderOptions options;
+    DecodeTarget target; // for training
     Store store;
     Worker *workers;
     int workers_used;
@@ -36,8 +37,8 @@ Loader *loader_open(const Split *split, const LoaderOptions *options) {
         return NULL;
     loader->options = *options;
     loader->workers = workers_open();
-    DecodeTarget target = training_target(options, is_detector(split));
-    if (loader->workers && store_open(&loader->store, split, &target, options->cache_bytes))
+    loader->target = training_target(options, is_detector(split));
+    if (loader->workers && store_open(&loader->store, split, channels, options->cache_bytes))
         return loader;
     loader_close(loader);
     return NULL;
@@ -101,19 +102,23 @@ static int choose_images(const Loader *loader, uint64_t number, Sample *sample, 
 
 // A broken image gives way to the first readable one from a random place on. The store ends the search with a failure
 // once too many are broken.
-static bool add_image(Store *store, Sample *sample, int part, int index) {
+static bool add_image(Loader *loader, Sample *sample, int index) {
+    Store *store = &loader->store;
+    DecodeTarget target = loader->target;
+    target.find_window = sample->detector ? NULL : sample_window; // A detector needs the mean of the whole image.
+    target.context = sample;
     int size = store->split->size;
     Image image;
-    Fetch fetch = store_fetch(store, sample->worker, index, false, &image);
+    Fetch fetch = store_fetch(store, sample->worker, index, target, &image);
     if (fetch == FETCH_BROKEN)
         index = (int)random_below(&sample->random, (uint64_t)size);
     while (fetch == FETCH_BROKEN) {
         index = (index + 1) % size;
-        fetch = store_fetch(store, sample->worker, index, false, &image);
+        fetch = store_fetch(store, sample->worker, index, target, &image);
     }
     int count;
     const Truth *truths = split_truths(store->split, index, &count);
-    return fetch == FETCH_DONE && sample_add(sample, part, &image, truths, count);
+    return fetch == FETCH_DONE && sample_add(sample, &image, truths, count);
 }
 
 static bool load_sample(const Job *job, Worker *worker, int position) {
@@ -137,8 +142,8 @@ static bool load_sample(const Job *job, Worker *worker, int position) {
     int parts = choose_images(loader, batch->first_sample + (uint64_t)position, &sample, images);
     if (!sample.detector && parts > sample.max_truths)
         return fail("a sample of %d mixed images does not fit in %d rows of labels", parts, sample.max_truths);
-    for (int part = 0; part < parts; part++)
-        if (!add_image(&loader->store, &sample, part, images[part]))
+    while (sample.part < parts)
+        if (!add_image(loader, &sample, images[sample.part]))
             return false;
     batch->truth_counts[position] = sample.truth_count;
     return sample_finish(&sample);
@@ -157,7 +162,7 @@ static bool load_fitted(const Job *job, Worker *worker, int position) {
     if (store_reads_ahead(store) && index + job->count < store->split->size)
         store_read_ahead(store, worker, index + job->count);
     Image image;
-    Fetch fetch = store_fetch(store, worker, index, true, &image);
+    Fetch fetch = store_fetch(store, worker, index, (DecodeTarget){.channels = input->channels}, &image);
     if (fetch == FETCH_DONE)
         fit_image(&image, input, pixels);
     else
@@ -204,7 +209,7 @@ static void probe(const Split *split, const DecodeTarget *target, size_t *mean_c
 size_t loader_working_bytes(const Split *split, const LoaderOptions *options, int threads) {
     const InputShape *input = &options->input;
     size_t mean_cost, most_pixels;
-    probe(split, &(DecodeTarget){input->channels, 0, 0}, &mean_cost, &most_pixels);
+    probe(split, &(DecodeTarget){.channels = input->channels}, &mean_cost, &most_pixels);
     size_t canvas = image_bytes(&(Image){input->width, input->height, input->channels, NULL});
     size_t tables = (size_t)split->size * (sizeof(Image *) + sizeof(bool)) + MAX_THREADS * sizeof(Worker);
     return tables + (size_t)threads * (DECODING_BYTES_PER_PIXEL * most_pixels + canvas);

@@ -7,10 +7,6 @@
 
 enum { MAX_BLUR_RADIUS = 32 };
 
-typedef struct {
-    int left, top, right, bottom; // The last two are just outside.
-} Area;
-
 // How a source image appears on a canvas. Pixel (x, y) shows the source at origin + x * across + y * down, where whole
 // numbers are the centres of the source's pixels.
 typedef struct {

@@ -30,10 +30,10 @@ bool split_in_memory(const Split *split, int channels) {
     return idx && idx->memory && idx->channels == channels;
 }
 
-bool store_open(Store *store, const Split *split, const DecodeTarget *target, size_t cache_budget) {
-    *store = (Store){.split = split, .target = *target, .cache_budget = cache_budget};
+bool store_open(Store *store, const Split *split, int channels, size_t cache_budget) {
+    *store = (Store){.split = split, .cache_budget = cache_budget};
     store->broken = allocate((size_t)split->size, sizeof *store->broken);
-    if (!store->broken || cache_budget == 0 || split_in_memory(split, target->channels))
+    if (!store->broken || cache_budget == 0 || split_in_memory(split, channels))
         return store->broken != NULL;
     store->cached = allocate((size_t)split->size, sizeof *store->cached);
     return store->cached != NULL;
@@ -90,8 +90,10 @@ size_t cache_cost(const Image *image) {
 static void remember(Store *store, int index, const Image *image) {
     size_t cost = cache_cost(image), used = store->cache_bytes;
     do {
-        if (cost > store->cache_budget - used)
+        if (cost > store->cache_budget - used) {
+            store->cache_full = true;
             return;
+        }
     } while (!atomic_compare_exchange_weak(&store->cache_bytes, &used, used + cost));
     Image *copy = malloc(cost - ALLOCATOR_OVERHEAD), *absent = NULL;
     if (copy) {
@@ -116,8 +118,8 @@ static Fetch skip(Store *store, int index) {
     return FETCH_FAILED;
 }
 
-Fetch store_fetch(Store *store, Worker *worker, int index, bool full_size, Image *image) {
-    bool caching = store->cached && !full_size;
+Fetch store_fetch(Store *store, Worker *worker, int index, DecodeTarget target, Image *image) {
+    bool caching = store->cached && target.least_width > 0;
     const Image *cached = caching ? store->cached[index] : NULL;
     if (cached) {
         *image = *cached;
@@ -126,7 +128,9 @@ Fetch store_fetch(Store *store, Worker *worker, int index, bool full_size, Image
     }
     if (store->broken[index])
         return skip(store, index);
-    DecodeTarget target = full_size ? (DecodeTarget){store->target.channels, 0, 0} : store->target;
+    caching = caching && !store->cache_full;
+    if (caching)
+        target.find_window = NULL;
     worker->decoder.starved = false;
     if (!read_split_image(store->split, worker, index, &target, image))
         return worker->decoder.starved ? FETCH_FAILED : skip(store, index);

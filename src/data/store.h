@@ -16,21 +16,21 @@ typedef struct {
 
 typedef struct {
     const Split *split;
-    DecodeTarget target;
     _Atomic(Image *) *cached; // NULL without a cache
     size_t cache_budget;
     atomic_size_t cache_bytes;
+    atomic_bool cache_full;
     atomic_bool *broken;
     atomic_int broken_count;
 } Store;
 
 typedef enum { FETCH_DONE, FETCH_BROKEN, FETCH_FAILED } Fetch; // Only a failure records an error.
 
-bool store_open(Store *store, const Split *split, const DecodeTarget *target, size_t cache_budget);
+bool store_open(Store *store, const Split *split, int channels, size_t cache_budget);
 void store_close(Store *store);
 
-// The pixels last until the worker's next fetch. With `full_size` the target's size and the cache are passed over.
-Fetch store_fetch(Store *store, Worker *worker, int index, bool full_size, Image *image);
+// The pixels last until the worker's next fetch. Targets that have a size share the cache, so must have the same one.
+Fetch store_fetch(Store *store, Worker *worker, int index, DecodeTarget target, Image *image);
 // Asks the kernel for an image that will soon be fetched, where store_reads_ahead() says that this is of use.
 bool store_reads_ahead(const Store *store);
 void store_read_ahead(const Store *store, Worker *worker, int index);

@@ -4,20 +4,24 @@
 #include "base/error.h"
 #include "math/random.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
 
-enum { SPAN = 128, LANES = 16 };
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a pixel is handled as the low bytes of a word");
+
+enum { SPAN = 256, LANES = 16, MAX_BLENDED_BYTES = 4096, ROWS_AHEAD = 3, CACHE_LINE = 64 };
 
 // A stretch of one row of the canvas, on its way through the stages.
 typedef struct {
-    _Alignas(64) int32_t upper[SPAN], lower[SPAN]; // offsets in the source of the two pixels on the left
+    int count, padded;                 // The stages run on whole vectors.
+    _Alignas(64) int32_t offset[SPAN]; // in the source, of the upper left neighbour
+    int32_t below[SPAN];               // from there to the lower left one
     float right_share[SPAN], lower_share[SPAN];
     int32_t inside[SPAN];
-    uint32_t corners[4][SPAN]; // each a pixel, in the low bytes
-    float colours[3][SPAN];
-    uint32_t packed[SPAN];
+    uint32_t left[SPAN], right[SPAN]; // each a pixel, in the low bytes
+    float colours[3][SPAN], lower_colours[3][SPAN];
 } Span;
 
 INLINE float clamp(float value, float low, float high) {
@@ -25,11 +29,11 @@ INLINE float clamp(float value, float low, float high) {
     return value < high ? value : high;
 }
 
-INLINE void find_sources(Span *restrict span, int count, const Image *source, const View *view, int left, int y) {
+INLINE void find_sources(Span *restrict span, const Image *source, const View *view, int left, int y) {
     float start_x = view->origin[0] + (float)y * view->down[0], step_x = view->across[0];
     float start_y = view->origin[1] + (float)y * view->down[1], step_y = view->across[1];
     float last_x = (float)(source->width - 1), last_y = (float)(source->height - 1);
-    int channels = source->channels, stride = source->width * channels;
+    int channels = source->channels, stride = source->width * channels, count = span->padded;
     for (int i = 0; i < count; i++) {
         float at_x = start_x + (float)(left + i) * step_x, at_y = start_y + (float)(left + i) * step_y;
         float near_x = clamp(at_x, 0, last_x), near_y = clamp(at_y, 0, last_y);
@@ -37,25 +41,8 @@ INLINE void find_sources(Span *restrict span, int count, const Image *source, co
         span->inside[i] = (fabsf(at_x - near_x) <= 0.5f) & (fabsf(at_y - near_y) <= 0.5f);
         span->right_share[i] = near_x - (float)column;
         span->lower_share[i] = near_y - (float)row;
-        span->upper[i] = row * stride + column * channels;
-        span->lower[i] = span->upper[i] + (near_y < last_y ? stride : 0);
-    }
-}
-
-INLINE uint32_t load_word(const uint8_t *bytes) {
-    return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
-}
-
-// The last column's neighbour is whatever follows it in memory, with a share of 0.
-INLINE void gather(Span *restrict span, int count, const uint8_t *restrict pixels, int channels) {
-    for (int i = 0; i < count; i++) {
-        const uint8_t *upper = pixels + span->upper[i], *lower = pixels + span->lower[i];
-        span->corners[0][i] = load_word(upper);
-        span->corners[2][i] = load_word(lower);
-        if (channels == 3) {
-            span->corners[1][i] = load_word(upper + 3);
-            span->corners[3][i] = load_word(lower + 3);
-        }
+        span->offset[i] = row * stride + column * channels;
+        span->below[i] = near_y < last_y ? stride : 0;
     }
 }
 
@@ -63,14 +50,29 @@ INLINE float byte_of(uint32_t word, int index) {
     return (float)(int32_t)(word >> 8 * index & 0xFF);
 }
 
-INLINE void interpolate(Span *restrict span, int count, int channel, int channels, float outside) {
-    int right = channels == 3, right_byte = channels == 3 ? channel : 1; // One word holds both grey neighbours.
+// Interpolates between the pixel at each offset and the next. After a row's last pixel that is whatever follows it in
+// memory, with a share of 0.
+INLINE void sample_across(Span *restrict span, const uint8_t *restrict pixels, int channels, bool lower,
+                          const uint8_t *outside) {
+    int count = span->padded;
+    for (int first = 0; first < count; first += LANES) {
+#pragma GCC unroll 16
+        for (int i = first; i < first + LANES; i++) {
+            const uint8_t *pixel = pixels + span->offset[i] + (lower ? span->below[i] : 0);
+            memcpy(&span->left[i], pixel, 4);
+            if (channels == 3) // One word holds both grey neighbours.
+                memcpy(&span->right[i], pixel + 3, 4);
+        }
+    }
+    float fill[3] = {outside[0], outside[1], outside[2]};
     for (int i = 0; i < count; i++) {
-        float upper = byte_of(span->corners[0][i], channel), lower = byte_of(span->corners[2][i], channel);
-        upper += span->right_share[i] * (byte_of(span->corners[right][i], right_byte) - upper);
-        lower += span->right_share[i] * (byte_of(span->corners[2 + right][i], right_byte) - lower);
-        float value = upper + span->lower_share[i] * (lower - upper);
-        span->colours[channel][i] = span->inside[i] ? value : outside;
+#pragma GCC unroll 3
+        for (int channel = 0; channel < channels; channel++) {
+            float left = byte_of(span->left[i], channel);
+            float right = channels == 3 ? byte_of(span->right[i], channel) : byte_of(span->left[i], 1);
+            float value = left + span->right_share[i] * (right - left);
+            (lower ? span->lower_colours : span->colours)[channel][i] = span->inside[i] ? value : fill[channel];
+        }
     }
 }
 
@@ -82,7 +84,8 @@ INLINE float dimming(float sixths) {
 }
 
 // To HSV and back, without branches.
-INLINE void recolour(Span *restrict span, int count, const View *view) {
+INLINE void recolour(Span *restrict span, const View *view) {
+    int count = span->padded;
     float shift = 6 * (view->hue - rintf(view->hue)), exposure = view->exposure, gain = view->saturation * exposure;
     for (int i = 0; i < count; i++) {
         float red = span->colours[0][i], green = span->colours[1][i], blue = span->colours[2][i];
@@ -97,51 +100,99 @@ INLINE void recolour(Span *restrict span, int count, const View *view) {
     }
 }
 
-INLINE uint32_t to_byte(float value) {
+INLINE uint8_t to_byte(float value) {
     int32_t whole = (int32_t)(value + 0.5f);
     whole = MAX(whole, 0);
-    return (uint32_t)MIN(whole, 255);
-}
-
-INLINE void store_colour(Span *restrict span, int padded, int count, uint8_t *restrict row) {
-    for (int i = 0; i < padded; i++)
-        span->packed[i] =
-            to_byte(span->colours[0][i]) | to_byte(span->colours[1][i]) << 8 | to_byte(span->colours[2][i]) << 16;
-    // Each word's fourth byte is overwritten by the next pixel.
-    for (int i = 0; i < count - 1; i++, row += 3)
-        memcpy(row, &span->packed[i], 4);
-    memcpy(row, &span->packed[count - 1], 3);
-}
-
-INLINE void store_grey(const Span *restrict span, int padded, int count, float exposure, uint8_t *restrict row) {
-    uint8_t bytes[SPAN];
-    for (int i = 0; i < padded; i++)
-        bytes[i] = (uint8_t)to_byte(span->colours[0][i] * exposure);
-    memcpy(row, bytes, (size_t)count);
+    return (uint8_t)MIN(whole, 255);
 }
 
 static bool keeps_colour(const View *view) {
     return view->hue == 0 && view->saturation == 1 && view->exposure == 1;
 }
 
-INLINE void resample(const Image *source, const View *view, Area area, const Image *canvas, int channels) {
-    Span span;
+INLINE void finish_span(Span *restrict span, const View *view, int channels, uint8_t *restrict row) {
+    if (channels == 3 && !keeps_colour(view))
+        recolour(span, view);
+    uint8_t planes[3][SPAN], bytes[3 * SPAN];
+    int count = span->padded;
+    float exposure = channels == 1 ? view->exposure : 1;
+    for (int channel = 0; channel < channels; channel++)
+        for (int i = 0; i < count; i++)
+            planes[channel][i] = to_byte(span->colours[channel][i] * exposure);
+    for (ptrdiff_t i = 0; channels == 3 && i < count; i++) {
+        bytes[3 * i] = planes[0][i];
+        bytes[3 * i + 1] = planes[1][i];
+        bytes[3 * i + 2] = planes[2][i];
+    }
+    memcpy(row, channels == 3 ? bytes : planes[0], (size_t)span->count * (size_t)channels);
+}
+
+// Any view: each pixel finds its own four neighbours.
+INLINE void paint_turned(Span *restrict span, const Image *source, const View *view, Area area, const Image *canvas,
+                         int channels) {
+    int count = span->padded;
     for (int y = area.top; y < area.bottom; y++) {
-        for (int x = area.left; x < area.right; x += SPAN) {
-            int count = MIN(SPAN, area.right - x), padded = (count + LANES - 1) & -LANES;
-            find_sources(&span, padded, source, view, x, y);
-            gather(&span, padded, source->pixels, channels);
-            interpolate(&span, padded, 0, channels, view->outside[0]);
-            if (channels == 1) {
-                store_grey(&span, padded, count, view->exposure, pixel_at(canvas, x, y));
-                continue;
-            }
-            interpolate(&span, padded, 1, channels, view->outside[1]);
-            interpolate(&span, padded, 2, channels, view->outside[2]);
-            if (!keeps_colour(view))
-                recolour(&span, padded, view);
-            store_colour(&span, padded, count, pixel_at(canvas, x, y));
+        find_sources(span, source, view, area.left, y);
+        sample_across(span, source->pixels, channels, false, view->outside);
+        sample_across(span, source->pixels, channels, true, view->outside);
+        for (int channel = 0; channel < channels; channel++)
+            for (int i = 0; i < count; i++)
+                span->colours[channel][i] +=
+                    span->lower_share[i] * (span->lower_colours[channel][i] - span->colours[channel][i]);
+        finish_span(span, view, channels, pixel_at(canvas, area.left, y));
+    }
+}
+
+INLINE void blend_rows(const uint8_t *restrict upper, const uint8_t *restrict lower, float share, int count,
+                       uint8_t *restrict blended) {
+    uint8_t second = (uint8_t)MIN(share * 256 + 0.5f, 255);
+    uint16_t first = 256 - second;
+    for (int i = 0; i < count; i++)
+        blended[i] = (uint8_t)((uint16_t)(upper[i] * first + lower[i] * second + 128) >> 8);
+}
+
+// Without rotation all rows share their columns, and two source rows can be blended whole, which halves the work.
+// False if the stretch of the source is too long for that.
+INLINE bool paint_upright(Span *restrict span, const Image *source, const View *view, Area area, const Image *canvas,
+                          int channels) {
+    find_sources(span, source, &(View){.origin = {view->origin[0], 0}, .across = {view->across[0], 0}}, area.left, 0);
+    int first = span->offset[0], last = span->offset[span->padded - 1];
+    int start = MIN(first, last), length = abs(last - first) + IMAGE_SLACK;
+    if (length > MAX_BLENDED_BYTES)
+        return false;
+    for (int i = 0; i < span->padded; i++)
+        span->offset[i] -= start;
+    uint8_t blended[MAX_BLENDED_BYTES];
+    for (int y = area.top; y < area.bottom; y++) {
+        float at = view->origin[1] + (float)y * view->down[1], near = clamp(at, 0, (float)(source->height - 1));
+        int row = (int)near;
+        // A cached image is cold, and the hardware does not foresee the jump from one row to the next.
+        int coming = (int)clamp(at + ROWS_AHEAD * view->down[1], 0, (float)(source->height - 1));
+        for (int next = coming; next <= MIN(coming + 1, source->height - 1); next++)
+            for (int i = 0; i < length; i += CACHE_LINE)
+                __builtin_prefetch(pixel_at(source, 0, next) + start + i);
+        if (fabsf(at - near) <= 0.5f) {
+            blend_rows(pixel_at(source, 0, row) + start, pixel_at(source, 0, MIN(row + 1, source->height - 1)) + start,
+                       near - (float)row, length, blended);
+            sample_across(span, blended, channels, false, view->outside);
+        } else {
+            for (int channel = 0; channel < channels; channel++)
+                for (int i = 0; i < SPAN; i++)
+                    span->colours[channel][i] = view->outside[channel];
         }
+        finish_span(span, view, channels, pixel_at(canvas, area.left, y));
+    }
+    return true;
+}
+
+INLINE void resample(const Image *source, const View *view, Area area, const Image *canvas, int channels) {
+    bool upright = view->across[1] == 0 && view->down[0] == 0;
+    Span span;
+    for (; area.left < area.right; area.left += SPAN) {
+        span.count = MIN(SPAN, area.right - area.left);
+        span.padded = (span.count + LANES - 1) & -LANES;
+        if (!upright || !paint_upright(&span, source, view, area, canvas, channels))
+            paint_turned(&span, source, view, area, canvas, channels);
     }
 }
 
@@ -218,7 +269,7 @@ static void blur(const Image *source, int radius, float *rows, const Image *resu
                 sums[i] += weights[radius + tap] * column_sums[i + tap * channels];
         uint8_t *restrict to = pixel_at(result, 0, y);
         for (ptrdiff_t i = 0; i < length; i++)
-            to[i] = (uint8_t)to_byte(sums[i]);
+            to[i] = to_byte(sums[i]);
     }
 }
 
@@ -228,7 +279,7 @@ static void add_noise(uint8_t *pixels, size_t count, float deviation, uint64_t k
     for (size_t i = 0; i < count; i++) {
         uint64_t bits = random_at(key, i);
         int32_t sum = (int32_t)((bits & 0xFFFF) + (bits >> 16 & 0xFFFF) + (bits >> 32 & 0xFFFF) + (bits >> 48));
-        pixels[i] = (uint8_t)to_byte((float)pixels[i] + scale * (float)(sum - 2 * 0xFFFF));
+        pixels[i] = to_byte((float)pixels[i] + scale * (float)(sum - 2 * 0xFFFF));
     }
 }
 
