@@ -8,6 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#undef fail // base/error.h and cmocka both have one. Include this header after the product's.
 #include <cmocka.h>
 
 #define assert_near(actual, expected, tolerance) check_near(actual, expected, tolerance, #actual, __FILE__, __LINE__)
