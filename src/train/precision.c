@@ -77,7 +77,7 @@ static double ratio(double part, int64_t whole) {
 
 // How much of the recall axis lies at or below a recall of found / truths: a length, or a share of the points.
 static double recall_covered(int64_t found, int64_t truths, int points) {
-    if (points == 0)
+    if (points == 0 || truths == 0)
         return ratio((double)found, truths);
     int64_t reached = found * (points - 1) / truths + 1;
     return found > 0 ? (double)reached / points : 0;

@@ -13,6 +13,15 @@
 
 #define assert_near(actual, expected, tolerance) check_near(actual, expected, tolerance, #actual, __FILE__, __LINE__)
 
+// Unlike cmocka's assertions, this one is known to analysers not to return.
+#define require(condition, why)                                                                                        \
+    do {                                                                                                               \
+        if (!(condition)) {                                                                                            \
+            fail_msg("%s", why);                                                                                       \
+            __builtin_trap();                                                                                          \
+        }                                                                                                              \
+    } while (0)
+
 static inline void check_near(double actual, double expected, double tolerance, const char *what, const char *file,
                               int line) {
     if (!(fabs(actual - expected) <= tolerance))

@@ -28,7 +28,7 @@ static const char *const ACTIVATIONS[] = {"linear", "relu",      "leaky", "logis
 
 // One draw for each statement, since C does not fix the order of a call's arguments.
 static int between(Builder *b, int least, int most) {
-    return least + (int)random_below(&b->random, (uint64_t)most - (uint64_t)least + 1);
+    return most > least ? least + (int)random_below(&b->random, (unsigned)(most - least) + 1ULL) : least;
 }
 
 static int any_width(Builder *b) {
@@ -72,7 +72,7 @@ static void tail(Builder *b) {
     if (between(b, 0, 1) && !b->op_case->growth) {
         ADD(b, "[connected]\noutput=5\nactivation=linear\n[softmax]\n");
     } else {
-        conv(b, 5, 1, "linear");
+        conv(b, 5, 1, "elu");
         ADD(b, "[cost]\n");
     }
 }
@@ -366,7 +366,9 @@ static Shape tangled_layer(Builder *b, Shape in) {
         int filters = own_channels ? in.c : widths[between(b, 0, COUNT_OF(widths) - 1)];
         ADD(b, "[convolutional]\npad=1\nfilters=%d\ngroups=%d\nsize=%d\n", filters, own_channels ? in.c : 1,
             choice < 14 ? 3 : 1);
-        random_epilogue(b);
+        // A chain of logistics or a dead relu makes a nearly constant channel, whose batch norm is all rounding.
+        ADD(b, "activation=%s\n", ACTIVATIONS[2 * between(b, 0, 2)]);
+        ADD(b, "batch_normalize=%d\n", between(b, 0, 1));
         in.c = filters;
     }
     return in;

@@ -256,7 +256,7 @@ static void crop_value(const Step *step, size_t out, int image, Position p, uint
     Shape in = step->in->shape, shape = step->self->shape;
     CropWindow window =
         crop_window(key, in.h - shape.h, in.w - shape.w, operation->flip, step->reference->pass.training);
-    int x = window.left + (window.flip ? shape.w - 1 - p.x : p.x);
+    int x = window.flip ? in.w - 1 - window.left - p.x : window.left + p.x;
     connect(step, out, step->in, at(in, image, window.top + p.y, x, p.c), operation->adjust ? 2 : 1);
     if (operation->adjust && !step->backward)
         step->self->linear[out] -= 1;
@@ -370,12 +370,12 @@ static bool make_values(Reference *reference) {
     for (int i = NETWORK_INPUT; ok && i < network->layer_count; i++) {
         Shape shape = i == NETWORK_INPUT ? reference->pass.input : shapes[i];
         size_t count = reference->pass.images * volume(shape);
-        double *block = allocate(4 * count + shape.c, sizeof *block);
+        double *block = allocate(4 * count + shape.c, sizeof *block), *previous = reference->values[i].raw;
         ok = block != NULL;
         if (ok) {
-            free(reference->values[i].raw);
             reference->values[i] =
                 (ReferenceValues){shape, block, block + count, block + 2 * count, block + 3 * count, block + 4 * count};
+            free(previous);
         }
     }
     free(shapes);

@@ -8,12 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define assert_ok(call) check_ok(call, __LINE__)
-
-static void check_ok(bool ok, int line) {
-    if (!ok)
-        fail_msg("line %d: %s", line, error_message());
-}
+#define assert_ok(call) require(call, error_message())
 
 typedef struct {
     Network *network;

@@ -7,7 +7,9 @@
 
 #include "support/near.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MAX_FAMILIES = 32, REPORTED_FAILURES = 3 };
 
@@ -48,6 +50,9 @@ static void family_agrees_with_the_reference(void **state) {
 }
 
 int main(int argc, char **argv) {
+    // Threads that spin would slow this tenfold on a busy machine, and OpenMP reads its settings as a program loads.
+    if (!getenv("OMP_WAIT_POLICY") && setenv("OMP_WAIT_POLICY", "passive", 1) == 0)
+        execv(argv[0], argv);
     static Group groups[MAX_FAMILIES];
     struct CMUnitTest tests[MAX_FAMILIES];
     size_t count = 0;
