@@ -317,6 +317,21 @@ static void updates(Builder *b) {
     tail(b);
 }
 
+// The two inputs of a sum or a product are slices of one route that overlap, but start at different channels.
+static void overlaps(Builder *b) {
+    static const char *const layers[] = {
+        "[route]\nlayers=0,1\n[shortcut]\nfrom=1\n",
+        "[route]\nlayers=0,1\n[route]\nlayers=1\n[shortcut]\nfrom=2\nactivation=leaky\n",
+        "[route]\nlayers=1\ngroups=3\ngroup_id=1\n[route]\nlayers=1\n[shortcut]\nfrom=2\n",
+        "[route]\nlayers=0,1\n[route]\nlayers=2\ngroups=2\n[sam]\nfrom=-1\n[route]\nlayers=1\n[shortcut]\nfrom=3,4\n",
+        "[route]\nlayers=0,1\n[convolutional]\nfilters=16\n[route]\nlayers=1,3\n[sam]\nfrom=2\n"};
+    net(b, 4, 5);
+    stem(b, 16);
+    stem(b, 48);
+    ADD(b, "%s", layers[b->variant % COUNT_OF(layers)]);
+    tail(b);
+}
+
 // An earlier layer of this height; with `channels` above 0, of that many channels too. There must be one.
 static int earlier_layer(Builder *b, int height, int channels) {
     for (;;) {
@@ -345,10 +360,12 @@ static Shape tangled_route(Builder *b, int first, int others) {
 static Shape tangled_layer(Builder *b, Shape in) {
     static const int widths[] = {2, 3, 4, 8, 8, 16, 16, 18};
     int choice = between(b, 0, 15), other = between(b, 0, b->layer_count - 1);
+    // A chain of logistics or a dead relu makes a nearly constant channel, whose batch norm is all rounding.
+    const char *activation = ACTIVATIONS[2 * between(b, 0, 2)];
     if (choice < 4)
         return tangled_route(b, other, between(b, 0, 3));
     if (choice < 7) {
-        ADD(b, "[shortcut]\nactivation=%s\nfrom=%d", common_activation(b), other);
+        ADD(b, "[shortcut]\nactivation=%s\nfrom=%d", activation, other);
         ADD(b, choice == 6 ? ",%d\n" : "\n", earlier_layer(b, in.h, 0));
     } else if (choice == 7 && in.h > 2) {
         ADD(b, "[maxpool]\nsize=2\nstride=2\n");
@@ -366,8 +383,7 @@ static Shape tangled_layer(Builder *b, Shape in) {
         int filters = own_channels ? in.c : widths[between(b, 0, COUNT_OF(widths) - 1)];
         ADD(b, "[convolutional]\npad=1\nfilters=%d\ngroups=%d\nsize=%d\n", filters, own_channels ? in.c : 1,
             choice < 14 ? 3 : 1);
-        // A chain of logistics or a dead relu makes a nearly constant channel, whose batch norm is all rounding.
-        ADD(b, "activation=%s\n", ACTIVATIONS[2 * between(b, 0, 2)]);
+        ADD(b, "activation=%s\n", activation);
         ADD(b, "batch_normalize=%d\n", between(b, 0, 1));
         in.c = filters;
     }
@@ -411,6 +427,7 @@ static const struct {
     {"class losses", class_losses, 12, 4},
     {"detectors", detectors, 15, 3},
     {"updates", updates, 9, 2},
+    {"overlaps", overlaps, 10, 2},
     {"tangles", tangles, 120, 6},
 };
 

@@ -365,21 +365,21 @@ static void run_layer(Reference *reference, int index, bool backward) {
 
 static bool make_values(Reference *reference) {
     const Network *network = reference->network;
-    Shape *shapes = allocate((size_t)network->layer_count, sizeof *shapes);
-    bool ok = shapes && network_shapes(network, reference->pass.input, shapes);
-    for (int i = NETWORK_INPUT; ok && i < network->layer_count; i++) {
-        Shape shape = i == NETWORK_INPUT ? reference->pass.input : shapes[i];
-        size_t count = reference->pass.images * volume(shape);
-        double *block = allocate(4 * count + shape.c, sizeof *block), *previous = reference->values[i].raw;
-        ok = block != NULL;
-        if (ok) {
-            reference->values[i] =
-                (ReferenceValues){shape, block, block + count, block + 2 * count, block + 3 * count, block + 4 * count};
-            free(previous);
-        }
+    Shape *shapes = allocate((size_t)network->layer_count + 1, sizeof *shapes);
+    bool ok = shapes && network_shapes(network, shapes[0] = reference->pass.input, shapes + 1);
+    size_t total = 0;
+    for (int i = 0; ok && i <= network->layer_count; i++)
+        total += 4 * volume(shapes[i]) * reference->pass.images + shapes[i].c;
+    free(reference->memory);
+    double *next = reference->memory = ok ? allocate(total, sizeof *next) : NULL;
+    for (int i = 0; next && i <= network->layer_count; i++) {
+        size_t count = reference->pass.images * volume(shapes[i]);
+        reference->values[NETWORK_INPUT + i] =
+            (ReferenceValues){shapes[i], next, next + count, next + 2 * count, next + 3 * count, next + 4 * count};
+        next += 4 * count + shapes[i].c;
     }
     free(shapes);
-    return ok;
+    return reference->memory != NULL;
 }
 
 bool reference_pass(Reference *reference, const ReferencePass *pass) {
@@ -422,8 +422,7 @@ Reference *reference_new(const Network *network) {
 void reference_free(Reference *reference) {
     if (!reference)
         return;
-    for (int i = NETWORK_INPUT; i < reference->network->layer_count; i++)
-        free(reference->values[i].raw);
+    free(reference->memory);
     free(reference->values - 1);
     free(reference->parameters);
     free(reference);

@@ -47,6 +47,7 @@ typedef struct {
 
     ReferencePass pass;
     ReferenceValues *values; // of the last pass, from NETWORK_INPUT on
+    double *memory;          // that they point into
 } Reference;
 
 Reference *reference_new(const Network *network);

@@ -109,12 +109,12 @@ static double device_loss(Runner *runner, const Problem *problem, const float *p
 
 // fp32 needs a long step, so the networks are smooth, and a whole array moves at once, along its own delta.
 static void check_array(Runner *runner, const Problem *problem, const float *deltas, ParameterArray array) {
-    const double step = 0.01;
     size_t count = problem->network->parameter_count;
     double length = 0, losses[2];
     for (size_t i = array.offset; i < array.offset + array.count; i++)
         length = hypot(length, deltas[i]);
     assert_true(length > 0.02);
+    double step = fmin(0.01, 0.05 / length);
     float *moved = allocate(count, sizeof *moved);
     assert_ok(moved != NULL);
     for (int side = 0; side < 2; side++) {
