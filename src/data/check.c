@@ -28,7 +28,7 @@ static bool check_part(void *context, int task, int worker_index) {
             (worker->decoder.starved || !strings_add(&check->faults[task], error_message())))
             return false;
     }
-    size_t done = check->done += (size_t)(end - first);
+    size_t count = (size_t)(end - first), done = atomic_fetch_add(&check->done, count) + count;
     if (worker_index == 0 && done < (size_t)check->split->size)
         report_progress(check->what, done, (size_t)check->split->size);
     return true;

@@ -169,7 +169,7 @@ bool decoder_convert(Decoder *decoder, Image *image, int channels) {
 }
 
 static bool has_mark(const uint8_t *bytes, size_t size, size_t offset, const char *mark) {
-    return size >= offset + strlen(mark) && memcmp(bytes + offset, mark, strlen(mark)) == 0;
+    return bytes && size >= offset + strlen(mark) && memcmp(bytes + offset, mark, strlen(mark)) == 0;
 }
 
 static bool refuse_format(const uint8_t *bytes, size_t size) {

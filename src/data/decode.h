@@ -13,7 +13,8 @@ typedef struct {
 typedef struct {
     Buffer file, pixels, spare;
     size_t file_size;
-    bool starved; // A failure came from a lack of memory, and is no fault of the image.
+    size_t library_bytes; // about the most that libjpeg or stb_image has taken for itself
+    bool starved;         // A failure came from a lack of memory, and is no fault of the image.
 } Decoder;
 
 // Given the size of the decoded image, says which of its pixels will be looked at.

@@ -103,6 +103,9 @@ static bool read_pixels(Decoder *decoder, struct jpeg_decompress_struct *jpeg, c
     bool inks = jpeg->out_color_space == JCS_CMYK;
     if (!inks)
         jpeg->out_color_space = target->channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    size_t samples = (size_t)jpeg->image_width * jpeg->image_height * (size_t)jpeg->num_components;
+    if (jpeg_has_multiple_scans(jpeg))
+        decoder->library_bytes = MAX(decoder->library_bytes, samples * sizeof(JCOEF));
     jpeg_start_decompress(jpeg);
 
     Image *image = &stored->image;

@@ -185,7 +185,7 @@ static bool read_part(void *context, int task, int worker) {
             return false;
         catalog->truth_starts[i + 1] = part->count - before;
     }
-    size_t done = reading->done += (size_t)(end - first);
+    size_t count = (size_t)(end - first), done = atomic_fetch_add(&reading->done, count) + count;
     if (worker == 0 && done < (size_t)catalog->size) // One worker reports, so the count never runs backwards.
         report_progress("reading labels", done, (size_t)catalog->size);
     return true;
@@ -200,9 +200,10 @@ static bool report_totals(const Catalog *catalog, const Labels *total, Strings *
                          source, catalog->size, catalog_path(catalog, 0).text);
     if (total->missing > 0)
         warn("%s: %zu of %d images have no label file, and count as background", source, total->missing, catalog->size);
-    if (total->clipped + total->dropped > 0)
-        warn("%s: boxes clipped to their image: %zu; dropped for having no area in it: %zu", source, total->clipped,
-             total->dropped);
+    if (total->clipped > 0)
+        warn("%s: boxes clipped because they reach outside their image: %zu", source, total->clipped);
+    if (total->dropped > 0)
+        warn("%s: boxes dropped because they have no area inside their image: %zu", source, total->dropped);
     return true;
 }
 

@@ -11,8 +11,6 @@
 #include <string.h>
 
 enum { IDX_PIXELS_PER_TASK = 8192, SIZE_PROBES = 8 };
-// The worst is a progressive JPEG that must be turned: its coefficients, two copies of its pixels, and the file.
-enum { DECODING_BYTES_PER_PIXEL = 13 };
 
 struct Loader {
     LoaderOptions options;
@@ -189,37 +187,38 @@ LoaderUsage loader_usage(const Loader *loader) {
     return sum;
 }
 
+typedef struct {
+    size_t mean_cache_cost, decoding_bytes;
+} Probe;
+
 // Decodes a few images from all over the split. A broken one is passed over here, and named when it is loaded.
-static void probe(const Split *split, const DecodeTarget *target, size_t *mean_cost, size_t *most_pixels) {
+static Probe probe(const Split *split, DecodeTarget target) {
     Worker worker = {0};
     size_t total = 0, count = 0;
-    *most_pixels = 0;
     for (int i = 0; i < split->size; i += divide_up(split->size, SIZE_PROBES)) {
         Image image;
-        if (!read_split_image(split, &worker, i, target, &image))
-            continue;
-        total += cache_cost(&image);
-        count++;
-        *most_pixels = MAX(*most_pixels, (size_t)image.width * (size_t)image.height);
+        if (read_split_image(split, &worker, i, &target, &image)) {
+            total += cache_cost(&image);
+            count++;
+        }
     }
-    *mean_cost = count ? total / count : 0;
-    decoder_free(&worker.decoder);
+    Decoder *decoder = &worker.decoder;
+    size_t pixels = MAX(decoder->pixels.capacity, decoder->spare.capacity); // Turning an image takes two copies.
+    Probe result = {count ? total / count : 0, decoder->file.capacity + 2 * pixels + decoder->library_bytes};
+    decoder_free(decoder);
+    return result;
 }
 
 size_t loader_working_bytes(const Split *split, const LoaderOptions *options, int threads) {
     const InputShape *input = &options->input;
-    size_t mean_cost, most_pixels;
-    probe(split, &(DecodeTarget){.channels = input->channels}, &mean_cost, &most_pixels);
+    size_t decoding = probe(split, (DecodeTarget){.channels = input->channels}).decoding_bytes;
     size_t canvas = image_bytes(&(Image){input->width, input->height, input->channels, NULL});
     size_t tables = (size_t)split->size * (sizeof(Image *) + sizeof(bool)) + MAX_THREADS * sizeof(Worker);
-    return tables + (size_t)threads * (DECODING_BYTES_PER_PIXEL * most_pixels + canvas);
+    return tables + (size_t)threads * (decoding + canvas);
 }
 
 size_t loader_full_cache_bytes(const Split *split, const LoaderOptions *options) {
     if (split_in_memory(split, options->input.channels))
         return 0;
-    DecodeTarget target = training_target(options, is_detector(split));
-    size_t mean_cost, most_pixels;
-    probe(split, &target, &mean_cost, &most_pixels);
-    return mean_cost * (size_t)split->size;
+    return probe(split, training_target(options, is_detector(split))).mean_cache_cost * (size_t)split->size;
 }

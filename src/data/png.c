@@ -72,6 +72,8 @@ bool decode_png_or_bmp(Decoder *decoder, const uint8_t *bytes, size_t size, cons
         decoder->starved = true;
         return fail("out of memory while decoding; ask for more memory");
     }
+    image->channels = channels_in_file; // It holds the file's data, the inflated rows and the pixels at once.
+    decoder->library_bytes = MAX(decoder->library_bytes, size + 2 * image_bytes(image));
     image->channels = target->channels;
     bool ok = decoder_reserve(decoder, &decoder->pixels, image_bytes(image));
     if (ok)

@@ -49,9 +49,11 @@ static void exif_orientations_are_applied_in_either_byte_order(void **state) {
         Image image = read_image("a.jpg", 3);
         int columns = i / 2 < 4 ? 3 : 2;
         assert_true(image.width == 8 * columns && image.height == 48 / columns);
-        for (int block = 0; block < 6; block++)
-            assert_near(pixel_at(&image, block % columns * 8 + 4, block / columns * 8 + 4)[2],
-                        40 * (expected[i / 2][block] - '0'), 1);
+        for (int block = 0; block < 6; block++) {
+            int level = pixel_at(&image, block % columns * 8 + 4, block / columns * 8 + 4)[2],
+                number = expected[i / 2][block] - '0';
+            assert_near(level, 40 * number, 1);
+        }
         free(image.pixels);
     }
     free(stored.pixels);
@@ -141,7 +143,7 @@ static void training_decodes_small_but_never_below_its_need(void **state) {
         assert_int_equal(image.width, cases[i].width);
         assert_int_equal(image.height, cases[i].height);
         if (image.width < 320) // Averaging has removed the detail, and left the middle of the ramp.
-            assert_near(pixel_at(&image, image.width / 2, image.height / 2)[0], 130, 12);
+            assert_in_range(pixel_at(&image, image.width / 2, image.height / 2)[0], 118, 142);
     }
     decoder_free(&decoder);
     free(large.pixels);

@@ -100,7 +100,8 @@ static void label_files_are_found_clipped_and_counted(void **state) {
     split_count_classes(data->valid, 3, counts);
     assert_true(counts[0] == 1 && counts[1] == 2 && counts[2] == 1);
     assert_string_equal(warnings(), "list.txt: 1 of 5 images have no label file, and count as background\n"
-                                    "list.txt: boxes clipped to their image: 2; dropped for having no area in it: 2\n");
+                                    "list.txt: boxes clipped because they reach outside their image: 2\n"
+                                    "list.txt: boxes dropped because they have no area inside their image: 2\n");
     data_close(data);
 
     write_text("list.txt", "images/e.jpg");

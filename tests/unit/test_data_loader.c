@@ -25,8 +25,9 @@ static void a_shuffle_is_an_even_permutation(void **state) {
     int pairs[5][5] = {{0}};
     for (uint64_t key = 0; key < 20000; key++)
         pairs[shuffled(key, 0, 5)][shuffled(key, 1, 5)]++;
-    for (int i = 0; i < 25; i++)
-        assert_near(pairs[i / 5][i % 5], i / 5 == i % 5 ? 0 : 1000, 130);
+    for (int first = 0; first < 5; first++)
+        for (int second = 0; second < 5; second++)
+            assert_near(pairs[first][second], first == second ? 0 : 1000, 130);
 }
 
 static void each_epoch_passes_every_image_through_exactly(void **state) {

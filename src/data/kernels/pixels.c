@@ -187,7 +187,7 @@ INLINE bool paint_upright(Span *restrict span, const Image *source, const View *
 
 INLINE void resample(const Image *source, const View *view, Area area, const Image *canvas, int channels) {
     bool upright = view->across[1] == 0 && view->down[0] == 0;
-    Span span;
+    Span span = {0};
     for (; area.left < area.right; area.left += SPAN) {
         span.count = MIN(SPAN, area.right - area.left);
         span.padded = (span.count + LANES - 1) & -LANES;
@@ -249,7 +249,7 @@ static void gaussian_weights(int radius, float *weights) {
 }
 
 static void blur(const Image *source, int radius, float *rows, const Image *result) {
-    float weights[2 * MAX_BLUR_RADIUS + 1];
+    float weights[2 * MAX_BLUR_RADIUS + 1] = {0};
     gaussian_weights(radius, weights);
     ptrdiff_t channels = source->channels, length = source->width * channels, margin = radius * channels;
     float *restrict column_sums = rows + margin, *restrict sums = rows + length + 2 * margin;
