@@ -1,0 +1,91 @@
+# Tests of the CUDA plug-in. Without a card they use $(EMULATED), where copies of the programs lie beside a plug-in made
+# of the same sources and the doubles in this folder.
+#
+#   make gpu-check [GPU_CHECK="--help"]   the whole check on a real card
+#   make cuda-faults                      plants faults in the sources, and expects the emulated tests to catch each
+#   make bundle                           gathers what an offline GPU node needs for gpu-check
+EMULATED := $(BUILD)/emulated
+GPU_CHECK_FOLDER := $(BUILD)/gpu-check
+CUDA_TEST_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c)) $(BUILD)/libtrainer.a
+CUDA_TEST_PROGRAMS := $(BUILD)/tests/cuda/check_ops $(BUILD)/tests/cuda/check_pipeline
+
+$(CUDA_TEST_PROGRAMS): %: %.o $(CUDA_TEST_OBJECTS)
+	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $^ -lcmocka $(LIBRARIES) -o $@
+
+# A program finds the plug-in beside its own file, so a link would not do.
+define CUDA_TEST_FOLDER
+$(1)/trainer: $$(PROGRAM)
+	install -D $$< $$@
+$(1)/check_%: $$(BUILD)/tests/cuda/check_%
+	install -D $$< $$@
+endef
+$(foreach folder,$(EMULATED) $(GPU_CHECK_FOLDER),$(eval $(call CUDA_TEST_FOLDER,$(folder))))
+cuda_test_files = $(addprefix $(1)/,trainer-cuda.so trainer check_ops check_pipeline)
+
+.PHONY: emulated gpu-check gpu-check-files cuda-faults bundle
+gpu-check: cuda
+	@$(MAKE) --no-print-directory gpu-check-files
+	$(PYTHON) tests/cuda/gpu_check.py $(GPU_CHECK_FOLDER) --toolkit "$(CUDA)" \
+	    $(if $(filter .deps/%,$(PEER_PYTHON)),,--peer-python "$(PEER_PYTHON)") $(GPU_CHECK)
+
+gpu-check-files: $(call cuda_test_files,$(GPU_CHECK_FOLDER))
+
+$(GPU_CHECK_FOLDER)/trainer-cuda.so: $(CUDA_PLUGIN)
+	install -D $< $@
+
+bundle: setup
+	@$(MAKE) --no-print-directory $(PROGRAM)
+	CC='$(CC)' PROBE_FLAGS='$(DEPENDENCY_CPPFLAGS) $(CPPFLAGS) $(ALL_LDFLAGS)' \
+	    LIBRARIES='$(LIBRARIES)' bash tests/cuda/bundle.sh
+
+ifneq ($(CUDA_LACKS),)
+TIDY_SKIPPED += src/cuda/%
+emulated cuda-faults: cuda
+else
+tidy/src/cuda/%: ALL_CPPFLAGS += $(CUDA_CPPFLAGS)
+
+# cuda-faults names a folder of changed sources here.
+EMULATED_SOURCES ?= src/cuda
+EMULATED_OBJECTS := $(patsubst %,$(EMULATED)/objects/%.o,$(CUDA_SOURCES) $(notdir $(wildcard tests/cuda/*.cpp)))
+# A misaligned vector traps, as it would on a card.
+EMULATED_FLAGS := $(CUDA_CPPFLAGS) -Itests -O2 -g1 -fPIC -fno-strict-aliasing -fopenmp-simd -MMD -MP -Wall -Wextra \
+                  -Wno-unknown-pragmas -Wno-maybe-uninitialized $(if $(WERROR),-Werror)
+EMULATED_KERNEL_FLAGS := -x c++ -std=c++17 -include tests/cuda/emulation.h -O1 -fsanitize=alignment \
+                         -fsanitize-undefined-trap-on-error
+
+$(EMULATED)/objects/%.c.o: $(EMULATED_SOURCES)/%.c $(CUDA_BUILD)/settings
+	@mkdir -p $(@D)
+	$(CC) $(EMULATED_FLAGS) -std=c11 -c $< -o $@
+
+$(EMULATED)/objects/%.cu.o: $(EMULATED_SOURCES)/%.cu $(CUDA_BUILD)/settings
+	@mkdir -p $(@D)
+	$(CXX) $(EMULATED_FLAGS) $(EMULATED_KERNEL_FLAGS) -c $< -o $@
+
+$(EMULATED)/objects/%.cpp.o: tests/cuda/%.cpp $(CUDA_BUILD)/settings
+	@mkdir -p $(@D)
+	$(CXX) $(EMULATED_FLAGS) -std=c++17 -c $< -o $@
+
+# The doubles are bound here, ahead of the real libraries, which still give the descriptors and the error texts.
+$(EMULATED)/trainer-cuda.so: $(EMULATED_OBJECTS) | $(EMULATED)/libnvidia-ml.so.1
+	$(CXX) -shared -Wl,--version-script=src/cuda/exports.map,-z,defs $^ -Wl,-rpath,'$$ORIGIN' $(CUDA_LDFLAGS) \
+	    -lcudnn -lcudart -ldl -o $@
+
+$(EMULATED)/libnvidia-ml.so.1: tests/cuda/nvml.c
+	@mkdir -p $(@D)
+	$(CC) -shared -fPIC -Wall -Wextra $< -o $@
+
+emulated: $(call cuda_test_files,$(EMULATED))
+
+cuda-faults: emulated
+	$(PYTHON) tests/cuda/plant_faults.py $(EMULATED) "$(MAKE)"
+
+# The sanitisers cannot follow the emulation's fibers.
+ifeq ($(findstring -fsanitize,$(CFLAGS))$(if $(shell command -v $(CXX)),,no C++),)
+TEST_PREREQUISITES += $(if $(call chosen_tests,$(wildcard tests/cli/test_cuda*.py)),emulated)
+TEST_ENVIRONMENT += TRAINER_EMULATED="$(abspath $(EMULATED))"
+endif
+
+-include $(EMULATED_OBJECTS:.o=.d)
+endif
+
+-include $(CUDA_TEST_PROGRAMS:=.d)
