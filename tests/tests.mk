@@ -16,7 +16,9 @@ TEST_ENVIRONMENT += TRAINER="$(abspath $(PROGRAM))" TRAINER_BUILD="$(abspath $(B
 chosen_tests = $(if $(ONLY),$(foreach file,$(1),$(if $(strip \
                    $(foreach word,$(ONLY),$(findstring $(word),$(notdir $(file))))),$(file))),$(1))
 
-$(BUILD)/tests/%.o: ALL_CPPFLAGS += -Itests -DCMOCKA_DISABLE_DEPRECATION_WARNINGS
+$(BUILD)/tests/%.o: ALL_CPPFLAGS += -Itests
+# cmocka 2 deprecates assertions whose successors cmocka 1 lacks.
+$(BUILD)/tests/%.o: WARNINGS += -Wno-deprecated-declarations
 
 $(UNIT_TEST_PROGRAMS): %: %.o $(TEST_SUPPORT_OBJECTS) $(BUILD)/libtrainer.a
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $(filter-out %.a,$^) $(filter %.a,$^) -lcmocka $(LIBRARIES) -o $@

@@ -1,0 +1,58 @@
+"""The test runner and the check for packages, on which every other result rests."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Tools(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+    def totals(self, name, text):
+        (self.folder / name).write_text(text)
+        (self.folder / name).chmod(0o755)
+        result = subprocess.run(
+            [sys.executable, ROOT / "tests/run.py", self.folder / name], capture_output=True, text=True, check=False
+        )
+        return result.returncode, result.stdout.splitlines()[-1]
+
+    def test_the_runner_counts_a_program_that_ends_badly_as_a_failure(self):
+        start = "#!/bin/sh\necho 1..2; echo 'ok 1 - a'\n"
+        for ending, expected in {
+            "echo 'ok 2 - b'": (0, "2 passed, 0 failed"),
+            "echo 'not ok 2 # SKIP b'": (0, "1 passed, 0 failed, 1 skipped"),
+            "echo 'not ok 2 - b'; exit 1": (1, "1 passed, 1 failed"),
+            "kill -KILL $$": (1, "1 passed, 1 failed"),
+            "exit 0": (1, "1 passed, 1 failed"),
+            "echo 'ok 2 - b'; exit 23": (1, "2 passed, 1 failed"),
+        }.items():
+            with self.subTest(ending):
+                self.assertEqual(self.totals("test_program", start + ending), expected)
+
+    def test_the_runner_fails_a_script_that_is_broken_or_empty(self):
+        failing = "import unittest\nclass T(unittest.TestCase):\n def test(self):\n  with self.subTest(): self.fail()"
+        for index, text in enumerate(["import no_such_module", "", failing]):
+            self.assertEqual(self.totals(f"test_{index}.py", text), (1, "0 passed, 1 failed"))
+
+    def test_a_missing_library_is_named_with_the_way_to_get_it(self):
+        (self.folder / "cjson").mkdir()
+        (self.folder / "cjson/cJSON.h").write_text("#error hidden\n")
+        result = subprocess.run(
+            ["bash", "tests/tools/packages.sh", "check", "build"],
+            cwd=ROOT,
+            env={**os.environ, "BUILD": str(self.folder), "PROBE_FLAGS": f"-I{self.folder}"},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        self.assertEqual(result.returncode, 1)
+        self.assertRegex(result.stderr, r"Missing: .*cJSON\.")
+        self.assertIn("make setup", result.stderr)
