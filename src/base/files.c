@@ -55,6 +55,12 @@ bool is_folder(const char *path) {
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 bool make_folders(const char *path) {
     for (const char *end = path; *end;) {
         end = strchrnul(end + 1, '/');
@@ -105,13 +111,15 @@ static bool cannot_write(const char *path) {
                 full ? "free some space there" : "choose a folder that exists and that you may write to");
 }
 
-// Makes a rename durable. Some network file systems cannot sync a folder, and the file is whole either way.
-static void sync_folder(const char *path) {
-    int folder = open(path_folder(path).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+bool move_file(const char *from, const char *to) {
+    if (rename(from, to) != 0)
+        return cannot_write(to);
+    int folder = open(path_folder(to).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder >= 0) {
-        (void)fsync(folder);
+        (void)fsync(folder); // Some network file systems cannot sync a folder, and the file is whole either way.
         close(folder);
     }
+    return true;
 }
 
 bool write_file(const char *path, FileWriter *writer, const void *context) {
@@ -129,11 +137,8 @@ bool write_file(const char *path, FileWriter *writer, const void *context) {
         ok = cannot_write(path);
     if (fclose(stream) != 0 && ok)
         ok = cannot_write(path);
-    if (ok && rename(partial.text, path) != 0)
-        ok = cannot_write(path);
-    if (ok)
-        sync_folder(path);
-    else
+    ok = ok && move_file(partial.text, path);
+    if (!ok)
         unlink(partial.text);
     return ok;
 }

@@ -20,6 +20,7 @@ Path path_stem(const char *path);             // "b.tar"
 
 bool path_exists(const char *path);
 bool is_folder(const char *path);
+bool same_file(const char *a, const char *b); // or folder
 bool make_folders(const char *path);
 
 // The file's bytes and a zero after them, to be freed. A file over `limit` bytes is refused unread.
@@ -29,6 +30,8 @@ uint8_t *read_file(const char *path, size_t limit, size_t *size);
 typedef bool FileWriter(FILE *stream, const void *context);
 // Writes beside `path`, syncs, then renames: after any crash the path holds the old file or the new one, whole.
 bool write_file(const char *path, FileWriter *writer, const void *context);
+// A rename that survives a crash.
+bool move_file(const char *from, const char *to);
 bool write_file_bytes(const char *path, const void *bytes, size_t size);
 
 #endif

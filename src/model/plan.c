@@ -187,10 +187,23 @@ static void add_route_nodes(Planner *planner, const Layer *layer) {
     }
 }
 
+// Where a node's two inputs are overlapping slices of one route, their deltas would be written over each other.
+static View apart_from(Planner *planner, const Layer *layer, View view, View other) {
+    if (view.buffer != other.buffer || view.first_channel == other.first_channel ||
+        view.first_channel >= other.first_channel + other.shape.c ||
+        other.first_channel >= view.first_channel + view.shape.c)
+        return view;
+    View copy = new_buffer(planner, view.shape, false, planner->rules.element);
+    copy.has_delta = view.has_delta;
+    add_node(planner, layer, (NodeViews){.in = {view}, .out = copy})->operation = (Operation){.op = OP_COPY};
+    return copy;
+}
+
 // A shortcut from several layers is a chain of sums, with the activation on the last.
 static void add_pair_nodes(Planner *planner, const Layer *layer, View first) {
     for (int i = 1; i < layer->source_count; i++) {
-        View second = planner->outputs[layer->sources[i]].view, out = planner->outputs[layer->index].view;
+        View second = apart_from(planner, layer, planner->outputs[layer->sources[i]].view, first);
+        View out = planner->outputs[layer->index].view;
         bool last = i == layer->source_count - 1;
         if (!last) {
             out = new_buffer(planner, out.shape, false, planner->rules.element);

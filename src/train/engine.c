@@ -8,6 +8,22 @@ bool engine_hold(Engine *engine, State state) {
     return engine->held[state];
 }
 
+// Through the host, a piece at a time. STATE_COUNT stands for zeros.
+bool engine_copy(Engine *engine, State to, State from) {
+    float piece[1 << 14] = {0};
+    for (size_t offset = 0, total = engine->network->parameter_count; offset < total; offset += COUNT_OF(piece)) {
+        size_t count = MIN(total - offset, (size_t)COUNT_OF(piece));
+        if ((from != STATE_COUNT && !engine->backend->read_state(engine->device, from, offset, count, piece)) ||
+            !engine->backend->write_state(engine->device, to, offset, count, piece))
+            return false;
+    }
+    return true;
+}
+
+bool engine_zero(Engine *engine, State state) {
+    return engine->held[state] ? engine_copy(engine, state, STATE_COUNT) : engine_hold(engine, state);
+}
+
 static bool store_layer(void *context, const Layer *layer, float *values) {
     const StateArray *array = context;
     return array->engine->backend->write_state(array->engine->device, array->state, layer->parameters_start,
@@ -78,7 +94,13 @@ static bool run_backward(Runner *runner, int index) {
            (!runner->after_backward || runner->after_backward(runner->context, node));
 }
 
+static bool may_go_on(const Runner *runner) {
+    return !runner->interrupt.asked || !runner->interrupt.asked(runner->interrupt.context) || fail("interrupted");
+}
+
 static bool run_node(Runner *runner, int index, bool backward) {
+    if (!runner->engine->info.asynchronous && !may_go_on(runner))
+        return false;
     const Backend *backend = runner->engine->backend;
     Device *device = runner->engine->device;
     double start = runner->node_seconds ? clock_seconds() : 0;
@@ -95,7 +117,7 @@ bool runner_pass(Runner *runner, Pass pass) {
     const Plan *plan = &runner->plan;
     bool replayed = false;
     pass.stepwise |= runner->node_seconds != NULL;
-    if (!backend->begin_pass(runner->engine->device, runner->program, &pass, &replayed))
+    if (!may_go_on(runner) || !backend->begin_pass(runner->engine->device, runner->program, &pass, &replayed))
         return false;
     for (int i = 0; !replayed && i < plan->node_count; i++)
         if (!run_node(runner, i, false))

@@ -21,6 +21,9 @@ void engine_close(Engine *engine);
 
 // Gives the array zeroed, unless it is held already.
 bool engine_hold(Engine *engine, State state);
+// Holds it, and zeroes it if it was held already.
+bool engine_zero(Engine *engine, State state);
+bool engine_copy(Engine *engine, State to, State from);
 
 // For the functions of model/weights.h: engine_store(&(StateArray){engine, STATE_PARAMETERS}).
 typedef struct {
@@ -30,6 +33,12 @@ typedef struct {
 LayerMover engine_store(StateArray *array);
 LayerMover engine_fetch(StateArray *array);
 
+// Asked before each pass and, on the CPU, before each node. When it says true the pass fails; whoever set it knows why.
+typedef struct {
+    bool (*asked)(void *context);
+    void *context;
+} Interrupt;
+
 // A plan for one engine. It may not move once it is prepared.
 typedef struct {
     Engine *engine;
@@ -37,6 +46,7 @@ typedef struct {
     Plan plan;
     Program *program;
     double (*node_seconds)[2]; // If set, each pass adds to each node's forward and backward time.
+    Interrupt interrupt;
     // If set, called when the backward pass has finished a node's deltas.
     bool (*after_backward)(void *context, const Node *node);
     void *context;

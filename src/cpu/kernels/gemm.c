@@ -3,7 +3,7 @@
 #if LANES == 4
 
 void gemm(const Product *product, size_t panel_stride) {
-    int width = panel_stride == PANEL ? product->n : PANEL;
+    int width = panel_stride == PANEL && product->b_stride >= (size_t)product->n ? product->n : PANEL;
     for (int column = 0; column < product->n; column += width) {
         Product part = *product;
         part.n = MIN(width, product->n - column);

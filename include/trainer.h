@@ -1,0 +1,217 @@
+// trainer: trains and runs darknet-style convolutional networks inside an explicit budget of threads.
+//
+//     Trainer *trainer = trainer_new();
+//     trainer_set(trainer, "threads", "4");
+//     trainer_load(trainer, "cfg/net.cfg", NULL);
+//     trainer_train(trainer, &run);
+//
+// The library never prints and never exits. Use it from one thread at a time: all Trainers share the process's one team
+// of threads. Results belong to their Trainer, and last until its next call. Later releases only add to this file.
+#ifndef TRAINER_H
+#define TRAINER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+#define TRAINER_VERSION "0.1.0"
+
+// These are also the program's exit statuses.
+typedef enum {
+    TRAINER_OK = 0,
+    TRAINER_ERROR = 1,
+    TRAINER_USAGE = 2,   // an unknown option, or a value that it cannot take
+    TRAINER_STOPPED = 75 // Training stopped early, with a good checkpoint.
+} TrainerStatus;
+
+typedef struct Trainer Trainer;
+
+const char *trainer_version(void);
+// Why this thread's last call failed, with the file, the line and the mend. It may have several lines.
+const char *trainer_error(void);
+
+Trainer *trainer_new(void); // NULL without memory
+void trainer_free(Trainer *trainer);
+
+// Options are the program's flags without their dashes, as docs/api.md lists them; one without a value takes "1" or
+// "0". Set "device", "precision", "isa" and "set" before any other call.
+TrainerStatus trainer_set(Trainer *trainer, const char *option, const char *value);
+// Reads the cfg. `weights` may be NULL, and is read when it is first needed.
+TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weights);
+
+typedef struct {
+    int threads;
+    const char *threads_source;
+    int allocation;        // the cores that this process was granted
+    const char *scheduler; // NULL outside a job
+    size_t memory_bytes;
+    const char *memory_source;
+    const char *device;          // "cpu" or "cuda:0"
+    const char *device_name;     // the maker's
+    const char *libraries;       // the device's, with versions
+    const char *fallback_reason; // why "auto" did not choose a GPU, or ""
+    int device_count;            // of this kind
+    const char *isa;             // of the CPU kernels: "avx512", "avx2" or "portable"
+} TrainerInfo;
+
+// Opens the device. It needs no cfg.
+TrainerStatus trainer_info(Trainer *trainer, const TrainerInfo **info);
+
+// Ratios are fractions. A figure that does not apply is NaN.
+typedef struct {
+    const char *name;
+    int64_t truths;                          // its images, or its boxes
+    int64_t true_positives, false_positives; // A detector counts those above "thresh".
+    double precision, recall;                // A classifier's recall is its accuracy on this class.
+    int64_t detections;
+    double ap, ap50, ap50_95; // The first is at "iou-thresh".
+    double mean_iou;
+} TrainerClassScore;
+
+typedef struct {
+    bool detector;
+    int64_t images;
+    double loss, top1, top_k; // classifiers
+    int k;
+    double map50, map50_95;  // detectors
+    TrainerClassScore total; // the classes' mean AP, and their pooled counts
+    int class_count;         // 0 in the result of a run that had finished before
+    const TrainerClassScore *classes;
+    const int64_t *confusion; // [true class][predicted class], for a classifier of up to 256 classes; else NULL
+} TrainerScore;
+
+// Scores the weights on the validation images.
+TrainerStatus trainer_evaluate(Trainer *trainer, const TrainerScore **score);
+
+typedef struct {
+    int64_t steps;         // of the whole run so far
+    int64_t steps_trained; // by this call: 0 if the run had finished before
+    double loss;           // the running average
+    // Of this call. The last is CPU time over wall time.
+    double seconds, images_per_second, cores_used;
+    const TrainerScore *score; // the last validation's; NULL if there was none
+    const char *weights;       // the path of the final weights, or of the last ones after a stop
+    const char *bottleneck;    // one word for what limited the speed; "" if the run was too short to tell
+    const char *verdict;       // the same as a sentence, with its remedy
+} TrainerRun;
+
+// Trains, fine-tunes or resumes. `run` is also set with TRAINER_STOPPED.
+TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **run);
+// Makes training save and return TRAINER_STOPPED. Safe in a signal handler, and on any thread.
+void trainer_stop(void);
+
+typedef struct {
+    size_t memory_bytes; // of the host, without the image cache
+    size_t cache_bytes;  // what would hold every training image
+    const char *folder;  // of the run's files
+    const char *base;    // that their names start with
+} TrainerPlan;
+
+// Checks the cfg, the weights and the labels, and works out what training would need. It writes nothing, and leaves
+// the comparison with the memory that there is to the machine that trains.
+TrainerStatus trainer_plan(Trainer *trainer, const TrainerPlan **plan);
+
+typedef struct {
+    int class_index;
+    float confidence;
+    float x, y, w, h; // centre and size, as fractions of the image
+} TrainerDetection;
+
+typedef struct {
+    const char *file;
+    int width, height;
+    bool detector;
+    int class_count;
+    const char *const *names;
+    const float *probabilities; // a classifier's, in class order
+    int detection_count;
+    const TrainerDetection *detections; // most confident first
+    int top;                            // the classes to show: the "top" option, else the .data file's, else 0
+} TrainerPrediction;
+
+// Returns TRAINER_OK to go on; anything else ends the prediction with that status.
+typedef TrainerStatus TrainerPredictionHandler(const TrainerPrediction *prediction, void *user);
+
+// `path` is an image, or a folder whose images are taken in sorted order.
+TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredictionHandler *handler, void *user);
+// For use in the handler. The first draws boxes and names, into a JPEG or PNG by the extension; the second writes a
+// detector's boxes as a label file.
+TrainerStatus trainer_save_picture(const TrainerPrediction *prediction, const char *path);
+TrainerStatus trainer_save_labels(const TrainerPrediction *prediction, const char *path);
+
+// Writes the weights in darknet's format. A `layers` above 0 keeps that many, as a backbone that has seen no images.
+TrainerStatus trainer_save_weights(Trainer *trainer, const char *path, int layers);
+
+typedef struct {
+    int count;
+    const float *sizes; // width and height of each, in pixels of the network, smallest first
+    double mean_iou;
+    int64_t boxes;
+} TrainerAnchors;
+
+// Anchors for the training boxes of "data", at a network's size. It needs no cfg.
+TrainerStatus trainer_anchors(Trainer *trainer, int count, int width, int height, const TrainerAnchors **anchors);
+
+typedef struct {
+    int index;               // in the cfg; -1 for the input, and one past the last layer for the update
+    const char *description; // with the layers that were fused into it
+    double forward_seconds, backward_seconds, flop; // of one step
+} TrainerLayerTiming;
+
+typedef struct {
+    int threads, batch, steps;
+    double images_per_second;
+    double step_seconds, fast_step_seconds, slow_step_seconds; // the median and the quartiles
+    double flop_per_second;                                    // counted as for direct convolution
+    double cores_used;
+    size_t peak_resident_bytes;
+    double run_seconds; // max_batches such steps
+    bool with_data;
+    int layer_count; // 0 without the "layers" option
+    const TrainerLayerTiming *layers;
+    double gpu_utilisation; // NaN where unknown
+    size_t gpu_bytes;
+} TrainerTiming;
+
+// Times training steps, on random data unless "data" is set. The weights are read again afterwards.
+TrainerStatus trainer_bench(Trainer *trainer, const TrainerTiming **timing);
+
+typedef enum { TRAINER_NOTE, TRAINER_WARNING } TrainerLevel;
+typedef enum {
+    TRAINER_STEPPED,   // after each update
+    TRAINER_VALIDATED, // with `score`
+    TRAINER_WORKING    // other long work: only `what`, `done` and `total`
+} TrainerEvent;
+
+typedef struct {
+    TrainerEvent event;
+    const char *what;
+    int64_t done, total; // steps, or the work's items
+    double loss, average_loss, rate;
+    int64_t images; // seen so far
+    double epochs;
+    double step_seconds;
+    double images_per_second, cores_used; // lately
+    double seconds_left;
+    double gpu_utilisation; // NaN where unknown
+    size_t gpu_bytes;
+    const TrainerScore *score;
+    bool best; // The score is the best so far.
+} TrainerProgress;
+
+typedef void TrainerMessageHandler(TrainerLevel level, const char *text, void *user);
+typedef void TrainerProgressHandler(const TrainerProgress *progress, void *user);
+
+// For the whole process. Either may be NULL. They may be called on any thread of the team, but never two at once.
+void trainer_listen(TrainerMessageHandler *message, TrainerProgressHandler *progress, void *user);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

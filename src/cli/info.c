@@ -1,0 +1,47 @@
+#include "cli/cli.h"
+
+#include "base/text.h"
+
+static TrainerStatus print_info_json(const TrainerInfo *info) {
+    cJSON *object = cJSON_CreateObject();
+    cJSON_AddStringToObject(object, "version", trainer_version());
+    cJSON_AddNumberToObject(object, "threads", info->threads);
+    cJSON_AddStringToObject(object, "threads_source", info->threads_source);
+    cJSON_AddNumberToObject(object, "allocation", info->allocation);
+    cJSON_AddItemToObject(object, "scheduler",
+                          info->scheduler ? cJSON_CreateString(info->scheduler) : cJSON_CreateNull());
+    cJSON_AddNumberToObject(object, "memory_mib", (double)(info->memory_bytes >> 20));
+    cJSON_AddStringToObject(object, "memory_source", info->memory_source);
+    cJSON_AddStringToObject(object, "device", info->device);
+    cJSON_AddStringToObject(object, "device_name", info->device_name);
+    cJSON_AddStringToObject(object, "fallback_reason", info->fallback_reason);
+    cJSON_AddStringToObject(object, "libraries", info->libraries);
+    cJSON_AddStringToObject(object, "isa", info->isa);
+    return print_json(object);
+}
+
+static TrainerStatus show_info(Trainer *trainer, const Arguments *arguments) {
+    const TrainerInfo *info;
+    if (trainer_info(trainer, &info) != TRAINER_OK)
+        return TRAINER_ERROR;
+    if (arguments->json)
+        return print_info_json(info);
+    printf("trainer   %s\ndevice    %s: %s\n", trainer_version(), info->device, info->device_name);
+    if (info->fallback_reason[0])
+        printf("          no GPU: %s\n", printable(info->fallback_reason));
+    printf("libraries %s\n", info->libraries);
+    printf("budget    %d thread%s, from %s\n", info->threads, info->threads == 1 ? "" : "s", info->threads_source);
+    printf("  OpenMP  one team of %d, the main thread included; no other team is ever started\n", info->threads);
+    printf("  loader  no threads of its own: images are read, decoded and augmented as tasks of that team\n");
+    printf("  BLAS    no threads of its own: each call runs on 1 thread, inside a task of that team\n");
+    printf("granted   %d core%s%s%s\n", info->allocation, info->allocation == 1 ? "" : "s",
+           info->scheduler ? ", in a job of " : ", outside any job", info->scheduler ? info->scheduler : "");
+    printf("memory    %s, from %s\n", format_bytes((double)info->memory_bytes).text, info->memory_source);
+    return TRAINER_OK;
+}
+
+const Command info_command = {.name = "info",
+                              .words = "",
+                              .summary = "Show the device, the libraries, and the budget with its source",
+                              .flags = {DEVICE_FLAGS},
+                              .run = show_info};

@@ -1,0 +1,77 @@
+#include "cli/cli.h"
+
+#include "base/config.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+static const Command *const COMMANDS[] = {&train_command, &eval_command, &predict_command, &bench_command,
+                                          &info_command};
+
+static void print_help(FILE *stream) {
+    fputs("trainer trains darknet-style classifiers and YOLO detectors inside one budget of threads.\n\nUsage:\n",
+          stream);
+    for (int i = 0; i < COUNT_OF(COMMANDS); i++)
+        fprintf(stream, "  trainer %-7s %-25s %s\n", COMMANDS[i]->name, COMMANDS[i]->words, COMMANDS[i]->summary);
+    fputs("\n`trainer COMMAND --help` lists a command's flags, and `trainer --version` gives the version.\n"
+          "Exit status: 0 done, 1 error, 2 wrong usage, 75 stopped early with a good checkpoint.\n",
+          stream);
+}
+
+static TrainerStatus run_command(const Command *command, int count, char **texts) {
+    Arguments arguments;
+    TrainerStatus status = parse_arguments(command, count, texts, &arguments);
+    if (status == TRAINER_OK && flag_value(&arguments, "help")) {
+        print_command_help(command);
+    } else if (status == TRAINER_OK) {
+        console_open(command->notes_to_stdout && !arguments.json);
+        Trainer *trainer;
+        status = configure_trainer(&arguments, &trainer);
+        if (status == TRAINER_OK)
+            status = command->run(trainer, &arguments);
+        trainer_free(trainer);
+    }
+    free_arguments(&arguments);
+    return status;
+}
+
+static TrainerStatus dispatch(int count, char **texts) {
+    const char *name = texts[0], *names[COUNT_OF(COMMANDS)];
+    if (strcmp(name, "--version") == 0) {
+        printf("trainer %s\n", trainer_version());
+        return TRAINER_OK;
+    }
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_help(stdout);
+        return TRAINER_OK;
+    }
+    for (int i = 0; i < COUNT_OF(COMMANDS); i++) {
+        names[i] = COMMANDS[i]->name;
+        if (strcmp(name, names[i]) == 0)
+            return run_command(COMMANDS[i], count - 1, texts + 1);
+    }
+    const char *nearest = nearest_word(name, names, COUNT_OF(names));
+    return nearest ? usage_error("there is no command \"%s\"; did you mean %s?", name, nearest)
+                   : usage_error("there is no command \"%s\"; `trainer --help` lists them", name);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return TRAINER_USAGE;
+    }
+    relaunch_with_short_spins(argv);
+    setvbuf(stdout, NULL, _IOLBF, 0); // A log gets whole lines as they happen.
+    signal(SIGXFSZ, SIG_IGN);         // A limit on file size is then an error that can be explained.
+    json_start();
+    TrainerStatus status = dispatch(argc - 1, argv + 1);
+    console_clear();
+    if (status == TRAINER_OK && (fflush(stdout) != 0 || ferror(stdout))) {
+        error_set("cannot write to standard output; free some space there");
+        status = TRAINER_ERROR;
+    }
+    if (status == TRAINER_ERROR || status == TRAINER_USAGE)
+        fprintf(stderr, "trainer: error: %s\n", printable(trainer_error()));
+    return (int)status;
+}

@@ -1,0 +1,129 @@
+#include "cli/cli.h"
+
+#include "base/files.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { DEFAULT_TOP = 5 };
+
+static const Flag FLAGS[] = {
+    {"data", "PATH", "takes the class names from this data (default: the .names beside the weights)", false},
+    {"thresh", "P", "the least confidence of a detection (default: 0.25)", false},
+    {"top", "K", "how many of a classifier's classes to show (default: 5)", false},
+    {"save", "DIR", "write each picture with its boxes and names drawn, and its label file", true},
+    {0}};
+
+typedef struct {
+    bool json;
+    const char *save_folder;
+    void *saved_names; // a search tree
+} Output;
+
+static TrainerStatus print_prediction_json(const TrainerPrediction *prediction) {
+    cJSON *object = cJSON_CreateObject();
+    cJSON_AddStringToObject(object, "file", prediction->file);
+    cJSON *list = cJSON_AddArrayToObject(object, prediction->detector ? "detections" : "probabilities");
+    for (int i = 0; !prediction->detector && i < prediction->class_count; i++)
+        add_figure(list, NULL, prediction->probabilities[i]);
+    if (!prediction->detector) {
+        int best = next_likeliest(prediction, -1);
+        cJSON_AddNumberToObject(object, "class", best);
+        cJSON_AddStringToObject(object, "name", prediction->names[best]);
+    }
+    for (int i = 0; i < prediction->detection_count; i++) {
+        const TrainerDetection *found = &prediction->detections[i];
+        const float sides[] = {found->x, found->y, found->w, found->h};
+        cJSON *item = cJSON_CreateObject();
+        cJSON_AddNumberToObject(item, "class", found->class_index);
+        cJSON_AddStringToObject(item, "name", prediction->names[found->class_index]);
+        add_figure(item, "confidence", found->confidence);
+        cJSON *box = cJSON_AddArrayToObject(item, "box");
+        for (int j = 0; j < COUNT_OF(sides); j++)
+            add_figure(box, NULL, sides[j]);
+        cJSON_AddItemToArray(list, item);
+    }
+    return print_json(object);
+}
+
+static void print_prediction(const TrainerPrediction *prediction) {
+    printf("%s\n", printable(prediction->file));
+    int top = prediction->detector ? 0 : MIN(prediction->top ? prediction->top : DEFAULT_TOP, prediction->class_count);
+    for (int i = 0, label = -1; i < top; i++) {
+        label = next_likeliest(prediction, label);
+        printf("  %6.2f%%  %s\n", 100.0 * prediction->probabilities[label], printable(prediction->names[label]));
+    }
+    for (int i = 0; i < prediction->detection_count; i++) {
+        const TrainerDetection *found = &prediction->detections[i];
+        double width = prediction->width, height = prediction->height;
+        printf("  %6.2f%%  %s, %.0fx%.0f pixels at left %.0f, top %.0f\n", 100.0 * found->confidence,
+               printable(prediction->names[found->class_index]), found->w * width, found->h * height,
+               (found->x - found->w / 2) * width, (found->y - found->h / 2) * height);
+    }
+    if (prediction->detector && prediction->detection_count == 0)
+        puts("  nothing found");
+}
+
+static int compare_names(const void *left, const void *right) {
+    return strcmp(left, right);
+}
+
+// Images of one name from several folders, or with several extensions, are told apart by a number.
+static bool choose_name(Output *output, const char *file, Path *name) {
+    Path stem = path_stem(file);
+    *name = stem;
+    for (int number = 2; tfind(name->text, &output->saved_names, compare_names); number++)
+        if (!path_format(name, "%s-%d", stem.text, number))
+            return false;
+    char *kept = strdup(name->text);
+    if (kept && tsearch(kept, &output->saved_names, compare_names))
+        return true;
+    free(kept);
+    return fail("out of memory");
+}
+
+static TrainerStatus save_prediction(Output *output, const TrainerPrediction *prediction) {
+    const char *extension = path_extension(prediction->file), *folder = output->save_folder;
+    bool jpeg = strcasecmp(extension, ".jpg") == 0 || strcasecmp(extension, ".jpeg") == 0;
+    Path name, picture, labels;
+    if (same_file(folder, path_folder(prediction->file).text))
+        return usage_error("--save %s would overwrite the images there, and their labels; choose another folder",
+                           folder);
+    if (!choose_name(output, prediction->file, &name) ||
+        !path_format(&picture, "%s/%s%s", folder, name.text, jpeg ? extension : ".png") ||
+        !path_format(&labels, "%s/%s.txt", folder, name.text) ||
+        trainer_save_picture(prediction, picture.text) != TRAINER_OK)
+        return TRAINER_ERROR;
+    return prediction->detector ? trainer_save_labels(prediction, labels.text) : TRAINER_OK;
+}
+
+static TrainerStatus show_prediction(const TrainerPrediction *prediction, void *user) {
+    Output *output = user;
+    TrainerStatus status = output->save_folder ? save_prediction(output, prediction) : TRAINER_OK;
+    if (status == TRAINER_OK && output->json)
+        return print_prediction_json(prediction);
+    if (status == TRAINER_OK)
+        print_prediction(prediction);
+    return status;
+}
+
+static TrainerStatus predict(Trainer *trainer, const Arguments *arguments) {
+    Output output = {.json = arguments->json, .save_folder = flag_value(arguments, "save")};
+    TrainerStatus status = trainer_load(trainer, arguments->words[0], arguments->words[1]);
+    if (status == TRAINER_OK && output.save_folder && !make_folders(output.save_folder))
+        status = TRAINER_ERROR;
+    for (int i = 2; status == TRAINER_OK && i < arguments->word_count; i++)
+        status = trainer_predict(trainer, arguments->words[i], show_prediction, &output);
+    tdestroy(output.saved_names, free);
+    return status;
+}
+
+const Command predict_command = {.name = "predict",
+                                 .words = "CFG WEIGHTS IMAGE|DIR...",
+                                 .summary = "Classify images, or find the objects in them",
+                                 .least_words = 3,
+                                 .most_words = INT_MAX,
+                                 .flags = {FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
+                                 .run = predict};

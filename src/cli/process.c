@@ -1,0 +1,52 @@
+// What only a program, and never a library, may do to its process.
+#include "cli/cli.h"
+
+#include "base/budget.h"
+#include "base/files.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// About a tenth of a millisecond: long enough to meet the next phase of a step without a wake-up, and short enough that
+// idle workers sleep beside a GPU or a slow disk. libgomp's own 300,000 turns would burn the whole budget there.
+static const char SPIN_COUNT[] = "4000";
+
+static bool variable_is(const char *name, const char *value) {
+    const char *actual = getenv(name);
+    return actual && strcmp(actual, value) == 0;
+}
+
+// libgomp reads its variables as it loads, before main(), and no call changes its spin; so the program starts itself
+// again, once. Where that cannot be done the run is still right, and only spins longer.
+void relaunch_with_short_spins(char **argv) {
+    Path program;
+    if ((variable_is("OMP_WAIT_POLICY", "passive") && variable_is("GOMP_SPINCOUNT", SPIN_COUNT)) ||
+        !realpath("/proc/self/exe", program.text) || setenv("OMP_WAIT_POLICY", "passive", 1) != 0 ||
+        setenv("GOMP_SPINCOUNT", SPIN_COUNT, 1) != 0)
+        return;
+    unpin_thread();
+    execv(program.text, argv);
+}
+
+static void ask_to_stop(int signal_number) {
+    (void)signal_number;
+    trainer_stop(); // NOLINT(bugprone-signal-handler): it only sets a lock-free flag
+}
+
+TrainerStatus stop_on_signals(void) {
+    static const int signals[] = {SIGTERM, SIGINT, SIGUSR1, SIGUSR2};
+    for (int i = 0; i < COUNT_OF(signals); i++) {
+        struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESTART};
+        if (signals[i] == SIGINT && isatty(STDIN_FILENO)) // A scheduler may repeat a signal; a person means it.
+            action.sa_flags |= (int)SA_RESETHAND;
+        if (sigaction(signals[i], &action, NULL) != 0) {
+            error_set("cannot handle signals: %s", strerror(errno));
+            return TRAINER_ERROR;
+        }
+    }
+    signal(SIGPIPE, SIG_IGN); // A log's reader that goes away must not take hours of training with it.
+    return TRAINER_OK;
+}

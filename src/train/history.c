@@ -1,0 +1,91 @@
+#include "train/history.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char *const COLUMN_NAMES[COLUMN_COUNT] = {
+    "step",         "images",          "seconds",           "loss",
+    "average_loss", "learning_rate",   "images_per_second", "cores_used",
+    "threads",      "gpu_utilisation", "validation_loss",   "top1",
+    "map50",        "map50_95"};
+
+static void write_row(FILE *stream, const HistoryRow *row) {
+    for (int i = 0; i < COLUMN_COUNT; i++) {
+        if (isfinite(row->values[i]))
+            fprintf(stream, i <= COLUMN_IMAGES ? "%.0f" : "%.7g", row->values[i]);
+        fputc(i + 1 < COLUMN_COUNT ? ',' : '\n', stream);
+    }
+}
+
+// False for the heading, and for a row that a kill or a full disk cut short.
+static bool parse_row(char *line, HistoryRow *row) {
+    for (int i = 0; i < COLUMN_COUNT; i++) {
+        const char *field = strsep(&line, ",");
+        row->values[i] = NAN;
+        if (!field || (field[0] && !parse_number(field, &row->values[i])))
+            return false;
+    }
+    return isfinite(row->values[COLUMN_STEP]);
+}
+
+typedef struct {
+    const char *path;
+    FILE *stream;
+    double kept_step, last_step;
+} Copy;
+
+static bool copy_row(void *context, char *line, int number) {
+    (void)number;
+    Copy *copy = context;
+    HistoryRow row;
+    if (parse_row(line, &row) && row.values[COLUMN_STEP] > copy->kept_step &&
+        row.values[COLUMN_STEP] <= copy->last_step) {
+        write_row(copy->stream, &row);
+        copy->kept_step = row.values[COLUMN_STEP];
+    }
+    return true;
+}
+
+static bool write_kept_rows(FILE *stream, const void *context) {
+    Copy copy = *(const Copy *)context;
+    copy.stream = stream;
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        fprintf(stream, "%s%c", COLUMN_NAMES[i], i + 1 < COLUMN_COUNT ? ',' : '\n');
+    // A crash can leave zeros at the end of a file. That is no reason not to resume.
+    if (copy.last_step > 0 && path_exists(copy.path) && !read_lines(copy.path, copy_row, &copy))
+        warn("%s; the history keeps the rows before that line", error_message());
+    return true;
+}
+
+static bool cannot_write(const History *history) {
+    return fail("%s: cannot write: %s; free some space there, and the same command resumes", history->path.text,
+                strerror(errno));
+}
+
+bool history_open(History *history, const char *path, int64_t last_step) {
+    *history = (History){0};
+    if (!path_format(&history->path, "%s", path) ||
+        !write_file(path, write_kept_rows, &(Copy){.path = path, .last_step = (double)last_step}))
+        return false;
+    history->stream = fopen(path, "ae");
+    return history->stream || cannot_write(history);
+}
+
+bool history_add(History *history, const HistoryRow *row) {
+    write_row(history->stream, row);
+    return fflush(history->stream) == 0 || cannot_write(history);
+}
+
+bool history_sync(History *history) {
+    return fsync(fileno(history->stream)) == 0 || cannot_write(history);
+}
+
+void history_close(History *history) {
+    if (history->stream)
+        fclose(history->stream);
+    history->stream = NULL;
+}

@@ -1,0 +1,41 @@
+// <base>.csv: a row for each logged step, over all the jobs of a run.
+#ifndef TRAIN_HISTORY_H
+#define TRAIN_HISTORY_H
+
+#include "base/files.h"
+
+// New columns go at the end. A figure that a row lacks is NaN, and an empty field.
+typedef enum {
+    COLUMN_STEP,
+    COLUMN_IMAGES,
+    COLUMN_SECONDS,
+    COLUMN_LOSS,
+    COLUMN_AVERAGE_LOSS,
+    COLUMN_RATE,
+    COLUMN_IMAGES_PER_SECOND,
+    COLUMN_CORES_USED,
+    COLUMN_THREADS,
+    COLUMN_GPU_UTILISATION,
+    COLUMN_VALIDATION_LOSS,
+    COLUMN_TOP1,
+    COLUMN_MAP50,
+    COLUMN_MAP50_95,
+    COLUMN_COUNT
+} Column;
+
+typedef struct {
+    double values[COLUMN_COUNT];
+} HistoryRow;
+
+typedef struct {
+    Path path;
+    FILE *stream;
+} History;
+
+// Keeps the rows up to `last_step`, since the later ones are about to be trained again. Close it even after a failure.
+bool history_open(History *history, const char *path, int64_t last_step);
+bool history_add(History *history, const HistoryRow *row);
+bool history_sync(History *history);
+void history_close(History *history);
+
+#endif
