@@ -17,7 +17,7 @@ class Detector(unittest.TestCase):
         cls.addClassCleanup(scratch.cleanup)
         cls.folder = Path(scratch.name)
         make_data(cls.folder, detector=True)
-        (cls.folder / "scenes.cfg").write_text(detector_cfg(400))
+        (cls.folder / "scenes.cfg").write_text(detector_cfg(1000))
         (cls.trained,) = trainer_json("train", "scenes.cfg", cwd=cls.folder)
 
     def train(self, name, cfg, *flags):
