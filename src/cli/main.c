@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/config.h"
+#include "cli/darknet.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -14,6 +15,7 @@ static void print_help(FILE *stream) {
           stream);
     for (int i = 0; i < COUNT_OF(COMMANDS); i++)
         fprintf(stream, "  trainer %-7s %-25s %s\n", COMMANDS[i]->name, COMMANDS[i]->words, COMMANDS[i]->summary);
+    print_darknet_commands(stream);
     fputs("\n`trainer COMMAND --help` lists a command's flags, and `trainer --version` gives the version.\n"
           "Exit status: 0 done, 1 error, 2 wrong usage, 75 stopped early with a good checkpoint.\n",
           stream);
@@ -51,6 +53,8 @@ static TrainerStatus dispatch(int count, char **texts) {
         if (strcmp(name, names[i]) == 0)
             return run_command(COMMANDS[i], count - 1, texts + 1);
     }
+    if (is_darknet_command(name))
+        return run_darknet_command(count, texts, run_command);
     const char *nearest = nearest_word(name, names, COUNT_OF(names));
     return nearest ? usage_error("there is no command \"%s\"; did you mean %s?", name, nearest)
                    : usage_error("there is no command \"%s\"; `trainer --help` lists them", name);
