@@ -21,7 +21,7 @@ def detector_cfg(steps: int, net: str = "", head: str = "") -> str:
     return (
         f"[net]\n{net}\nwidth=64\nheight=64\nchannels=3\nbatch=8\nmax_batches={steps}\n"
         "learning_rate=.005\nburn_in=20\npolicy=sgdr\n"
-        f"{convolution(8, 2)}{convolution(16, 2)}{convolution(32, 2)}{convolution(32)}"
+        f"{convolution(8, 2)}{convolution(16, 2)}{convolution(32, 2)}{convolution(32, 2)}{convolution(32)}"
         "[convolutional]\nfilters=16\nsize=1\nactivation=linear\n"
         f"[yolo]\n{head}\nclasses=3\nnum=2\nanchors=14,18,22,28\nignore_thresh=.7\njitter=.1\nscale_x_y=1.1\n"
     )

@@ -163,7 +163,7 @@ class Detector(Forms):
         whole, cut = ((self.folder / name).read_bytes() for name in (FILES[2], "backbone.1"))
         self.assertEqual(cut, struct.pack("<3iQ", 0, 2, 5, 0) + whole[20 : 20 + 4 * 8 * (4 + 27)])
         log = self.darknet("detector train scenes.data my.net.cfg backbone.1 --out tuned --set max_batches=1").stdout
-        self.assertIn("1 of 6 layers", log)
+        self.assertIn("1 of 7 layers", log)
         self.darknet("partial", *FILES[1:], "backbone.9", 9, status=1)
         self.darknet("partial", *FILES[1:], FILES[2], 1, status=2)
         self.assertEqual((self.folder / FILES[2]).read_bytes(), whole)

@@ -18,7 +18,7 @@ class Detector(unittest.TestCase):
         cls.folder = Path(scratch.name)
         make_data(cls.folder, detector=True)
         (cls.folder / "scenes.cfg").write_text(detector_cfg(1000))
-        (cls.trained,) = trainer_json("train", "scenes.cfg", cwd=cls.folder)
+        (cls.trained,) = trainer_json("train", "scenes.cfg", "--threads", 1, cwd=cls.folder)
 
     def train(self, name, cfg, *flags):
         (self.folder / f"{name}.cfg").write_text(cfg)
@@ -66,13 +66,14 @@ class Detector(unittest.TestCase):
         self.assertEqual([each for each in many if each["confidence"] > 0.3], few)
 
     def test_ciou_in_a_letterbox_and_region_learn_too(self):
-        ciou = detector_cfg(400, "letter_box=1", "iou_loss=ciou\niou_normalizer=.2\nnms_kind=diounms\niou_thresh=.5")
-        region = detector_cfg(400).split("[yolo]")[0] + (
-            "[region]\nclasses=3\nnum=2\nanchors=1.8,2.2,2.8,3.5\nsoftmax=1\nbias_match=1\nobject_scale=5\njitter=.1\n"
+        ciou = detector_cfg(1000, "letter_box=1", "iou_loss=ciou\niou_normalizer=.2\nnms_kind=diounms\niou_thresh=.5")
+        region = detector_cfg(1000).split("[yolo]")[0] + (
+            "[region]\nclasses=3\nnum=2\nanchors=.9,1.1,1.4,1.8\nsoftmax=1\nbias_match=1\n"
+            "object_scale=2\ncoord_scale=2\njitter=.1\n"
         )
         for name, cfg in (("ciou", ciou), ("region", region)):
             with self.subTest(name):
-                self.assertGreater(self.train(name, cfg)["map50"], 0.8)
+                self.assertGreater(self.train(name, cfg, "--threads", 1)["map50"], 0.8)
 
     def test_any_thread_count_gives_the_same_bits(self):
         cfg = detector_cfg(135, "mosaic=1\nmixup=1\nhue=.1\nsaturation=1.5\nblur=1\nsubdivisions=2", "random=1")

@@ -1,5 +1,7 @@
 """Our detections beside OpenCV's, and our mAP beside that of pycocotools."""
 
+# mypy: disable-error-code="import-not-found, import-untyped"
+
 from __future__ import annotations
 
 import contextlib
@@ -80,7 +82,8 @@ def compare_with_opencv(cfg: Path, weights: Path, images: list[Path], side: int,
 
 def pycocotools_map(cfg: Path, weights: Path, labelled: dict[Path, Path], classes: int) -> tuple[float, float]:
     """mAP@0.5 and mAP@0.5:0.95 of our detections on images, given with their label files. No cap on their number."""
-    truths, detections = [], []
+    truths: list[dict[str, Any]] = []
+    detections = []
     results = trainer_json("predict", cfg, weights, *labelled, "--thresh", 0.005, cwd=cfg.parent)
     for image, (result, labels) in enumerate(zip(results, labelled.values())):
         for label, *box in (map(float, line.split()) for line in labels.read_text().splitlines()):
