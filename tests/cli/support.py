@@ -1,5 +1,7 @@
 """What the end-to-end tests share: running the program, and small networks and data sets."""
 
+from __future__ import annotations
+
 import json
 import os
 import random

@@ -105,9 +105,7 @@ class Resuming(ProgramTest):
         self.assertEqual((run["steps"], run["steps_trained"]), (15, 5))
         ours, expected = self.read("old/net_final.weights"), self.read("old/step_15.weights")
         self.assertEqual((len(ours), ours[:20]), (len(expected), expected[:20]))
-        for (value,), (wanted,) in zip(
-            struct.iter_unpack("<f", ours[20:]), struct.iter_unpack("<f", expected[20:]), strict=True
-        ):
+        for (value,), (wanted,) in zip(struct.iter_unpack("<f", ours[20:]), struct.iter_unpack("<f", expected[20:])):
             self.assertAlmostEqual(value, wanted, delta=1e-5)
         self.assertEqual(
             self.trainer_json("eval", "old/net.cfg", "old/step_15.weights", "--data", "old/colours")["images"], 3
