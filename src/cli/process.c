@@ -1,8 +1,9 @@
 // What only a program, and never a library, may do to its process.
-#include "cli/cli.h"
+#include "cli/process.h"
 
 #include "base/budget.h"
 #include "base/files.h"
+#include "train/ranks.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -49,4 +50,41 @@ TrainerStatus stop_on_signals(void) {
     }
     signal(SIGPIPE, SIG_IGN); // A log's reader that goes away must not take hours of training with it.
     return TRAINER_OK;
+}
+
+// Other commands stay each process's own, as with any serial program.
+TrainerStatus join_ranks(int count, char **texts) {
+    const char *name = texts[0];
+    // Open MPI gives its ranks a terminal even where its own output is a job's log, which a bar would litter.
+    if (getenv("OMPI_COMM_WORLD_SIZE"))
+        (void)setenv("TERM", "dumb", 1);
+    if (count > 1 && (strcmp(name, "classifier") == 0 || strcmp(name, "detector") == 0))
+        name = texts[1];
+    if (strcmp(name, "bench") == 0 && ranks_launched() > 1)
+        return usage_error("bench times one process, and %d were launched; to time several ranks, train for a few "
+                           "steps: --set max_batches=50",
+                           ranks_launched());
+    if (strcmp(name, "train") != 0 && strcmp(name, "eval") != 0 && strcmp(name, "info") != 0)
+        return TRAINER_OK;
+    if (ranks_join() &&
+        (is_first_rank() || freopen("/dev/null", "w", stdout) || fail("cannot open /dev/null: %s", strerror(errno))))
+        return TRAINER_OK;
+    return TRAINER_ERROR;
+}
+
+// A launcher kills the rest once one rank has ended with a status, so none ends until the first has saved and spoken.
+int conclude(TrainerStatus status) {
+    bool failed = status == TRAINER_ERROR || status == TRAINER_USAGE;
+    if (!failed && !ranks_meet()) {
+        status = TRAINER_ERROR;
+        failed = true;
+    }
+    if (failed && is_first_rank())
+        fprintf(stderr, "trainer: error: %s\n", printable(trainer_error()));
+    if (!ranks_leave(failed)) {
+        if (!is_first_rank())
+            fprintf(stderr, "trainer: error: rank %d: %s\n", ranks()->index, printable(trainer_error()));
+        ranks()->mpi->abort((int)status);
+    }
+    return (int)status;
 }

@@ -6,20 +6,27 @@
 #include "base/memory.h"
 #include "base/team.h"
 #include "train/predict.h"
+#include "train/ranks.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static TrainerMessageHandler *message_handler;
 static TrainerProgressHandler *progress_handler;
 static void *handler_user;
+static bool all_ranks_heard;
 
 static void forward_message(MessageLevel level, const char *text) {
-    if (message_handler)
+    if (message_handler && (is_first_rank() || (all_ranks_heard && level == MESSAGE_WARNING)))
         message_handler(level == MESSAGE_WARNING ? TRAINER_WARNING : TRAINER_NOTE, text, handler_user);
 }
 
+void hear_all_ranks(void) {
+    all_ranks_heard = true;
+}
+
 void send_progress(const TrainerProgress *progress) {
-    if (progress_handler)
+    if (progress_handler && is_first_rank())
         progress_handler(progress, handler_user);
 }
 
@@ -114,19 +121,29 @@ TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weight
 }
 
 int thread_budget(const Trainer *trainer) {
-    return trainer->options.threads ? trainer->options.threads : MIN(grant()->threads, MAX_THREADS);
+    return trainer->options.threads ? trainer->options.threads : MIN(ranks()->grant.threads, MAX_THREADS);
 }
 
 const char *thread_source(const Trainer *trainer) {
-    return trainer->options.threads ? "--threads" : grant()->source;
+    return trainer->options.threads ? "--threads" : ranks()->grant.source;
+}
+
+// A node's ranks divide its memory, and --mem, which is the job's on each node. A ulimit is each process's own.
+static size_t granted_memory(void) {
+    return grant()->memory / (size_t)(strstr(grant()->memory_source, "ulimit") ? 1 : ranks()->local_count);
 }
 
 size_t memory_limit(const Trainer *trainer) {
-    return trainer->options.memory ? MIN(trainer->options.memory, grant()->memory) : grant()->memory;
+    size_t asked = trainer->options.memory / (size_t)ranks()->local_count;
+    return trainer->options.memory ? MIN(asked, granted_memory()) : granted_memory();
 }
 
 const char *memory_source(const Trainer *trainer) {
-    return memory_limit(trainer) == trainer->options.memory ? "--mem" : grant()->memory_source;
+    static char text[192];
+    bool asked = memory_limit(trainer) == trainer->options.memory / (size_t)ranks()->local_count;
+    bool divided = ranks()->local_count > 1 && memory_limit(trainer) < grant()->memory;
+    snprintf(text, sizeof text, "%s%s", divided ? "a rank's share of " : "", asked ? "--mem" : grant()->memory_source);
+    return text;
 }
 
 static bool open_device(Trainer *trainer) {
@@ -145,12 +162,14 @@ bool begin_call(Trainer *trainer) {
     drop_results(trainer);
     int threads = thread_budget(trainer);
     team_resize(threads);
-    if (threads > grant()->allocation && !trainer->warned_of_budget) {
+    if (threads > ranks()->grant.allocation && !trainer->warned_of_budget) {
         warn("--threads %d is above the allocation of %d cores, so %s; lower it, or ask for more cores", threads,
-             grant()->allocation,
+             ranks()->grant.allocation,
              grant()->scheduler ? "the job may be killed" : "the threads will wait for each other");
         trainer->warned_of_budget = true;
     }
+    if (ranks()->advice[0] && !trainer->engine.device)
+        warn("%s", ranks()->advice);
     bool ok = trainer->engine.device || open_device(trainer);
     trainer->engine.network = trainer->network;
     return ok;
@@ -174,7 +193,7 @@ TrainerStatus trainer_info(Trainer *trainer, const TrainerInfo **info) {
     const Engine *engine = &trainer->engine;
     trainer->info = (TrainerInfo){.threads = thread_budget(trainer),
                                   .threads_source = thread_source(trainer),
-                                  .allocation = grant()->allocation,
+                                  .allocation = ranks()->grant.allocation,
                                   .scheduler = grant()->scheduler,
                                   .memory_bytes = memory_limit(trainer),
                                   .memory_source = memory_source(trainer),

@@ -63,5 +63,7 @@ Data *open_data(Trainer *trainer, bool train, bool valid);
 InputShape input_shape(const Trainer *trainer);
 
 void send_progress(const TrainerProgress *progress);
+// While ranks set up they would all warn alike, so only the first is heard. From here on each has its own images.
+void hear_all_ranks(void);
 
 #endif

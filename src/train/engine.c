@@ -94,8 +94,9 @@ static bool run_backward(Runner *runner, int index) {
            (!runner->after_backward || runner->after_backward(runner->context, node));
 }
 
-static bool may_go_on(const Runner *runner) {
-    return !runner->interrupt.asked || !runner->interrupt.asked(runner->interrupt.context) || fail("interrupted");
+static bool may_go_on(Runner *runner) {
+    runner->interrupted = runner->interrupt.asked && runner->interrupt.asked(runner->interrupt.context);
+    return !runner->interrupted || fail("interrupted");
 }
 
 static bool run_node(Runner *runner, int index, bool backward) {
@@ -116,7 +117,7 @@ bool runner_pass(Runner *runner, Pass pass) {
     const Backend *backend = runner->engine->backend;
     const Plan *plan = &runner->plan;
     bool replayed = false;
-    pass.stepwise |= runner->node_seconds != NULL;
+    pass.stepwise |= runner->node_seconds || runner->after_backward;
     if (!may_go_on(runner) || !backend->begin_pass(runner->engine->device, runner->program, &pass, &replayed))
         return false;
     for (int i = 0; !replayed && i < plan->node_count; i++)

@@ -33,7 +33,7 @@ typedef struct {
 LayerMover engine_store(StateArray *array);
 LayerMover engine_fetch(StateArray *array);
 
-// Asked before each pass and, on the CPU, before each node. When it says true the pass fails; whoever set it knows why.
+// Asked before each pass and, on the CPU, before each node. When it says true the pass fails.
 typedef struct {
     bool (*asked)(void *context);
     void *context;
@@ -47,7 +47,8 @@ typedef struct {
     Program *program;
     double (*node_seconds)[2]; // If set, each pass adds to each node's forward and backward time.
     Interrupt interrupt;
-    // If set, called when the backward pass has finished a node's deltas.
+    bool interrupted; // in the last pass
+    // If set, called when the backward pass has finished a node's deltas. The pass is then never a replay.
     bool (*after_backward)(void *context, const Node *node);
     void *context;
 } Runner;

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/team.h"
 #include "train/footprint.h"
+#include "train/ranks.h"
 
 #include <float.h>
 #include <stdlib.h>
@@ -28,7 +29,8 @@ bool evaluator_prepare(Evaluator *evaluator) {
     evaluator->detections = allocate(batch, sizeof *evaluator->detections);
     evaluator->matches = allocate(batch, sizeof *evaluator->matches);
     return evaluator->loader && evaluator->classes && (evaluator->confusion || !confusion) && evaluator->sizes &&
-           evaluator->detections && evaluator->matches && inference_prepare(&evaluator->inference);
+           evaluator->detections && evaluator->matches && inference_prepare(&evaluator->inference) &&
+           ranks_match((uint64_t)split_size(evaluator->split), "validation images");
 }
 
 void evaluator_free(Evaluator *evaluator) {
@@ -44,6 +46,12 @@ void evaluator_free(Evaluator *evaluator) {
     *evaluator = (Evaluator){0};
 }
 
+// What a classifier made of one image.
+typedef struct {
+    int label, predicted, rank;
+    float probability; // of the label
+} Answer;
+
 // One run over the split.
 typedef struct {
     Evaluator *evaluator;
@@ -52,10 +60,12 @@ typedef struct {
     int64_t images, in_top;
     double loss;
     Matches matches;
+    Answer *answers;
+    size_t answer_count;
 } Tally;
 
-static void tally_class(Tally *tally, int image) {
-    Evaluator *evaluator = tally->evaluator;
+static Answer answer_for(const Tally *tally, int image) {
+    const Evaluator *evaluator = tally->evaluator;
     const float *probabilities = inference_probabilities(&evaluator->inference, image);
     int classes = evaluator->trainer->network->classes, truth_count, predicted = 0, rank = 0;
     int label = split_truths(evaluator->split, tally->first + image, &truth_count)->label;
@@ -63,8 +73,14 @@ static void tally_class(Tally *tally, int image) {
         predicted = probabilities[i] > probabilities[predicted] ? i : predicted;
         rank += i < label ? !(probabilities[i] < probabilities[label]) : probabilities[i] > probabilities[label];
     }
-    tally->in_top += rank < evaluator->top;
-    tally->loss -= log(fmax(probabilities[label], FLT_MIN));
+    return (Answer){label, predicted, rank, probabilities[label]};
+}
+
+static void tally_answer(Tally *tally, Answer answer) {
+    Evaluator *evaluator = tally->evaluator;
+    int classes = evaluator->trainer->network->classes, label = answer.label, predicted = answer.predicted;
+    tally->in_top += answer.rank < evaluator->top;
+    tally->loss -= log(fmax(answer.probability, FLT_MIN));
     evaluator->classes[label].truths++;
     evaluator->classes[predicted].detections++;
     evaluator->classes[label].true_positives += predicted == label;
@@ -99,7 +115,7 @@ static bool tally_batch(Tally *tally, int count) {
             continue;
         tally->images++;
         if (!detector)
-            tally_class(tally, image);
+            tally->answers[tally->answer_count++] = answer_for(tally, image);
         else if (!matches_append(&tally->matches, evaluator->matches[image].items, evaluator->matches[image].count))
             return false;
     }
@@ -113,8 +129,10 @@ static void finish_class(TrainerClassScore *score) {
     score->ap = score->ap50 = score->ap50_95 = score->mean_iou = NAN;
 }
 
-static void score_classifier(const Tally *tally, TrainerScore *score) {
+static void score_classifier(Tally *tally, TrainerScore *score) {
     Evaluator *evaluator = tally->evaluator;
+    for (size_t i = 0; i < tally->answer_count; i++)
+        tally_answer(tally, tally->answers[i]);
     score->total = (TrainerClassScore){.truths = tally->images, .detections = tally->images};
     for (int i = 0; i < score->class_count; i++) {
         finish_class(&evaluator->classes[i]);
@@ -177,23 +195,37 @@ static bool write_score(Tally *tally) {
     return true;
 }
 
+static bool pool_ranks(Tally *tally) {
+    double sums[] = {(double)tally->images, tally->evaluator->inference.runner.interrupted};
+    if (!ranks_sum(sums, COUNT_OF(sums)))
+        return false;
+    tally->images = (int64_t)sums[0];
+    tally->evaluator->interrupted = sums[1] > 0;
+    return !tally->evaluator->interrupted && ranks_gather(&tally->answers, &tally->answer_count, sizeof(Answer)) &&
+           ranks_gather(&tally->matches.items, &tally->matches.count, sizeof(Match));
+}
+
 bool evaluator_run(Evaluator *evaluator) {
     Trainer *trainer = evaluator->trainer;
     const Options *options = &trainer->options;
     size_t classes = (size_t)trainer->network->classes;
-    int size = split_size(evaluator->split), batch = evaluator->inference.runner.plan.batch;
+    int first = rank_boundary(split_size(evaluator->split), false);
+    int end = rank_boundary(split_size(evaluator->split), true), batch = evaluator->inference.runner.plan.batch;
     trainer->score.class_count = 0; // An interrupted run leaves the earlier figures, but not their tables.
     trainer->score.confusion = NULL;
     memset(evaluator->classes, 0, classes * sizeof *evaluator->classes);
     if (evaluator->confusion)
         memset(evaluator->confusion, 0, classes * classes * sizeof *evaluator->confusion);
     Tally tally = {evaluator, .options = {(float)options->iou_thresh, (float)options->thresh, options->points}};
-    bool ok = true;
-    for (; ok && tally.first < size; tally.first += batch) {
-        ok = tally_batch(&tally, MIN(batch, size - tally.first));
-        report_progress("validating", (size_t)(ok ? MIN(tally.first + batch, size) : size), (size_t)size);
+    evaluator->interrupted = evaluator->inference.runner.interrupted = false;
+    tally.answers = allocate((size_t)(end - first), sizeof *tally.answers);
+    bool ok = tally.answers != NULL;
+    for (tally.first = first; ok && tally.first < end; tally.first += batch) {
+        ok = tally_batch(&tally, MIN(batch, end - tally.first));
+        report_progress("validating", (size_t)(ok ? MIN(tally.first + batch, end) : end), (size_t)end);
     }
-    ok = ok && write_score(&tally);
+    ok = (ok || evaluator->inference.runner.interrupted) && pool_ranks(&tally) && write_score(&tally);
+    free(tally.answers);
     free(tally.matches.items);
     return ok;
 }
@@ -214,6 +246,7 @@ TrainerStatus trainer_evaluate(Trainer *trainer, const TrainerScore **score) {
     Evaluator evaluator = {0};
     Data *data =
         begin_network_call(trainer) && load_inference_weights(trainer) ? open_data(trainer, false, true) : NULL;
+    hear_all_ranks();
     bool ok =
         data && plan_alone(&evaluator, trainer, data) && evaluator_prepare(&evaluator) && evaluator_run(&evaluator);
     evaluator_free(&evaluator);

@@ -1,4 +1,5 @@
-// Scores the device's weights on the validation split, into the Trainer's `score`.
+// Scores the device's weights on the validation split, into the Trainer's `score`. Each rank runs a part of the
+// split, and all get the whole score.
 #ifndef TRAIN_EVALUATE_H
 #define TRAIN_EVALUATE_H
 
@@ -17,6 +18,7 @@ typedef struct {
     ImageSize *sizes;
     Detections *detections;
     Matches *matches;
+    bool interrupted; // on this rank or another, which is why the last run failed
 } Evaluator;
 
 // Free it even after a failure. Planning takes no device memory.

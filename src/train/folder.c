@@ -1,4 +1,4 @@
-// A run's files.
+// A run's files, which only the first rank touches.
 #include "base/clock.h"
 #include "base/text.h"
 #include "train/monitor.h"
@@ -94,7 +94,7 @@ static bool report_failed_save(const Run *run) {
 bool save_run_weights(Run *run, const char *suffix) {
     Activity before = timesheet_switch(&run->stepper.timesheet, ACTIVITY_SAVE);
     run->trainer->seen = run->state.seen;
-    bool ok = save_weights(run->trainer, run_path(run, suffix).text);
+    bool ok = !is_first_rank() || save_weights(run->trainer, run_path(run, suffix).text);
     timesheet_switch(&run->stepper.timesheet, before);
     return ok || report_failed_save(run);
 }
@@ -112,6 +112,8 @@ static bool rotate_checkpoints(Run *run) {
 }
 
 bool save_checkpoint(Run *run) {
+    if (!is_first_rank())
+        return true;
     double start = clock_seconds();
     bool first = run->saved_at <= run->started;
     Activity before = timesheet_switch(&run->stepper.timesheet, ACTIVITY_SAVE);

@@ -2,6 +2,7 @@
 
 #include "base/budget.h"
 #include "base/text.h"
+#include "train/exchange.h"
 
 // The program, its libraries, the threads' stacks and OpenBLAS's buffers; for a GPU, CUDA's libraries too.
 #define HOST_BASE_BYTES ((size_t)24 << 20)
@@ -52,7 +53,8 @@ static bool training_need(Trainer *trainer, PlanRequest request, size_t data_nee
     int batch = request.batch;
     bool planned =
         runner_plan(&runner, &trainer->engine, request) && (!validates || inference_plan(&validation, trainer, batch));
-    size_t on_device = planned ? runner_footprint(&runner) : 0, on_host = data_need;
+    size_t on_device = planned ? runner_footprint(&runner) : 0,
+           on_host = data_need + exchange_host_bytes(trainer->network);
     if (planned && validates) {
         Shape input = trainer->network->input;
         on_device = MAX(on_device, runner_footprint(&validation.runner));
@@ -73,11 +75,14 @@ static bool training_need(Trainer *trainer, PlanRequest request, size_t data_nee
 static bool suggest_subdivisions(Trainer *trainer, PlanRequest request, size_t data_need, bool validates) {
     char problem[ERROR_CAPACITY];
     snprintf(problem, sizeof problem, "%s", error_message());
-    int images = request.batch * trainer->recipe.subdivisions;
+    int images = trainer->recipe.batch;
     for (int subdivisions = trainer->recipe.subdivisions + 1; subdivisions <= images; subdivisions++) {
+        if (images % subdivisions != 0)
+            continue;
         Footprint need;
-        request.batch = images / subdivisions;
-        if (images % subdivisions == 0 && training_need(trainer, request, data_need, validates, &need) &&
+        Share share = share_of_batch(images, subdivisions);
+        request.batch = share.count;
+        if (share.stride >= ranks()->count && training_need(trainer, request, data_need, validates, &need) &&
             fits(trainer, need))
             return fail("%s; subdivisions=%d is the smallest that fits, in %s", problem, subdivisions,
                         format_bytes((double)(need.device ? need.device : need.host)).text);

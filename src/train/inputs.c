@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "train/anchors.h"
 #include "train/context.h"
+#include "train/ranks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -36,7 +37,8 @@ bool load_inference_weights(Trainer *trainer) {
     WeightsInfo info;
     if (!trainer->weights_ready && !trainer->weights_path)
         return fail("there are no weights; name a .weights file, or train first");
-    return trainer->weights_ready = trainer->weights_ready || load_weights(trainer, false, &info);
+    return trainer->weights_ready =
+               trainer->weights_ready || (load_weights(trainer, false, &info) && ranks_match(info.checksum, "weights"));
 }
 
 bool save_weights(Trainer *trainer, const char *path) {

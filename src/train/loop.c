@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+static const char ON_REQUEST[] = "on request", AHEAD_OF_WALLTIME[] = "ahead of the walltime";
 static atomic_bool stop_asked;
 
 void trainer_stop(void) {
@@ -14,9 +15,9 @@ void trainer_stop(void) {
 static bool must_stop(Run *run, double work_seconds) {
     double margin = fmin(fmax(run->walltime / 50, 0.25), 60);
     if (!run->stop_cause && stop_asked)
-        run->stop_cause = "on request";
+        run->stop_cause = ON_REQUEST;
     if (!run->stop_cause && clock_seconds() + work_seconds + 2 * run->longest_save + margin > run->deadline)
-        run->stop_cause = "ahead of the walltime";
+        run->stop_cause = AHEAD_OF_WALLTIME;
     return run->stop_cause != NULL;
 }
 
@@ -45,11 +46,8 @@ static bool keeps_at(const Run *run, int64_t step) {
     return is_multiple(step, interval);
 }
 
-// The timer looks a step ahead, since it bounds the work that a kill can lose.
-static bool saves_at(const Run *run, int64_t step, double step_seconds) {
-    const Options *options = &run->trainer->options;
-    return clock_seconds() + step_seconds - run->saved_at >= options->checkpoint_every ||
-           (options->darknet && is_multiple(step, run->data->save_last ? run->data->save_last : 100));
+static bool saves_at(const Run *run, int64_t step) {
+    return run->trainer->options.darknet && is_multiple(step, run->data->save_last ? run->data->save_last : 100);
 }
 
 static bool collect_step(Run *run) {
@@ -70,7 +68,7 @@ static bool collect_step(Run *run) {
     state->seen += (uint64_t)run->trainer->recipe.batch;
     state->loss = report.loss;
     state->average_loss = first ? report.loss : 0.9 * state->average_loss + 0.1 * report.loss;
-    return monitor_step(run, &report, validates_at(run, state->step));
+    return !is_first_rank() || monitor_step(run, &report, validates_at(run, state->step));
 }
 
 static bool drain(Run *run) {
@@ -99,7 +97,7 @@ static bool record_score(Run *run) {
     state->top_k = score->top_k;
     state->map50 = score->map50;
     state->map50_95 = score->map50_95;
-    return monitor_validation(run, best);
+    return !is_first_rank() || monitor_validation(run, best);
 }
 
 // The checkpoint comes first. A run that dies or stops in a validation, or just after, then repeats it on the same
@@ -111,7 +109,7 @@ static bool validate(Run *run) {
     run->evaluator.inference.runner.interrupt = run->stepper.interrupt;
     bool scored = evaluator_run(&run->evaluator);
     timesheet_switch(&run->stepper.timesheet, before);
-    return scored ? record_score(run) : run->stop_cause != NULL;
+    return scored ? record_score(run) : run->evaluator.interrupted;
 }
 
 static bool keep_snapshot(Run *run) {
@@ -121,7 +119,7 @@ static bool keep_snapshot(Run *run) {
 }
 
 // One update, and whatever is due after it. Those things need the device idle.
-static bool take_step(Run *run, double step_seconds) {
+static bool take_step(Run *run) {
     Engine *engine = &run->trainer->engine;
     AveragingSteps averaging = recipe_averaging(&run->trainer->recipe);
     int64_t step = run->stepper.queued.step + 1;
@@ -131,13 +129,30 @@ static bool take_step(Run *run, double step_seconds) {
         run->state.averaging = true;
     }
     if (!stepper_queue(&run->stepper))
-        return run->stop_cause != NULL;
+        return run->stepper.interrupted;
     bool adopts = step == averaging.last, keeps = keeps_at(run, step), validates = validates_at(run, step);
-    bool saves = saves_at(run, step, step_seconds);
+    bool saves = saves_at(run, step);
     if (!adopts && !keeps && !validates && !saves && step != run->trainer->recipe.max_batches)
         return !stepper_is_full(&run->stepper) || collect_step(run);
     return drain(run) && (!adopts || engine_copy(engine, STATE_PARAMETERS, STATE_AVERAGE)) &&
            (!keeps || keep_snapshot(run)) && (!saves || save_checkpoint(run)) && (!validates || validate(run));
+}
+
+// Signals and clocks differ between ranks, so all that follows from them is settled here, between steps. The timer
+// looks a step ahead, since it bounds the work that a kill can lose.
+static bool settle(Run *run, double step_seconds) {
+    bool complete = run_is_complete(run);
+    if (!complete)
+        must_stop(run, step_seconds);
+    bool saves = is_first_rank() && !complete && run->stepper.queued.step > MAX(run->saved_step, run->first_step) &&
+                 clock_seconds() + step_seconds - run->saved_at >= run->trainer->options.checkpoint_every;
+    double votes[] = {run->stop_cause == ON_REQUEST, run->stop_cause == AHEAD_OF_WALLTIME, saves,
+                      is_first_rank() ? run->longest_save : 0};
+    if (!stepper_sum(&run->stepper, votes, COUNT_OF(votes)))
+        return false;
+    run->stop_cause = votes[0] > 0 ? ON_REQUEST : votes[1] > 0 ? AHEAD_OF_WALLTIME : NULL;
+    run->longest_save = votes[3];
+    return votes[2] == 0 || (drain(run) && save_checkpoint(run));
 }
 
 static bool finish(Run *run) {
@@ -158,7 +173,7 @@ static bool stop(Run *run) {
         return false;
     note("stopped %s at step %lld, with a checkpoint; the same command resumes", run->stop_cause,
          (long long)run->state.step);
-    if (run->state.step == run->first_step && !stop_asked)
+    if (run->state.step == run->first_step && run->stop_cause == AHEAD_OF_WALLTIME)
         warn("the walltime left no room for a single step; ask for more");
     return true;
 }
@@ -167,16 +182,20 @@ static bool train(Run *run) {
     bool validation_owed = run->resumed && validates_at(run, run->state.step);
     run->stepper.interrupt = (Interrupt){interrupts, run};
     run->started = run->saved_at = clock_seconds();
-    if (!folder_begin(run) || !monitor_open(run, validation_owed) || (validation_owed && !validate(run)))
+    hear_all_ranks();
+    if ((is_first_rank() && (!folder_begin(run) || !monitor_open(run, validation_owed))) ||
+        (validation_owed && !validate(run)) || !settle(run, 0))
         return false;
     const double *spent = run->stepper.timesheet.seconds;
-    for (double step_seconds = 0; !run_is_complete(run) && !must_stop(run, step_seconds);) {
+    while (!run_is_complete(run) && !run->stop_cause) {
         double before = spent[ACTIVITY_LOAD] + spent[ACTIVITY_COMPUTE] + spent[ACTIVITY_EXCHANGE];
-        if (!take_step(run, step_seconds))
+        if (!take_step(run))
             return false;
-        step_seconds = spent[ACTIVITY_LOAD] + spent[ACTIVITY_COMPUTE] + spent[ACTIVITY_EXCHANGE] - before;
+        double step_seconds = spent[ACTIVITY_LOAD] + spent[ACTIVITY_COMPUTE] + spent[ACTIVITY_EXCHANGE] - before;
+        if (!settle(run, is_first_rank() ? step_seconds : 0)) // The others' steps include waiting for its saves.
+            return false;
     }
-    return drain(run) && (run->stop_cause ? stop(run) : finish(run)) && monitor_finish(run);
+    return drain(run) && (run->stop_cause ? stop(run) : finish(run)) && (!is_first_rank() || monitor_finish(run));
 }
 
 static bool had_finished(const Run *run) {
@@ -184,8 +203,7 @@ static bool had_finished(const Run *run) {
         !path_exists(run_path(run, "_final.weights").text))
         return false;
     note("this run finished earlier, at step %lld, so nothing was trained; pass --fresh to start over, --out for "
-         "another "
-         "folder, or a higher max_batches to go on",
+         "another folder, or a higher max_batches to go on",
          (long long)run->state.step);
     return true;
 }
@@ -193,7 +211,9 @@ static bool had_finished(const Run *run) {
 TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result) {
     Run run;
     trainer->run = (TrainerRun){.bottleneck = "", .verdict = ""};
-    bool ok = run_plan(&run, trainer, true) && run_start(&run) && (had_finished(&run) || train(&run));
+    bool ok = run_plan(&run, trainer, true) && run_start(&run);
+    bool finished = ok && is_first_rank() && had_finished(&run);
+    ok = ok && ranks_any(&finished) && (finished || train(&run)) && ranks_meet();
     if (ok) {
         trainer->result_path = run_path(&run, run.stop_cause ? "_last.weights" : "_final.weights");
         trainer->run.steps = run.state.step;

@@ -1,9 +1,11 @@
 // Sets a run up: its data, memory and files, and where it starts from.
 #include "base/budget.h"
 #include "base/clock.h"
+#include "base/text.h"
 #include "train/monitor.h"
 
 #include <string.h>
+#include <zlib.h>
 
 enum { LEAST_VALIDATION_STEPS = 100, LONGEST_SUFFIX = 48 };
 
@@ -143,10 +145,9 @@ static bool start_from_weights(Run *run, const WeightsInfo *weights) {
 }
 
 static bool take_memory(Run *run) {
-    const Recipe *recipe = &run->trainer->recipe;
     return stepper_prepare(&run->stepper) &&
            (!run->validate_every ||
-            (evaluator_plan(&run->evaluator, run->trainer, run->data, recipe->batch / recipe->subdivisions) &&
+            (evaluator_plan(&run->evaluator, run->trainer, run->data, run->stepper.share.count) &&
              evaluator_prepare(&run->evaluator)));
 }
 
@@ -165,17 +166,69 @@ static bool find_start(Run *run, WeightsInfo *weights, RunState *saved, Path *ch
                                       (!checkpoint->text[0] || check_checkpoint(run, checkpoint->text, saved)));
 }
 
-bool run_start(Run *run) {
-    Trainer *trainer = run->trainer;
+// Ranks that differ in any of these would wait for each other for ever, or train nonsense.
+static bool ranks_share_run(const Run *run) {
+    const Trainer *trainer = run->trainer;
+    const Options *options = &trainer->options;
+    char text[SCHEDULE_TEXT_BYTES + 256];
+    uint64_t layers = 0;
+    for (int i = 0; i < trainer->network->layer_count; i++)
+        layers = 31 * layers + layer_fingerprint(&trainer->network->layers[i]);
+    recipe_describe(&trainer->recipe, text);
+    append_text(text, sizeof text, " %llu %lld %d %d %d", (unsigned long long)options->seed,
+                (long long)run->validate_every, options->patience, options->keep_every, options->darknet);
+    return ranks_match(layers, "layers") && ranks_match(run->data->fingerprint, "training data") &&
+           ranks_match(crc32(0, (const Bytef *)text, (uInt)strlen(text)), "seed, schedule or flags");
+}
+
+static void announce_ranks(const Run *run) {
+    const Share *share = &run->stepper.share;
+    const Recipe *recipe = &run->trainer->recipe;
+    int count = ranks()->count, least = share->stride / count;
+    note("ranks     %d on %d node%s, each with %d pass%s of %s%d images an update; summed by %s", count,
+         ranks()->node_count, ranks()->node_count == 1 ? "" : "s", share->passes, share->passes == 1 ? "" : "es",
+         least < share->count ? "up to " : "", share->count, run->stepper.exchange.nccl ? "NCCL" : "MPI");
+    if (least == 1 && recipe->batch > recipe->subdivisions)
+        warn("some ranks get one image a pass, which is too few for batch norm; start fewer ranks, or raise batch");
+}
+
+static bool start_first_rank(Run *run) {
     WeightsInfo weights;
     RunState saved;
     Path checkpoint;
-    run->deadline = fmin(trainer->created + trainer->options.walltime, clock_seconds() + grant_seconds_left());
-    run->walltime = run->deadline - trainer->created;
+    run->deadline = fmin(run->deadline, clock_seconds() + grant_seconds_left());
+    run->walltime = run->deadline - run->trainer->created;
     if (!folder_open(run) || !find_start(run, &weights, &saved, &checkpoint) || !take_memory(run))
         return false;
     announce_run(run);
-    if (!(checkpoint.text[0] ? resume(run, checkpoint.text, &saved) : start_from_weights(run, &weights)))
+    if (ranks()->count > 1)
+        announce_ranks(run);
+    return checkpoint.text[0] ? resume(run, checkpoint.text, &saved) : start_from_weights(run, &weights);
+}
+
+// The others never read the run's folder, which may be on the first one's own disk.
+static bool spread_start(Run *run) {
+    struct {
+        RunState state;
+        double seconds_left, walltime;
+        bool resumed;
+    } start = {run->state, run->deadline - clock_seconds(), run->walltime, run->resumed};
+    if (!ranks_broadcast(&start, sizeof start, 0))
+        return false;
+    run->state = start.state;
+    run->deadline = clock_seconds() + start.seconds_left;
+    run->walltime = start.walltime;
+    run->resumed = start.resumed;
+    return broadcast_state(&run->trainer->engine);
+}
+
+bool run_start(Run *run) {
+    Trainer *trainer = run->trainer;
+    run->deadline = trainer->created + trainer->options.walltime;
+    if (!ranks_share_run(run) ||
+        !(is_first_rank() ? start_first_rank(run)
+                          : engine_hold(&trainer->engine, STATE_PARAMETERS) && take_memory(run)) ||
+        (ranks()->count > 1 && !spread_start(run)))
         return false;
     trainer->weights_ready = true;
     trainer->seen = run->state.seen;

@@ -16,7 +16,7 @@ static PlanRequest request_for(const Stepper *stepper, int64_t step) {
         input = recipe_input(recipe, input, trainer->options.seed, step);
     int64_t last_step = recipe->max_batches ? recipe->max_batches : INT64_MAX;
     return (PlanRequest){.training = true,
-                         .batch = recipe->batch / recipe->subdivisions,
+                         .batch = stepper->share.count,
                          .height = input.h,
                          .width = input.w,
                          .max_truths = recipe->max_truths,
@@ -25,6 +25,12 @@ static PlanRequest request_for(const Stepper *stepper, int64_t step) {
 
 bool stepper_plan(Stepper *stepper, Trainer *trainer, const Data *data, bool fixed_size, bool enforce_memory) {
     *stepper = (Stepper){.trainer = trainer, .data = data, .fixed_size = fixed_size};
+    Share share = stepper->share = share_of_batch(trainer->recipe.batch, trainer->recipe.subdivisions);
+    if (share.stride < ranks()->count)
+        return fail("%s: batch=%d with subdivisions=%d leaves some of the %d ranks without images; start fewer ranks, "
+                    "or make batch a multiple of their number",
+                    config_path(trainer->network->config), trainer->recipe.batch, trainer->recipe.subdivisions,
+                    ranks()->count);
     PlanRequest largest = request_for(stepper, 0);
     stepper->loader_options = (LoaderOptions){.input = input_shape(trainer),
                                               .augmentation = trainer->recipe.augmentation,
@@ -55,12 +61,15 @@ bool stepper_prepare(Stepper *stepper) {
         stepper->loader_options.cache_bytes = stepper->footprint.cache;
         stepper->loader = loader_open(stepper->data->train, &stepper->loader_options);
     }
-    return (stepper->loader || !stepper->data) && use_plan(stepper, request_for(stepper, 0));
+    return (stepper->loader || !stepper->data) &&
+           (ranks()->count == 1 || exchange_open(&stepper->exchange, &trainer->engine, &stepper->timesheet)) &&
+           use_plan(stepper, request_for(stepper, 0));
 }
 
 void stepper_free(Stepper *stepper) {
-    for (StepReport report; stepper->outstanding > 0 && stepper_collect(stepper, &report);)
-        continue;
+    exchange_close(&stepper->exchange);
+    for (StepReport report; stepper->outstanding > 0 && engine_collect(&stepper->trainer->engine, &report);)
+        stepper->outstanding--;
     runner_free(&stepper->runner);
     loader_close(stepper->loader);
     *stepper = (Stepper){0};
@@ -91,7 +100,7 @@ static bool fill_batch(Stepper *stepper, const Batch *batch, uint64_t first_samp
     if (stepper->loader)
         return load_training(stepper->loader, &(TrainingBatch){first_sample, plan->batch, plan->width, plan->height,
                                                                batch->bytes, batch->truths, batch->truth_counts,
-                                                               first_sample + (uint64_t)plan->batch});
+                                                               first_sample + (uint64_t)stepper->share.stride});
     if (stepper->random_batches < RANDOM_BATCHES)
         fill_randomly(stepper, batch);
     return true;
@@ -101,10 +110,14 @@ static bool run_passes(Stepper *stepper) {
     const Trainer *trainer = stepper->trainer;
     Runner *runner = &stepper->runner;
     runner->interrupt = stepper->interrupt;
-    for (int i = 0; i < trainer->recipe.subdivisions; i++) {
+    runner->context = &stepper->exchange;
+    Share share = stepper->share;
+    bool overlaps = ranks()->count > 1 && exchange_begin(&stepper->exchange, &runner->plan);
+    for (int i = 0; i < share.passes; i++) {
         Pass pass = {.seed = trainer->options.seed,
-                     .first_sample = stepper->queued.seen + (uint64_t)i * runner->plan.batch,
+                     .first_sample = stepper->queued.seen + (uint64_t)(i * share.stride + share.first),
                      .accumulate = i > 0};
+        runner->after_backward = overlaps && i == share.passes - 1 ? exchange_after_backward : NULL;
         Batch batch;
         if (!runner_borrow_batch(runner, &batch))
             return false;
@@ -122,8 +135,15 @@ static bool run_update(Stepper *stepper) {
     RunPosition next = {stepper->queued.step + 1, stepper->queued.optimiser_step + 1,
                         stepper->queued.seen + recipe->batch};
     Update update = recipe_update(recipe, next.step, next.optimiser_step);
-    if (!use_plan(stepper, request_for(stepper, next.step)) || !run_passes(stepper) ||
-        !runner_update(&stepper->runner, &update))
+    update.per_pass = 1 / (float)(stepper->share.passes * ranks()->count);
+    stepper->interrupted = false;
+    if (!use_plan(stepper, request_for(stepper, next.step)) || (!run_passes(stepper) && !stepper->runner.interrupted))
+        return false;
+    bool dropped = stepper->runner.interrupted;
+    if (ranks()->count > 1 && !exchange_finish(&stepper->exchange, &dropped))
+        return false;
+    stepper->interrupted = dropped;
+    if (dropped || !runner_update(&stepper->runner, &update))
         return false;
     stepper->queued = next;
     stepper->outstanding++;
@@ -141,10 +161,19 @@ bool stepper_is_full(const Stepper *stepper) {
     return stepper->outstanding > (stepper->trainer->engine.info.asynchronous ? 1 : 0);
 }
 
+bool stepper_sum(Stepper *stepper, double *values, int count) {
+    if (ranks()->count == 1)
+        return true;
+    Activity before = timesheet_switch(&stepper->timesheet, ACTIVITY_EXCHANGE);
+    bool ok = ranks_sum(values, count);
+    timesheet_switch(&stepper->timesheet, before);
+    return ok;
+}
+
 bool stepper_collect(Stepper *stepper, StepReport *report) {
     Activity before = timesheet_switch(&stepper->timesheet, ACTIVITY_COMPUTE);
     stepper->outstanding--;
-    bool ok = engine_collect(&stepper->trainer->engine, report);
+    bool ok = engine_collect(&stepper->trainer->engine, report) && stepper_sum(stepper, &report->loss, 1);
     report->loss /= stepper->trainer->recipe.batch;
     timesheet_switch(&stepper->timesheet, before);
     return ok;

@@ -2,8 +2,8 @@
 #ifndef TRAIN_STEPPER_H
 #define TRAIN_STEPPER_H
 
+#include "train/exchange.h"
 #include "train/footprint.h"
-#include "train/timesheet.h"
 
 // How far a run has come. Everything random in the next step follows from this and the seed.
 typedef struct {
@@ -18,6 +18,8 @@ typedef struct {
     LoaderOptions loader_options;
     Footprint footprint;
     bool fixed_size; // ignore `random`
+    Share share;
+    Exchange exchange;
     Loader *loader;
     Runner runner;
     RunPosition queued;
@@ -25,6 +27,7 @@ typedef struct {
     int random_batches;
     Timesheet timesheet;
     Interrupt interrupt;
+    bool interrupted; // on this rank or another, which is why the last update failed
 } Stepper;
 
 // Works out the footprint, and takes no memory. Free the stepper even after a failure.
@@ -37,7 +40,9 @@ void stepper_free(Stepper *stepper);
 bool stepper_queue(Stepper *stepper);
 // Whether to collect an update before queueing another. A GPU keeps one in hand, so that it works while the team loads.
 bool stepper_is_full(const Stepper *stepper);
-// Waits for the oldest outstanding update. The report's loss is the mean over its images.
+// Waits for the oldest outstanding update. The report's loss is the mean over all ranks' images.
 bool stepper_collect(Stepper *stepper, StepReport *report);
+// ranks_sum(), on the timesheet.
+bool stepper_sum(Stepper *stepper, double *values, int count);
 
 #endif

@@ -1,0 +1,122 @@
+#include "train/exchange.h"
+
+#include "base/memory.h"
+
+// The least floats in a bucket. Large networks have larger ones, so that there are never too many.
+enum { CPU_BUCKET = 1 << 16, GPU_BUCKET = 1 << 20, MOST_BUCKETS = 64, LARGEST_MESSAGE = 1 << 26 };
+
+Share share_of_batch(int batch, int subdivisions) {
+    int passes = divide_up(subdivisions, ranks()->count);
+    while (batch % passes != 0)
+        passes++;
+    int stride = batch / passes, first = rank_boundary(stride, false);
+    return (Share){passes, stride, first, rank_boundary(stride, true) - first};
+}
+
+// Our two copies, and MPI's own.
+size_t exchange_host_bytes(const Network *network) {
+    return ranks()->count > 1 ? 3 * network->parameter_count * sizeof(float) : 0;
+}
+
+bool exchange_open(Exchange *exchange, Engine *engine, Timesheet *timesheet) {
+    static float *staging; // It outlives the run, since MPI keeps using the buffers of a sum that was abandoned.
+    static size_t capacity;
+    size_t count = engine->network->parameter_count;
+    *exchange = (Exchange){.engine = engine, .timesheet = timesheet};
+    if (!ranks_match(2 * engine->info.asynchronous + engine->info.rules.element, "kind of device and precision") ||
+        !RESERVE(staging, capacity, 2 * count + 1))
+        return false;
+    exchange->own = staging;
+    exchange->summed = staging + count;
+    return true;
+}
+
+void exchange_close(Exchange *exchange) {
+    if (exchange->nccl)
+        exchange->nccl->leave();
+    *exchange = (Exchange){0};
+}
+
+bool broadcast_state(Engine *engine) {
+    float piece[1 << 16];
+    for (State state = 0; state < STATE_COUNT; state++) {
+        size_t total = engine->held[state] && state != STATE_DELTAS ? engine->network->parameter_count : 0;
+        for (size_t offset = 0; offset < total; offset += COUNT_OF(piece)) {
+            size_t count = MIN(total - offset, (size_t)COUNT_OF(piece));
+            if (!engine->backend->read_state(engine->device, state, offset, count, piece) ||
+                !ranks_broadcast(piece, count * sizeof *piece, 0) ||
+                !engine->backend->write_state(engine->device, state, offset, count, piece))
+                return false;
+        }
+    }
+    return true;
+}
+
+static size_t bucket_floats(const Engine *engine) {
+    return MAX(engine->info.asynchronous ? GPU_BUCKET : CPU_BUCKET, engine->network->parameter_count / MOST_BUCKETS);
+}
+
+// Frozen layers come first, and have nothing to sum.
+static size_t first_learned(const Exchange *exchange) {
+    return exchange->plan->segment_count ? exchange->plan->segments[0].offset : exchange->unsent_end;
+}
+
+// A GPU would lose more than it gains where there is one bucket, which leaves it free to replay a recorded pass, and
+// without NCCL, when each bucket would stall it.
+bool exchange_begin(Exchange *exchange, const Plan *plan) {
+    const Engine *engine = exchange->engine;
+    exchange->plan = plan;
+    exchange->next_node = plan->node_count - 1;
+    exchange->unsent_end = engine->network->parameter_count;
+    return !engine->info.asynchronous ||
+           (exchange->nccl && exchange->unsent_end - first_learned(exchange) > bucket_floats(engine));
+}
+
+static bool send_from(Exchange *exchange, size_t start) {
+    const Engine *engine = exchange->engine;
+    size_t end = exchange->unsent_end;
+    exchange->unsent_end = start;
+    if (start == end)
+        return true;
+    if (!engine->backend->read_state(engine->device, STATE_DELTAS, start, end - start, exchange->own + start))
+        return false;
+    for (; start < end; start += LARGEST_MESSAGE)
+        if (!ranks()->mpi->sum_floats(exchange->own + start, exchange->summed + start,
+                                      (int)MIN(end - start, LARGEST_MESSAGE)))
+            return false;
+    return true;
+}
+
+// Buckets end at the same layers on every rank, however far its pass came.
+static bool send_through(Exchange *exchange, int last_node) {
+    for (; exchange->next_node >= last_node; exchange->next_node--) {
+        const Node *node = &exchange->plan->nodes[exchange->next_node];
+        if (!node->learns)
+            continue;
+        size_t start = exchange->engine->network->layers[node->layer].parameters_start;
+        if (exchange->unsent_end - start >= bucket_floats(exchange->engine) && !send_from(exchange, start))
+            return false;
+    }
+    return true;
+}
+
+// MPI has no thread of its own, and works only when it is called.
+bool exchange_after_backward(void *context, const Node *node) {
+    Exchange *exchange = context;
+    Activity before = timesheet_switch(exchange->timesheet, ACTIVITY_EXCHANGE);
+    bool ok = send_through(exchange, (int)(node - exchange->plan->nodes)) && ranks()->mpi->poll(&(bool){false});
+    timesheet_switch(exchange->timesheet, before);
+    return ok;
+}
+
+bool exchange_finish(Exchange *exchange, bool *dropped) {
+    const Engine *engine = exchange->engine;
+    if (engine->info.asynchronous && !exchange->nccl && !engine->backend->wait(engine->device))
+        return false; // That wait is the GPU's time, not the exchange's.
+    Activity before = timesheet_switch(exchange->timesheet, ACTIVITY_EXCHANGE);
+    size_t start = first_learned(exchange), count = engine->network->parameter_count - start;
+    bool ok = send_through(exchange, 0) && send_from(exchange, start) && ranks_any(dropped) &&
+              engine->backend->write_state(engine->device, STATE_DELTAS, start, count, exchange->summed + start);
+    timesheet_switch(exchange->timesheet, before);
+    return ok;
+}
