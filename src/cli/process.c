@@ -66,6 +66,12 @@ TrainerStatus join_ranks(int count, char **texts) {
                            ranks_launched());
     if (strcmp(name, "train") != 0 && strcmp(name, "eval") != 0 && strcmp(name, "info") != 0)
         return TRAINER_OK;
+    // Where MPI then finds no way to start, it ends the process itself, with advice to rebuild Slurm.
+    if (ranks_launched() > 1 && variable_is("SLURM_PROCID", "0") && !getenv("PMIX_RANK") && !getenv("PMI_RANK"))
+        console_message(TRAINER_WARNING,
+                        "most MPIs cannot start under this srun; give it --mpi=pmix (Open MPI) or --mpi=pmi2 (MPICH), "
+                        "or use mpirun",
+                        NULL);
     if (ranks_join() &&
         (is_first_rank() || freopen("/dev/null", "w", stdout) || fail("cannot open /dev/null: %s", strerror(errno))))
         return TRAINER_OK;

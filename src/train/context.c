@@ -121,11 +121,11 @@ TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weight
 }
 
 int thread_budget(const Trainer *trainer) {
-    return trainer->options.threads ? trainer->options.threads : MIN(ranks()->grant.threads, MAX_THREADS);
+    return trainer->options.threads ? trainer->options.threads : MIN(rank_grant()->threads, MAX_THREADS);
 }
 
 const char *thread_source(const Trainer *trainer) {
-    return trainer->options.threads ? "--threads" : ranks()->grant.source;
+    return trainer->options.threads ? "--threads" : rank_grant()->source;
 }
 
 // A node's ranks divide its memory, and --mem, which is the job's on each node. A ulimit is each process's own.
@@ -162,9 +162,9 @@ bool begin_call(Trainer *trainer) {
     drop_results(trainer);
     int threads = thread_budget(trainer);
     team_resize(threads);
-    if (threads > ranks()->grant.allocation && !trainer->warned_of_budget) {
+    if (threads > rank_grant()->allocation && !trainer->warned_of_budget) {
         warn("--threads %d is above the allocation of %d cores, so %s; lower it, or ask for more cores", threads,
-             ranks()->grant.allocation,
+             rank_grant()->allocation,
              grant()->scheduler ? "the job may be killed" : "the threads will wait for each other");
         trainer->warned_of_budget = true;
     }
@@ -193,7 +193,7 @@ TrainerStatus trainer_info(Trainer *trainer, const TrainerInfo **info) {
     const Engine *engine = &trainer->engine;
     trainer->info = (TrainerInfo){.threads = thread_budget(trainer),
                                   .threads_source = thread_source(trainer),
-                                  .allocation = ranks()->grant.allocation,
+                                  .allocation = rank_grant()->allocation,
                                   .scheduler = grant()->scheduler,
                                   .memory_bytes = memory_limit(trainer),
                                   .memory_source = memory_source(trainer),

@@ -19,9 +19,11 @@ static const Host HOST = {error_set, warn, clock_seconds};
 static Ranks self = {.count = 1, .node_count = 1, .local_count = 1};
 
 const Ranks *ranks(void) {
-    if (self.grant.threads == 0)
-        self.grant = *grant();
     return &self;
+}
+
+const Grant *rank_grant(void) {
+    return self.count > 1 ? &self.grant : grant();
 }
 
 // Naps grow with the wait, so that they add little to a short one and a long one costs nothing.

@@ -13,12 +13,14 @@ typedef struct {
     int index, count; // Rank 0 writes the files, and reports.
     int node, node_count;
     int local_index, local_count; // among this node's ranks
-    Grant grant;                  // this rank's part, but for the memory, which is the node's
-    char advice[256];             // about a launch that wastes cores or lacks them, or ""
+    Grant grant;
+    char advice[256]; // about a launch that wastes cores or lacks them, or ""
     const MpiTable *mpi;
 } Ranks;
 
 const Ranks *ranks(void);
+// grant(), with this rank's part of the cores.
+const Grant *rank_grant(void);
 static inline bool is_first_rank(void) {
     return ranks()->index == 0;
 }
