@@ -98,6 +98,12 @@ typedef struct {
     const char *weights;       // the path of the final weights, or of the last ones after a stop
     const char *bottleneck;    // one word for what limited the speed; "" if the run was too short to tell
     const char *verdict;       // the same as a sentence, with its remedy
+    // Where `seconds` went: "reading", "decoding", "augmenting", "uploading", "computing", "exchanging", "validating",
+    // "saving" and "other". The names are NULL if the run had finished before.
+    struct {
+        const char *name;
+        double seconds;
+    } split[9];
 } TrainerRun;
 
 // Trains, fine-tunes or resumes. `run` is also set with TRAINER_STOPPED.
@@ -115,6 +121,26 @@ typedef struct {
 // Checks the cfg, the weights and the labels, and works out what training would need. It writes nothing, and leaves
 // the comparison with the memory that there is to the machine that trains.
 TrainerStatus trainer_plan(Trainer *trainer, const TrainerPlan **plan);
+
+typedef struct {
+    const char *name;
+    int64_t training, validation; // images, or a detector's boxes
+} TrainerClassCount;
+
+typedef struct {
+    int fault_count;
+    const char *const *faults; // each with its file and its mend
+    bool detector;
+    int64_t training_images, validation_images;
+    int class_count; // 0 if the data could not be listed
+    const TrainerClassCount *classes;
+    size_t memory_bytes, cache_bytes, gpu_bytes; // The first two are as in TrainerPlan.
+    double images_per_second, run_seconds;       // from a few steps on this machine; NaN if it could take none
+} TrainerCheck;
+
+// Decodes every image, tries the weights, the memory and the folder, and times a few steps. Faults are results, so the
+// status is still TRAINER_OK. It writes only `preview`, if that is not NULL: augmented samples with their labels.
+TrainerStatus trainer_check(Trainer *trainer, const char *preview, const TrainerCheck **check);
 
 typedef struct {
     int class_index;
@@ -176,6 +202,7 @@ typedef struct {
     const TrainerLayerTiming *layers;
     double gpu_utilisation; // NaN where unknown
     size_t gpu_bytes;
+    double cores_awaited; // as `cores_used`, for the time that threads were ready to run and had no core
 } TrainerTiming;
 
 // Times training steps, on random data unless "data" is set. The weights are read again afterwards.

@@ -1,46 +1,282 @@
-#include "cli/cli.h"
+// Sweeps devices and thread counts.
+#include "cli/bench.h"
 
+#include "base/budget.h"
+#include "base/files.h"
+#include "base/team.h"
 #include "base/text.h"
+#include "data/data.h"
+#include "report/page.h"
 
-static const Flag FLAGS[] = {{"data", "PATH", "load real images too (default: random data)", false},
-                             {"steps", "N", "how many steps to time (default: about two seconds' worth)", false},
-                             {"layers", NULL, "also give each layer's forward and backward time", false},
-                             {0}};
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-static TrainerStatus bench(Trainer *trainer, const Arguments *arguments) {
+static const Flag FLAGS[] = {
+    {"device", "LIST", "such as cpu,cuda (default: every device there is)", true},
+    {"threads", "LIST", "such as 1,2,4 (default: a sweep up to the budget)", true},
+    {"data", "PATH", "load real images too (default: random data)", false},
+    {"steps", "N", "how many steps to time (default: about two seconds' worth)", false},
+    {"layers", NULL, "also give each layer's forward and backward time", false},
+    {"trace", "FILE", "write the last timing's timeline, for Perfetto", false},
+    {"out", "DIR", "write <base>_bench.html, with charts, and <base>_bench.json", true},
+    {"compare", NULL, "in place of CFG take A.json B.json, two saved results, and set them side by side", true},
+    {0}};
+
+typedef struct {
+    Trainer *trainer;
+    const char *cfg, *device, *threads;
+    const char *data; // NULL leaves it to the flags
+} Trial;
+
+// Answers with JSON text, to be freed.
+typedef char *Question(const Trial *trial);
+
+static char *as_text(cJSON *answer) {
+    char *text = cJSON_PrintUnformatted(answer);
+    cJSON_Delete(answer);
+    if (!text)
+        error_set("out of memory while writing JSON");
+    return text;
+}
+
+static char *count_gpus(const Trial *trial) {
+    const TrainerInfo *info;
+    if (trainer_info(trial->trainer, &info) != TRAINER_OK)
+        return NULL;
+    if (info->fallback_reason[0])
+        note("no GPU: %s", info->fallback_reason);
+    return as_text(cJSON_CreateNumber(strcmp(info->device, "cpu") == 0 ? 0 : info->device_count));
+}
+
+static void add_layers(cJSON *row, const TrainerTiming *timing) {
+    cJSON *layers = cJSON_AddArrayToObject(row, "layers");
+    for (const TrainerLayerTiming *layer = timing->layers; layer < timing->layers + timing->layer_count; layer++) {
+        cJSON *object = cJSON_CreateObject();
+        cJSON_AddNumberToObject(object, "index", layer->index);
+        cJSON_AddStringToObject(object, "description", layer->description);
+        add_figure(object, "forward_ms", 1e3 * layer->forward_seconds);
+        add_figure(object, "backward_ms", 1e3 * layer->backward_seconds);
+        add_figure(object, "gflops", layer->flop / (layer->forward_seconds + layer->backward_seconds) / 1e9);
+        cJSON_AddItemToArray(layers, object);
+    }
+}
+
+static char *time_row(const Trial *trial) {
+    Trainer *trainer = trial->trainer;
     const TrainerInfo *device;
     const TrainerTiming *timing;
-    if (trainer_load(trainer, arguments->words[0], NULL) != TRAINER_OK || trainer_info(trainer, &device) != TRAINER_OK)
-        return TRAINER_ERROR;
+    struct utsname system = {0};
+    (void)uname(&system);
+    if (trainer_set(trainer, "device", trial->device) != TRAINER_OK ||
+        trainer_set(trainer, "threads", trial->threads) != TRAINER_OK ||
+        (trial->data && trainer_set(trainer, "data", trial->data) != TRAINER_OK) ||
+        trainer_info(trainer, &device) != TRAINER_OK)
+        return NULL;
     TrainerInfo info = *device;
     if (trainer_bench(trainer, &timing) != TRAINER_OK)
+        return NULL;
+    cJSON *row = cJSON_CreateObject();
+    cJSON_AddStringToObject(row, "device", info.device);
+    add_figure(row, "threads", timing->threads);
+    add_figure(row, "images_per_second", timing->images_per_second);
+    add_figure(row, "step_ms", 1e3 * timing->step_seconds);
+    add_figure(row, "spread", (timing->slow_step_seconds - timing->fast_step_seconds) / 2 / timing->step_seconds);
+    add_figure(row, "gflops", timing->flop_per_second / 1e9);
+    add_figure(row, "cores_used", timing->cores_used);
+    add_figure(row, "cores_awaited", timing->cores_awaited);
+    add_figure(row, "peak_rss_mib", (double)timing->peak_resident_bytes / (1 << 20));
+    add_figure(row, "gpu_utilisation", timing->gpu_utilisation);
+    add_figure(row, "gpu_mib", timing->gpu_bytes ? (double)timing->gpu_bytes / (1 << 20) : NAN);
+    add_figure(row, "run_seconds", timing->run_seconds > 0 ? timing->run_seconds : NAN);
+    add_figure(row, "steps", timing->steps);
+    add_figure(row, "batch", timing->batch);
+    cJSON_AddBoolToObject(row, "with_data", timing->with_data);
+    cJSON_AddStringToObject(row, "cfg", path_name(trial->cfg));
+    cJSON_AddStringToObject(row, "host", system.nodename);
+    cJSON_AddStringToObject(row, "device_name", info.device_name);
+    cJSON_AddStringToObject(row, "libraries", info.libraries);
+    cJSON_AddStringToObject(row, "version", trainer_version());
+    if (timing->layer_count > 0)
+        add_layers(row, timing);
+    return as_text(row);
+}
+
+static _Noreturn void answer_parent(Question *question, const Trial *trial, int descriptor) {
+    (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
+    char *answer = question(trial);
+    _exit(dprintf(descriptor, "%s", answer ? answer : error_message()) < 0 || !answer);
+}
+
+// In a process of its own, so that its peak memory and its threads are its own. This one has started no thread and
+// opened no device, neither of which would survive a fork.
+static char *ask_child(Question *question, const Trial *trial) {
+    int ends[2], status = 0;
+    FILE *stream = pipe(ends) == 0 ? fdopen(ends[0], "r") : NULL;
+    pid_t child = stream ? fork() : -1;
+    if (child == 0)
+        answer_parent(question, trial, ends[1]);
+    char *text = NULL;
+    bool ok = child > 0 || fail("cannot start a process: %s", strerror(errno));
+    if (stream) {
+        close(ends[1]);
+        bool answered = getdelim(&text, &(size_t){0}, '\0', stream) > 0;
+        fclose(stream);
+        if (ok && (waitpid(child, &status, 0) < 0 ? !answered : status != 0))
+            ok = answered
+                     ? fail("%s", text)
+                     : fail("the timing was ended (%s); it may have run out of memory", strsignal(WTERMSIG(status)));
+    }
+    if (!ok)
+        free(text);
+    return ok ? text : NULL;
+}
+
+static cJSON *ask(Question *question, const Trial *trial, bool in_child) {
+    char *text = in_child ? ask_child(question, trial) : question(trial);
+    cJSON *answer = cJSON_Parse(text);
+    if (text && !answer)
+        error_set("out of memory while reading JSON");
+    free(text);
+    return answer;
+}
+
+// Each item is tried on a spare Trainer, so that a wrong one is refused before anything is timed.
+static TrainerStatus read_list(const char *option, const char *list, Strings *items) {
+    Trainer *spare = trainer_new();
+    char *copy = strdup(list), *rest = copy;
+    TrainerStatus status = (spare && copy) || fail("out of memory") ? TRAINER_OK : TRAINER_ERROR;
+    while (status == TRAINER_OK && rest) {
+        const char *item = trim(strsep(&rest, ","));
+        status = strings_add(items, item) ? trainer_set(spare, option, item) : TRAINER_ERROR;
+    }
+    free(copy);
+    trainer_free(spare);
+    return status;
+}
+
+static TrainerStatus choose_rows(const Trial *trial, const Arguments *arguments, Strings *devices, Strings *threads) {
+    const char *device_list = flag_value(arguments, "device"), *thread_list = flag_value(arguments, "threads");
+    char every_device[1024] = "cpu", sweep[256] = "";
+    int budget = MIN(grant()->threads, MAX_THREADS);
+    // 1, 2, 4, 6, 8, 12, 16, 24...: a doubling alone would make the request up to twice what is needed.
+    for (int count = 1; count < budget; count += count < 4 ? count : count / (count % 3 ? 2 : 3))
+        append_text(sweep, sizeof sweep, "%d,", count);
+    append_text(sweep, sizeof sweep, "%d", budget);
+    cJSON *gpus = device_list ? NULL : ask(count_gpus, trial, true);
+    if (!device_list && !gpus)
         return TRAINER_ERROR;
-    if (arguments->json) {
-        cJSON *rows = cJSON_CreateArray(), *row = cJSON_CreateObject();
-        cJSON_AddStringToObject(row, "device", info.device);
-        cJSON_AddNumberToObject(row, "threads", timing->threads);
-        add_figure(row, "images_per_second", timing->images_per_second);
-        add_figure(row, "peak_rss_mib", (double)timing->peak_resident_bytes / (1 << 20));
-        add_figure(row, "cores_used", timing->cores_used);
-        cJSON_AddItemToArray(rows, row);
-        return print_json(rows);
+    for (int i = 0; gpus && i < gpus->valueint; i++)
+        append_text(every_device, sizeof every_device, ",cuda:%d", i);
+    cJSON_Delete(gpus);
+    TrainerStatus status = read_list("device", device_list ? device_list : every_device, devices);
+    return status != TRAINER_OK ? status : read_list("threads", thread_list ? thread_list : sweep, threads);
+}
+
+// With `data`, the row is timed again on those images. They only inform the recommendation, so a failure warns.
+static bool add_row(Trial trial, Path *data, bool in_child, cJSON *rows) {
+    cJSON *row = ask(time_row, &trial, in_child);
+    if (!cJSON_AddItemToArray(rows, row))
+        return false;
+    trial.data = data->text;
+    cJSON *loaded = data->text[0] ? ask(time_row, &trial, true) : NULL;
+    if (loaded) {
+        cJSON_AddNumberToObject(row, "loaded_images_per_second", row_number(loaded, "images_per_second"));
+        cJSON_AddNumberToObject(row, "loaded_run_seconds", row_number(loaded, "run_seconds"));
+    } else if (data->text[0]) {
+        warn("%s; timing on random data alone", error_message());
+        data->text[0] = '\0';
     }
-    for (int i = 0; i < timing->layer_count; i++) {
-        const TrainerLayerTiming *layer = &timing->layers[i];
-        printf("%4d %9.2f ms %9.2f ms %7.1f GFLOP/s  %s\n", layer->index, 1e3 * layer->forward_seconds,
-               1e3 * layer->backward_seconds, layer->flop / (layer->forward_seconds + layer->backward_seconds) / 1e9,
-               layer->description);
+    cJSON_Delete(loaded);
+    return true;
+}
+
+static TrainerStatus sweep(Trainer *trainer, const Arguments *arguments, cJSON *rows) {
+    Trial trial = {trainer, arguments->words[0], NULL, NULL, NULL};
+    Strings devices = {0}, threads = {0};
+    TrainerStatus status = trainer_load(trainer, trial.cfg, NULL);
+    if (status == TRAINER_OK)
+        status = choose_rows(&trial, arguments, &devices, &threads);
+    Path data;
+    if (threads.count < 2 || flag_value(arguments, "data") ||
+        !path_format(&data, "%.*s.data", (int)(path_extension(trial.cfg) - trial.cfg), trial.cfg) ||
+        !path_exists(data.text))
+        data.text[0] = '\0';
+    int count = devices.count * threads.count;
+    for (int i = 0; status == TRAINER_OK && i < count; i++) {
+        trial.device = strings_at(&devices, i / threads.count);
+        trial.threads = strings_at(&threads, i % threads.count);
+        report_progress("timing", (size_t)i, (size_t)count);
+        if (add_row(trial, &data, count > 1, rows))
+            continue;
+        // A card that nobody asked for, and that is busy or too small, must not cost the other rows.
+        if (i < threads.count || flag_value(arguments, "device"))
+            status = TRAINER_ERROR;
+        else
+            warn("%s is left out: %s", trial.device, error_message());
+        i += threads.count - 1 - i % threads.count;
     }
-    printf("%s, %d threads: %.1f images/s, %.2f ms a step, %.1f GFLOP/s, %.2f cores, %s\n", info.device,
-           timing->threads, timing->images_per_second, 1e3 * timing->step_seconds, timing->flop_per_second / 1e9,
-           timing->cores_used, format_bytes((double)timing->peak_resident_bytes).text);
-    return TRAINER_OK;
+    report_progress("timing", (size_t)count, (size_t)count);
+    strings_free(&devices);
+    strings_free(&threads);
+    recommend(rows);
+    return status;
+}
+
+static bool save(const char *folder, const char *base, cJSON *rows) {
+    Path page, saved;
+    cJSON *figures = cJSON_CreateObject();
+    char *text = cJSON_Print(rows);
+    bool ok = (text && cJSON_AddStringToObject(figures, "kind", "bench") &&
+               cJSON_AddItemReferenceToObject(figures, "rows", rows)) ||
+              fail("out of memory while writing JSON");
+    if (ok)
+        mend_utf8(text);
+    ok = ok && path_format(&page, "%s/%s_bench.html", folder, base) &&
+         path_format(&saved, "%s/%s_bench.json", folder, base) && write_file_bytes(saved.text, text, strlen(text)) &&
+         page_write(page.text, figures);
+    if (ok)
+        note("wrote %s and %s", page.text, saved.text);
+    free(text);
+    cJSON_Delete(figures);
+    return ok;
+}
+
+static TrainerStatus bench(Trainer *trainer, const Arguments *arguments) {
+    const char *folder = flag_value(arguments, "out");
+    bool compares = flag_value(arguments, "compare") != NULL;
+    if (compares != (arguments->word_count > 1))
+        return usage_error("usage: trainer bench CFG [FLAGS], or trainer bench --compare A.json B.json");
+    if (folder && !folder[0])
+        return usage_error("--out takes DIR");
+    if (folder && !make_folders(folder))
+        return TRAINER_ERROR;
+    const char *const *files = arguments->words + (arguments->word_count == 3); // A cfg before them does no harm.
+    cJSON *rows = cJSON_CreateArray();
+    TrainerStatus status = !compares                         ? sweep(trainer, arguments, rows)
+                           : read_saved_rows(files, 2, rows) ? TRAINER_OK
+                                                             : TRAINER_ERROR;
+    if (status == TRAINER_OK && arguments->json)
+        status = print_json(cJSON_Duplicate(rows, true));
+    else if (status == TRAINER_OK && compares)
+        print_comparison(rows, files);
+    else if (status == TRAINER_OK)
+        print_bench(rows);
+    if (status == TRAINER_OK && folder && !save(folder, compares ? "compare" : path_stem(files[0]).text, rows))
+        status = TRAINER_ERROR;
+    cJSON_Delete(rows);
+    return status;
 }
 
 const Command bench_command = {.name = "bench",
                                .words = "CFG",
-                               .summary = "Time training steps",
+                               .summary = "Time training on each device and thread count, and say what to request",
                                .least_words = 1,
-                               .most_words = 1,
+                               .most_words = 3,
                                .flags = {FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
                                .run = bench};

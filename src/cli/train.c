@@ -10,6 +10,7 @@ const Flag TRAINING_FLAGS[] = {
     {"keep-every", "STEPS", "also keep <base>_<step>.weights", false},
     {"validate-every", "STEPS", "0 for never (default: each epoch, and at least 100 steps apart)", false},
     {"patience", "N", "finish after N validations without a better score", false},
+    {"trace", "FILE", "write a timeline of the first steps, for Perfetto", false},
     {0}};
 
 static TrainerStatus print_run_json(const TrainerRun *run, const TrainerInfo *info, bool finished) {
@@ -24,6 +25,11 @@ static TrainerStatus print_run_json(const TrainerRun *run, const TrainerInfo *in
     cJSON_AddNumberToObject(object, "threads", info->threads);
     cJSON_AddStringToObject(object, "device", info->device);
     cJSON_AddStringToObject(object, "weights", run->weights);
+    cJSON_AddStringToObject(object, "bottleneck", run->bottleneck);
+    cJSON_AddStringToObject(object, "verdict", run->verdict);
+    cJSON *split = cJSON_AddObjectToObject(object, "split");
+    for (int i = 0; i < COUNT_OF(run->split) && run->split[i].name; i++)
+        add_figure(split, run->split[i].name, run->split[i].seconds);
     if (run->score)
         add_score(object, run->score);
     return print_json(object);

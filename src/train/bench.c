@@ -1,17 +1,24 @@
 // Times training steps.
+#include "train/bench.h"
+
 #include "base/budget.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "train/stepper.h"
+#include "report/trace.h"
+#include "train/account.h"
 
 #include <stdlib.h>
 
-enum { WARM_UP_STEPS = 2, LEAST_STEPS = 5, MOST_STEPS = 2000, AIMED_SECONDS = 2, DESCRIPTION_BYTES = 96 };
+enum { WARM_UP_STEPS = 2, LEAST_STEPS = 5, MOST_STEPS = 50000, AIMED_SECONDS = 2, DESCRIPTION_BYTES = 96 };
+static const double WARM_UP_SECONDS = 0.25, USAGE_SECONDS = 0.2; // A card renews its figure about that often.
 
 static bool run_step(Stepper *stepper) {
-    StepReport report;
-    return stepper_queue(stepper) && (!stepper_is_full(stepper) || stepper_collect(stepper, &report));
+    StepReport report = {0};
+    if (!stepper_queue(stepper) || (stepper_is_full(stepper) && !stepper_collect(stepper, &report)))
+        return false;
+    trace_step(stepper->queued.step - stepper->outstanding, &report);
+    return true;
 }
 
 static int compare_seconds(const void *left, const void *right) {
@@ -27,16 +34,38 @@ static double step_flop(const Trainer *trainer, const Node *node) {
     return products * layer_flop(&trainer->network->layers[node->layer]) * trainer->recipe.batch;
 }
 
-static bool time_steps(Stepper *stepper, TrainerTiming *timing) {
+static bool warm_up(Stepper *stepper, bool rough) {
     const Trainer *trainer = stepper->trainer;
-    int most = trainer->options.steps ? trainer->options.steps : MOST_STEPS, count = 0;
+    int steps = rough && !trainer->engine.info.asynchronous ? 1 : WARM_UP_STEPS;
+    double end = trainer->options.steps ? 0 : clock_seconds() + WARM_UP_SECONDS;
+    for (int i = 0; i < steps || clock_seconds() < end; i++)
+        if (!run_step(stepper))
+            return false;
+    return true;
+}
+
+// Keeps the mean of the `samples` so far and this one.
+static void sample_usage(const Engine *engine, TrainerTiming *timing, int samples) {
+    DeviceUsage usage;
+    engine->backend->usage(engine->device, &usage);
+    timing->gpu_utilisation +=
+        ((usage.utilisation >= 0 ? usage.utilisation : NAN) - timing->gpu_utilisation) / (samples + 1);
+    timing->gpu_bytes = usage.memory_used;
+}
+
+static bool time_steps(Stepper *stepper, TrainerTiming *timing, bool rough) {
+    const Trainer *trainer = stepper->trainer;
+    int asked = trainer->options.steps, most = asked ? asked : MOST_STEPS, count = 0, samples = 0;
+    int least = asked ? asked : rough ? 1 : LEAST_STEPS;
     double *seconds = allocate((size_t)most, sizeof *seconds);
     bool ok = seconds != NULL;
-    for (int i = 0; ok && i < WARM_UP_STEPS; i++)
-        ok = run_step(stepper);
-    double start = clock_seconds(), cpu_start = process_cpu_seconds(), now = start;
-    for (; ok && count < most && (trainer->options.steps || count < LEAST_STEPS || now - start < AIMED_SECONDS);
-         count++) {
+    double waited = seconds_kept_waiting();
+    double start = clock_seconds(), cpu_start = process_cpu_seconds(), now = start, sampled = start;
+    for (; ok && count < most && (count < least || now - start < (rough ? 0.5 : AIMED_SECONDS)); count++) {
+        if (now - sampled >= USAGE_SECONDS) {
+            sample_usage(&trainer->engine, timing, samples++);
+            sampled = now;
+        }
         double before = now;
         ok = run_step(stepper);
         now = clock_seconds();
@@ -44,6 +73,8 @@ static bool time_steps(Stepper *stepper, TrainerTiming *timing) {
     }
     if (ok) {
         timing->cores_used = (process_cpu_seconds() - cpu_start) / (now - start);
+        timing->cores_awaited = (seconds_kept_waiting() - waited) / (now - start);
+        sample_usage(&trainer->engine, timing, samples);
         qsort(seconds, (size_t)count, sizeof *seconds, compare_seconds);
         timing->steps = count;
         timing->step_seconds = (seconds[(count - 1) / 2] + seconds[count / 2]) / 2;
@@ -92,32 +123,35 @@ static bool time_layers(Stepper *stepper, TrainerTiming *timing) {
     return true;
 }
 
-static bool bench(Stepper *stepper, Trainer *trainer, const Data *data) {
+bool time_training(Stepper *stepper, bool rough) {
+    Trainer *trainer = stepper->trainer;
     TrainerTiming *timing = &trainer->timing;
-    const Engine *engine = &trainer->engine;
-    WeightsInfo weights;
-    *timing =
-        (TrainerTiming){.threads = thread_budget(trainer), .batch = trainer->recipe.batch, .with_data = data != NULL};
-    if (!stepper_plan(stepper, trainer, data, true, true) || !load_training_weights(trainer, &weights) ||
-        !stepper_prepare(stepper) || !time_steps(stepper, timing))
+    const char *trace = rough ? NULL : trainer->options.trace;
+    *timing = (TrainerTiming){
+        .threads = thread_budget(trainer), .batch = trainer->recipe.batch, .with_data = stepper->data != NULL};
+    if (!stepper_prepare(stepper) || !warm_up(stepper, rough) || (trace && !trace_open(trace)))
         return false;
-    DeviceUsage usage;
-    engine->backend->usage(engine->device, &usage);
-    timing->gpu_utilisation = usage.utilisation >= 0 ? usage.utilisation : NAN;
-    timing->gpu_bytes = usage.memory_used;
+    team_observe(trace ? trace_task : NULL);
+    bool timed = time_steps(stepper, timing, rough);
+    team_observe(NULL);
+    trace_close();
+    if (!timed)
+        return false;
     timing->images_per_second = timing->batch / timing->step_seconds;
     timing->run_seconds = timing->step_seconds * trainer->recipe.max_batches;
     timing->peak_resident_bytes = peak_resident_bytes();
     for (int i = 0; i < stepper->runner.plan.node_count; i++)
         timing->flop_per_second += step_flop(trainer, &stepper->runner.plan.nodes[i]) / timing->step_seconds;
-    return !trainer->options.layers || time_layers(stepper, timing);
+    return rough || !trainer->options.layers || time_layers(stepper, timing);
 }
 
 TrainerStatus trainer_bench(Trainer *trainer, const TrainerTiming **timing) {
     Stepper stepper = {0};
     Data *data = NULL;
+    WeightsInfo weights;
     bool ok = begin_network_call(trainer) && (!trainer->options.data || (data = open_data(trainer, true, false))) &&
-              bench(&stepper, trainer, data);
+              stepper_plan(&stepper, trainer, data, true, true) && load_training_weights(trainer, &weights) &&
+              time_training(&stepper, false);
     stepper_free(&stepper);
     data_close(data);
     *timing = &trainer->timing;

@@ -3,6 +3,7 @@
 #define TRAIN_HISTORY_H
 
 #include "base/files.h"
+#include "report/verdict.h"
 
 // New columns go at the end. A figure that a row lacks is NaN, and an empty field.
 typedef enum {
@@ -20,16 +21,29 @@ typedef enum {
     COLUMN_TOP1,
     COLUMN_MAP50,
     COLUMN_MAP50_95,
-    COLUMN_COUNT
+    COLUMN_PARTS, // the seconds of each Part, over the whole run so far
+    COLUMN_COUNT = COLUMN_PARTS + PART_COUNT
 } Column;
 
 typedef struct {
     double values[COLUMN_COUNT];
 } HistoryRow;
 
+enum { MOST_SAMPLED_ROWS = 1024 };
+
+// Evenly spaced rows, and the latest: enough for a chart, however long the run.
+typedef struct {
+    HistoryRow rows[MOST_SAMPLED_ROWS + 1];
+    int count;
+    int thinnings; // Each doubles the spacing.
+    int64_t offered;
+} HistorySample;
+
 typedef struct {
     Path path;
     FILE *stream;
+    HistorySample steps, validations;
+    double earlier_parts[PART_COUNT]; // those of earlier jobs
 } History;
 
 // Keeps the rows up to `last_step`, since the later ones are about to be trained again. Close it even after a failure.
@@ -37,5 +51,8 @@ bool history_open(History *history, const char *path, int64_t last_step);
 bool history_add(History *history, const HistoryRow *row);
 bool history_sync(History *history);
 void history_close(History *history);
+
+// With its heading, to be freed.
+char *sample_as_csv(const HistorySample *sample);
 
 #endif

@@ -1,4 +1,5 @@
-// Watches a run and tells of it: progress, the forecast and the history. Nothing here changes what is trained.
+// Watches a run and tells of it: progress, the forecast, the verdict, the history, the page and the trace. Nothing here
+// changes what is trained.
 #ifndef TRAIN_MONITOR_H
 #define TRAIN_MONITOR_H
 
@@ -13,7 +14,7 @@ bool monitor_step(Run *run, const StepReport *report, bool validates);
 bool monitor_validation(Run *run, bool best);
 // Before a checkpoint, so that the history is never behind one.
 bool monitor_sync(Run *run);
-// After the last save: gives the call's speed to the Trainer's `run`.
+// After the last save: gives the call's speed and verdict to the Trainer's `run`.
 bool monitor_finish(Run *run);
 void monitor_close(Run *run);
 

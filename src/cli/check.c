@@ -1,0 +1,104 @@
+#include "cli/check.h"
+
+#include "base/text.h"
+#include "data/data.h"
+
+#include <math.h>
+#include <string.h>
+
+static const Flag FLAGS[] = {{"preview", "FILE.png", "draw an augmented batch with its labels", true}, {0}};
+
+// The check goes over the labels and the weights twice, and what they give rise to is worth saying once.
+static void say_once(TrainerLevel level, const char *text, void *said) {
+    for (int i = 0; i < ((Strings *)said)->count; i++)
+        if (strcmp(strings_at(said, i), text) == 0)
+            return;
+    (void)strings_add(said, text); // At worst it is said again.
+    console_message(level, text, NULL);
+}
+
+static TrainerStatus print_check_json(const TrainerCheck *check, const TrainerInfo *info) {
+    cJSON *object = cJSON_CreateObject();
+    cJSON *faults = cJSON_AddArrayToObject(object, "faults"), *classes = cJSON_AddArrayToObject(object, "classes");
+    for (int i = 0; i < check->fault_count; i++)
+        cJSON_AddItemToArray(faults, cJSON_CreateString(check->faults[i]));
+    for (int i = 0; i < check->class_count; i++) {
+        cJSON *row = cJSON_CreateObject();
+        cJSON_AddStringToObject(row, "name", check->classes[i].name);
+        cJSON_AddNumberToObject(row, "training", (double)check->classes[i].training);
+        cJSON_AddNumberToObject(row, "validation", (double)check->classes[i].validation);
+        cJSON_AddItemToArray(classes, row);
+    }
+    cJSON_AddNumberToObject(object, "training_images", (double)check->training_images);
+    cJSON_AddNumberToObject(object, "validation_images", (double)check->validation_images);
+    add_figure(object, "memory_mib", (double)check->memory_bytes / (1 << 20));
+    add_figure(object, "cache_mib", (double)check->cache_bytes / (1 << 20));
+    add_figure(object, "gpu_mib", (double)check->gpu_bytes / (1 << 20));
+    add_figure(object, "images_per_second", check->images_per_second);
+    add_figure(object, "run_seconds", check->run_seconds > 0 ? check->run_seconds : NAN);
+    cJSON_AddStringToObject(object, "device", info->device);
+    cJSON_AddNumberToObject(object, "threads", info->threads);
+    return print_json(object);
+}
+
+static void print_check(const TrainerCheck *check, const TrainerInfo *info) {
+    console_clear();
+    if (check->class_count > 0) {
+        printf("data      %lld training and %lld validation images, with these %s:\n%10s %10s  class\n",
+               (long long)check->training_images, (long long)check->validation_images,
+               check->detector ? "boxes" : "classes", "training", "validation");
+    }
+    for (const TrainerClassCount *row = check->classes; row && row < check->classes + check->class_count; row++)
+        printf("%10lld %10lld  %s%s\n", (long long)row->training, (long long)row->validation, printable(row->name),
+               row->training == 0 ? "  (nothing to learn from)" : "");
+    if (check->memory_bytes > 0) {
+        printf("memory    %s", format_bytes((double)check->memory_bytes).text);
+        if (check->cache_bytes > 0)
+            printf(", and %s more would cache every image", format_bytes((double)check->cache_bytes).text);
+        if (check->gpu_bytes > 0)
+            printf("; %s on the GPU", format_bytes((double)check->gpu_bytes).text);
+        putchar('\n');
+    }
+    if (isfinite(check->images_per_second))
+        printf("speed     %.*f images/s on %s (%s) with %d thread%s\n", check->images_per_second < 100,
+               check->images_per_second, info->device, info->device_name, info->threads, info->threads == 1 ? "" : "s");
+    if (check->run_seconds > 0)
+        printf("time      about %s for all the steps, and validation on top\n",
+               format_duration(check->run_seconds).text);
+    for (int i = 0; i < check->fault_count; i++)
+        fprintf(stderr, "fault     %s\n", printable(check->faults[i]));
+    if (check->fault_count == 0)
+        puts("result    no faults");
+}
+
+static TrainerStatus check(Trainer *trainer, const Arguments *arguments) {
+    const TrainerInfo *device;
+    const TrainerCheck *result;
+    if (trainer_load(trainer, arguments->words[0], arguments->words[1]) != TRAINER_OK ||
+        trainer_info(trainer, &device) != TRAINER_OK)
+        return TRAINER_ERROR;
+    TrainerInfo info = *device;
+    Strings said = {0};
+    trainer_listen(say_once, console_progress, &said);
+    TrainerStatus status = trainer_check(trainer, flag_value(arguments, "preview"), &result);
+    trainer_listen(console_message, console_progress, NULL);
+    strings_free(&said);
+    if (status != TRAINER_OK || (arguments->json && print_check_json(result, &info) != TRAINER_OK))
+        return TRAINER_ERROR;
+    if (!arguments->json)
+        print_check(result, &info);
+    if (result->fault_count == 0)
+        return TRAINER_OK;
+    error_set("found %d fault%s; mend %s and check again", result->fault_count, result->fault_count == 1 ? "" : "s",
+              result->fault_count == 1 ? "it" : "them");
+    return TRAINER_ERROR;
+}
+
+const Command check_command = {.name = "check",
+                               .words = "CFG [WEIGHTS]",
+                               .summary = "Check the cfg, every image and label, and the memory, before queueing",
+                               .least_words = 1,
+                               .most_words = 2,
+                               .flags = {FLAGS, NETWORK_FLAGS, TRAINING_FLAGS, DEVICE_FLAGS},
+                               .notes_to_stdout = true,
+                               .run = check};

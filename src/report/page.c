@@ -1,0 +1,65 @@
+#include "report/page.h"
+
+#include "base/files.h"
+
+#include <iconv.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_PAGE_BYTES = 1 << 28 };
+
+// The page is page.html, which ends by opening the element for the figures; the figures; and the scripts.
+__asm__(".pushsection .rodata\n"
+        "PAGE_START: .incbin \"src/report/template/page.html\"\n.byte 0\n"
+        "PAGE_SCRIPTS: .incbin \"src/report/template/charts.js\"\n"
+        ".incbin \"src/report/template/run.js\"\n"
+        ".incbin \"src/report/template/bench.js\"\n.byte 0\n"
+        ".popsection");
+extern const char PAGE_START[] __attribute__((visibility("hidden")));
+extern const char PAGE_SCRIPTS[] __attribute__((visibility("hidden")));
+
+void mend_utf8(char *text) {
+    iconv_t decoder = iconv_open("WCHAR_T", "UTF-8");
+    if ((intptr_t)decoder == -1)
+        return;
+    for (size_t left = strlen(text); left > 0;) {
+        char decoded[4096], *to = decoded, *from = text;
+        (void)iconv(decoder, &text, &left, &to, &(size_t){sizeof decoded});
+        if (text == from)
+            *text = '?';
+    }
+    iconv_close(decoder);
+}
+
+static bool write_page(FILE *stream, const void *json) {
+    fputs(PAGE_START, stream);
+    // With no "<" in the figures, nothing in them can end their element.
+    for (const char *at = json; *at;) {
+        size_t plain = strcspn(at, "<");
+        fwrite(at, 1, plain, stream);
+        at += plain;
+        for (; *at == '<'; at++)
+            fputs("\\u003c", stream);
+    }
+    fprintf(stream, "\n</script>\n<script>\n%s</script>\n", PAGE_SCRIPTS);
+    return true;
+}
+
+bool page_write(const char *path, const cJSON *figures) {
+    char *json = cJSON_PrintUnformatted(figures);
+    if (!json)
+        return fail("%s: out of memory", path);
+    mend_utf8(json);
+    bool ok = write_file(path, write_page, json);
+    cJSON_free(json);
+    return ok;
+}
+
+cJSON *page_read(const char *path) {
+    static const char opening[] = "id=\"figures\">";
+    size_t size;
+    char *page = (char *)read_file(path, MOST_PAGE_BYTES, &size), *found = page ? strstr(page, opening) : NULL;
+    cJSON *figures = found ? cJSON_Parse(found + strlen(opening)) : NULL;
+    free(page);
+    return figures;
+}
