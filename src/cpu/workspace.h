@@ -58,6 +58,22 @@ static inline void launch(Workspace *workspace, const char *name, int count, Tas
     workspace->scratch.used = 0;
 }
 
+typedef struct {
+    Task *task;
+    void *job;
+    int count;
+} Reversal;
+
+static inline void reversed_task(void *context, int task, int worker) {
+    const Reversal *reversal = context;
+    reversal->task(reversal->job, reversal->count - 1 - task, worker);
+}
+
+// Last task first. Passes over one tensor take turns in direction, so that each starts on what is still in cache.
+static inline void launch_backwards(Workspace *workspace, const char *name, int count, Task *task, void *job) {
+    launch(workspace, name, count, reversed_task, &(Reversal){task, job, count});
+}
+
 // Items cut into blocks of one size, but for the last.
 typedef struct {
     int total, size, count;

@@ -206,7 +206,7 @@ static void weight_deltas(const Call *call) {
     job.totals = take_scratch(workspace, (size_t)job.taps * whole_vectors(call->raw.c));
     job.partials = take_partials(workspace, call->deltas.weights, call->pass->accumulate,
                                  (size_t)job.taps * call->raw.c, job.tasks.count);
-    launch(workspace, "depthwise weight deltas", job.tasks.count, weight_task, &job);
+    launch_backwards(workspace, "depthwise weight deltas", job.tasks.count, weight_task, &job);
     add_partials(workspace, &job.partials);
 }
 

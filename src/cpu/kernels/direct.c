@@ -99,6 +99,20 @@ static const float *gather(const Patches *shared, int group, Range places, Range
     return tile;
 }
 
+// Adds the source pixels that some places read and that those before them did not. They lie along the window's last
+// row, and from one row of places to the next that moves down by the stride.
+static void look_at_places(Lookahead *ahead, const Sweep *sweep, int first, int count) {
+    const Map *source = &sweep->source;
+    int ends[2] = {first, first + count}, lead = sweep->y.origin + (sweep->y.taps - 1) * sweep->y.tap_step;
+    for (int i = 0; i < 2; i++) {
+        Place place = place_at(sweep, ends[i]);
+        int64_t row = (int64_t)place.image * source->h + (int64_t)(place.y - 1) * sweep->y.source_step + lead + 1;
+        int64_t at = row * source->w + (int64_t)place.x * sweep->x.source_step * sweep->y.source_step;
+        ends[i] = (int)MIN(MAX(at, 0), pixel_count(source));
+    }
+    lookahead_add(ahead, source, ends[0], ends[1] - ends[0], (Range){0, source->c, source->c});
+}
+
 static int tile_pixels(int depth) {
     return MIN(MOST_TILE_PIXELS, TILE_FLOATS / (int)tile_stride(depth) / GEMM_ROWS * GEMM_ROWS);
 }
@@ -149,7 +163,7 @@ static void scatter(const Sweep *sweep, Range places, Range channels, const floa
     }
 }
 
-static void sweep_tile(const SweepJob *job, int group, Range places, Range outputs, int worker) {
+static void sweep_tile(const SweepJob *job, int group, Range places, Range outputs, int worker, Lookahead *ahead) {
     const Sweep *sweep = &job->patches.sweep;
     Range channels = {group * job->outputs + outputs.first, group * job->outputs + outputs.end, outputs.count};
     bool strided = sweep->y.target_step > 1 || sweep->x.target_step > 1;
@@ -163,7 +177,7 @@ static void sweep_tile(const SweepJob *job, int group, Range places, Range outpu
         product.k = depth.count;
         product.a = gather(&job->patches, group, places, depth, scratch_of(job->tile, worker), &product.a_stride);
         product.b = packed_panel(job, group, outputs.first / PANEL) + (size_t)depth.first * PANEL;
-        gemm(&product, (size_t)job->patches.depth * PANEL);
+        gemm(&product, (size_t)job->patches.depth * PANEL, ahead);
     }
     if (strided)
         scatter(sweep, places, channels, product.c, product.c_stride);
@@ -171,15 +185,22 @@ static void sweep_tile(const SweepJob *job, int group, Range places, Range outpu
 
 static void sweep_task(void *context, int task, int worker) {
     const SweepJob *job = context;
+    const Sweep *sweep = &job->patches.sweep;
     int row = task / job->channels.count;
     Range all = block_at(job->places, row), outputs = block_at(job->channels, task % job->channels.count);
     for (int first = all.first; first < all.end; first += job->tile_pixels) {
         int count = MIN(job->tile_pixels, all.end - first);
         Range places = {first, first + count, count};
+        Lookahead ahead;
+        lookahead_reset(&ahead);
+        int next_count = MIN(count, all.end - places.end);
+        look_at_places(&ahead, sweep, places.end, next_count);
+        if (sweep->y.target_step == 1 && sweep->x.target_step == 1)
+            lookahead_add(&ahead, &sweep->target, places.end, next_count, outputs);
         for (int group = 0; group < job->patches.groups; group++) {
-            sweep_tile(job, group, places, outputs, worker);
+            sweep_tile(job, group, places, outputs, worker, &ahead);
             int offset = group * job->outputs;
-            add_to_sums(&job->sums, row, &job->patches.sweep.target, places,
+            add_to_sums(&job->sums, row, &sweep->target, places,
                         (Range){offset + outputs.first, offset + outputs.end, outputs.count}, first > all.first);
         }
     }
@@ -255,7 +276,13 @@ static void weight_task(void *context, int task, int worker) {
         product.b = gather(&job->patches, group, (Range){first, first + product.k, product.k}, depth,
                            scratch_of(job->tile, worker), &product.b_stride);
         product.n = MIN(product.n, (int)product.b_stride);
-        gemm(&product, PANEL);
+        Lookahead ahead;
+        lookahead_reset(&ahead);
+        int next_count = MIN(product.k, all.end - first - product.k);
+        lookahead_add(&ahead, raw, first + product.k, next_count, (Range){first_filter, 0, filters.count});
+        if (job->patches.groups == 1)
+            look_at_places(&ahead, &job->patches.sweep, first + product.k, next_count);
+        gemm(&product, PANEL, &ahead);
     }
     float *to = partial_at(&job->partials, part) + (size_t)first_filter * job->patches.depth + depth.first;
     for (size_t i = 0; i < (size_t)filters.count; i++)
@@ -276,7 +303,7 @@ static void weight_deltas(const Call *call) {
     job.tile = take_scratch(workspace, DELTA_TILE_PIXELS * tile_stride(job.depths.size));
     job.deltas = take_scratch(workspace, DELTA_TILE_PIXELS * tile_stride(job.filters.size));
     job.total = take_scratch(workspace, job.filters.size * tile_stride(job.depths.size));
-    launch(workspace, "direct weight deltas", blocks * job.places.count, weight_task, &job);
+    launch_backwards(workspace, "direct weight deltas", blocks * job.places.count, weight_task, &job);
     add_partials(workspace, &job.partials);
 }
 

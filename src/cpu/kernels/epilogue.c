@@ -209,7 +209,7 @@ void epilogue_forward(const Call *call, const ChannelSums *statistics) {
     Epilogue job = epilogue_of(call);
     job.sums = *statistics;
     launch(call->workspace, "gains", divide_up(call->raw.c, CHANNELS_PER_TASK), find_gains, &job);
-    launch(call->workspace, "epilogue", job.rows.count, forward_rows, &job);
+    launch_backwards(call->workspace, "epilogue", job.rows.count, forward_rows, &job);
 }
 
 void epilogue_backward(const Call *call) {
@@ -219,7 +219,7 @@ void epilogue_backward(const Call *call) {
     job.sums = take_sums(workspace, job.rows.count, call->raw.c);
     job.tilts = take_shared(workspace, (size_t)call->raw.c);
     job.shifts = take_shared(workspace, (size_t)call->raw.c);
-    launch(workspace, "epilogue sums", job.rows.count, norm ? norm_sum_rows : bias_backward_rows, &job);
+    launch_backwards(workspace, "epilogue sums", job.rows.count, norm ? norm_sum_rows : bias_backward_rows, &job);
     launch(workspace, "bias deltas", divide_up(call->raw.c, CHANNELS_PER_TASK), find_parameter_deltas, &job);
     if (norm)
         launch(workspace, "epilogue delta", job.rows.count, norm_backward_rows, &job);

@@ -2,7 +2,8 @@
 
 #if LANES == 4
 
-void gemm(const Product *product, size_t panel_stride) {
+void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
+    (void)ahead;
     int width = panel_stride == PANEL && product->b_stride >= (size_t)product->n ? product->n : PANEL;
     for (int column = 0; column < product->n; column += width) {
         Product part = *product;
@@ -17,7 +18,7 @@ void gemm(const Product *product, size_t panel_stride) {
 
 // OpenBLAS packs both operands on every call, which halves its speed at the sizes of a cache-sized tile. This reads
 // them where they lie.
-enum { PANEL_VECTORS = PANEL / LANES, DEPTH_BLOCK = LANES == 8 ? 256 : 128 };
+enum { PANEL_VECTORS = PANEL / LANES, DEPTH_BLOCK = LANES == 8 ? 256 : 128, MOST_LINES_AT_ONCE = 12 };
 
 // `rows`, `vectors` and `transposed` are constants in each copy, which keeps the sums in registers.
 INLINE void multiply_block(const Product *block, const float *a, float *c, int rows, int vectors, bool transposed) {
@@ -46,16 +47,18 @@ INLINE void multiply_block(const Product *block, const float *a, float *c, int r
     bool add = block->add;
     UNROLLED_FOR (int i = 0; i < rows; i++) {
         UNROLLED_FOR (int j = 0; j < vectors; j++)
-            store_or_add(c + i * c_stride + j * LANES, sums[i][j], j + 1 < vectors ? LANES : last_count, add);
+            store_or_add(c + j * LANES, sums[i][j], j + 1 < vectors ? LANES : last_count, add);
+        ADVANCE(c, c_stride);
     }
 }
 
 // Seven or eight rows are better done as 4 + 3 or 4 + 4: one or two alone would wait on each multiplication.
-INLINE void multiply_panel(const Product *panel, int vectors, bool transposed) {
+INLINE void multiply_panel(const Product *panel, int vectors, bool transposed, Lookahead *ahead) {
     const float *a = panel->a;
     float *c = panel->c;
     for (int left = panel->m, rows; left > 0; left -= rows) {
         rows = left == 7 || left == 8 ? 4 : MIN(left, GEMM_ROWS);
+        lookahead_fetch(ahead, MIN(MOST_LINES_AT_ONCE, 1 + panel->k * vectors / 8));
         switch (rows) {
         case 6: multiply_block(panel, a, c, 6, vectors, transposed); break;
         case 5: multiply_block(panel, a, c, 5, vectors, transposed); break;
@@ -68,19 +71,19 @@ INLINE void multiply_panel(const Product *panel, int vectors, bool transposed) {
     }
 }
 
-INLINE void multiply_any_panel(const Product *panel, bool transposed) {
+INLINE void multiply_any_panel(const Product *panel, bool transposed, Lookahead *ahead) {
     if (PANEL_VECTORS == 4 && panel->n > 3 * LANES)
-        multiply_panel(panel, PANEL_VECTORS, transposed);
+        multiply_panel(panel, PANEL_VECTORS, transposed, ahead);
     else if (PANEL_VECTORS == 4 && panel->n > 2 * LANES)
-        multiply_panel(panel, PANEL_VECTORS - 1, transposed);
+        multiply_panel(panel, PANEL_VECTORS - 1, transposed, ahead);
     else if (panel->n > LANES)
-        multiply_panel(panel, 2, transposed);
+        multiply_panel(panel, 2, transposed, ahead);
     else
-        multiply_panel(panel, 1, transposed);
+        multiply_panel(panel, 1, transposed, ahead);
 }
 
 // A stretch of one panel of b stays in the first-level cache while the rows of a pass over it.
-void gemm(const Product *product, size_t panel_stride) {
+void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
     Blocks depths = blocks_of(product->k, DEPTH_BLOCK, 1);
     Product panel = *product;
     for (int block = 0; block < depths.count; block++, panel.add = true) {
@@ -92,9 +95,9 @@ void gemm(const Product *product, size_t panel_stride) {
             panel.n = MIN(PANEL, product->n - column);
             panel.c = product->c + column;
             if (product->transpose_a)
-                multiply_any_panel(&panel, true);
+                multiply_any_panel(&panel, true, ahead);
             else
-                multiply_any_panel(&panel, false);
+                multiply_any_panel(&panel, false, ahead);
         }
     }
 }

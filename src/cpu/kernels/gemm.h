@@ -3,7 +3,7 @@
 #define CPU_KERNELS_GEMM_H
 
 #include "cpu/blas.h"
-#include "cpu/kernels/vector.h"
+#include "cpu/kernels/lookahead.h"
 
 #define gemm ISA_NAME(gemm)
 #define transpose ISA_NAME(transpose)
@@ -13,7 +13,7 @@
 enum { GEMM_ROWS = 6, PANEL = LANES == 8 ? 16 : 64 };
 
 // `b` is never transposed, and comes in panels of PANEL columns, `panel_stride` apart: PANEL for a plain matrix.
-void gemm(const Product *product, size_t panel_stride);
+void gemm(const Product *product, size_t panel_stride, Lookahead *ahead);
 
 // to[j][i] = from[i][j]
 void transpose(float *to, size_t to_stride, const float *from, size_t from_stride, int rows, int columns);

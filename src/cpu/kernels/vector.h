@@ -37,6 +37,10 @@ INLINE void store(float *to, Vector value) {
     *(UnalignedVector *)to = value;
 }
 
+// Steps a pointer in an unrolled loop. Left to itself the compiler works every address out in advance and keeps them on
+// the stack, which costs a load for each.
+#define ADVANCE(pointer, floats) __asm__ volatile("" : "=r"(pointer) : "0"((pointer) + (floats)))
+
 INLINE Vector splat(float value) {
     return value - (Vector){0};
 }

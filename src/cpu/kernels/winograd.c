@@ -3,14 +3,13 @@
 // product over the channels, and the products come back as pixels.
 #include "cpu/kernels/convolution.h"
 #include "cpu/kernels/gemm.h"
+#include "cpu/kernels/winograd_tiles.h"
 #include "cpu/kernels/winograd_transforms.h"
-#include <stdlib.h>
-static int tune(const char *name, int fallback) {
-    const char *v = getenv(name);
-    return v ? atoi(v) : fallback;
-}
 
 enum { POINTS = 36, LEAST_CHANNELS = 8, MOST_CHANNELS = 8192 };
+
+// Sized by measurement, so that the points that a task is working on fit a second-level cache of 512 KiB.
+enum { BLOCK_CHANNELS = 64, TASK_TILES = 24, PANEL_TASK_TILES = LANES == 8 ? 240 : 132 };
 
 static const float ZEROS[MOST_CHANNELS + SLACK_FLOATS]; // the pixels outside an image
 
@@ -19,15 +18,6 @@ static bool suits(const Call *call) {
     return window->size_x == 3 && window->stride_x == 1 && window->stride_y == 1 && window->dilation == 1 &&
            window->groups == 1 && window->pad <= 2 && MIN(call->in[0].c, call->raw.c) >= LEAST_CHANNELS &&
            MAX(call->in[0].c, call->raw.c) <= MOST_CHANNELS && call->raw.h * call->raw.w > 4;
-}
-
-typedef struct {
-    int rows, columns, count;
-} Tiling;
-
-static Tiling tiling_of(const Map *map) {
-    int rows = divide_up(map->h, 4), columns = divide_up(map->w, 4);
-    return (Tiling){rows, columns, map->n * rows * columns};
 }
 
 // A matrix for each point.
@@ -53,24 +43,11 @@ static Points points_at(Points layout, float *values) {
     return layout;
 }
 
-// The `side` x `side` pixels that start `pad` before a tile, with `outside` for those that the map lacks.
-INLINE void find_square(const Map *map, Tiling tiling, int tile, int side, int pad, const float *outside,
-                        const float **square) {
-    int row = tile / tiling.columns, top = row % tiling.rows * 4 - pad, left = tile % tiling.columns * 4 - pad;
-    const float *image = pixel_at(map, row / tiling.rows, 0, 0);
-    UNROLLED_FOR (int y = top; y < top + side; y++) {
-        UNROLLED_FOR (int x = left; x < left + side; x++) {
-            bool inside = (unsigned)y < (unsigned)map->h && (unsigned)x < (unsigned)map->w;
-            *square++ = inside ? image + (size_t)(y * map->w + x) * map->stride : outside;
-        }
-    }
-}
-
 INLINE void tiles_to_points(Transform *transform, int side, const Map *map, Tiling tiling, int pad, Range tiles,
                             Range channels, Points to) {
     for (int tile = tiles.first; tile < tiles.end; tile++, to.values += to.row_stride) {
         const float *square[POINTS];
-        find_square(map, tiling, tile, side, pad, ZEROS, square);
+        find_square(map, &tiling, tile, side, pad, ZEROS, square);
         for (int i = 0; i < channels.count; i += LANES)
             square_to_points(transform, side, square, channels.first + i, to.values + i, to.point_stride);
     }
@@ -153,7 +130,7 @@ static void write_tiles(const Job *job, int row, Range tiles, Range outputs, Poi
     bool add = job->add;
     for (int tile = tiles.first; tile < tiles.end; tile++, products.values += products.row_stride) {
         float *square[16];
-        find_square(&job->target, job->tiling, tile, 4, 0, NULL, (const float **)square);
+        find_square(&job->target, &job->tiling, tile, 4, 0, NULL, (const float **)square);
         for (int i = 0; i < outputs.count; i += LANES) {
             Vector values[4][4], total = {0}, squares = {0};
             points_to_square(points_to_outputs, 4, products.values + i, products.point_stride, values);
@@ -172,13 +149,13 @@ static void write_tiles(const Job *job, int row, Range tiles, Range outputs, Poi
     }
 }
 
-static void multiply_points(Product product, Points a, Points b, size_t panel_stride, Points c) {
+static void multiply_points(Product product, Points a, Points b, size_t panel_stride, Points c, Lookahead *ahead) {
     product.a_stride = a.row_stride, product.b_stride = b.row_stride, product.c_stride = c.row_stride;
     for (size_t point = 0; point < POINTS; point++) {
         product.a = a.values + point * a.point_stride;
         product.b = b.values + point * b.point_stride;
         product.c = c.values + point * c.point_stride;
-        gemm(&product, panel_stride);
+        gemm(&product, panel_stride, ahead);
     }
 }
 
@@ -191,8 +168,14 @@ static void tile_task(void *context, int task, int worker) {
     transform_inputs(&job->source, job->tiling, job->pad, tiles, (Range){0, job->source.c, job->source.c}, inputs);
     for (int block = 0; block < job->outputs.count; block++) {
         Range outputs = block_at(job->outputs, block);
+        Lookahead ahead;
+        lookahead_reset(&ahead);
+        look_at_tiles(&ahead, &job->target, &job->tiling, tiles, 4, 0, outputs);
+        if (block == job->outputs.count - 1) // Workers take tasks in turn, so this one's next is easy to guess.
+            look_at_tiles(&ahead, &job->source, &job->tiling, block_at(job->tiles, task + team_size()), 6, job->pad,
+                          (Range){0, job->source.c, job->source.c});
         multiply_points((Product){.m = tiles.count, .n = whole_vectors(outputs.count), .k = job->source.c}, inputs,
-                        shared_weights(job, outputs.first, 0), (size_t)job->source.c * PANEL, products);
+                        shared_weights(job, outputs.first, 0), (size_t)job->source.c * PANEL, products, &ahead);
         write_tiles(job, task, tiles, outputs, products);
     }
 }
@@ -204,13 +187,16 @@ static void panel_task(void *context, int task, int worker) {
     Range tiles = block_at(job->tiles, row), outputs = block_at(job->outputs, task % job->outputs.count);
     Points weights = points_at(job->weights, scratch_of(job->own, worker));
     Points products = points_at(job->products, scratch_of(job->products_scratch, worker));
+    Lookahead ahead;
+    lookahead_reset(&ahead);
+    look_at_tiles(&ahead, &job->target, &job->tiling, tiles, 4, 0, outputs);
     for (int block = 0; block < job->depths.count; block++) {
         Range depth = block_at(job->depths, block);
         size_t offset = block * points_floats(job->inputs) + tiles.first * job->inputs.row_stride;
         transform_weights(job, outputs.first, depth, weights, scratch_of(job->turned, worker));
         multiply_points(
             (Product){.m = tiles.count, .n = whole_vectors(outputs.count), .k = depth.count, .add = block > 0},
-            points_at(job->inputs, job->inputs.values + offset), weights, PANEL, products);
+            points_at(job->inputs, job->inputs.values + offset), weights, PANEL, products, &ahead);
     }
     write_tiles(job, row, tiles, outputs, products);
 }
@@ -218,22 +204,22 @@ static void panel_task(void *context, int task, int worker) {
 static ChannelSums run(Job job) {
     Workspace *workspace = job.call->workspace;
     int channels = job.source.c, panels = divide_up(job.target.c, PANEL);
-    job.tiling = tiling_of(&job.target);
-    job.depths = blocks_of(channels, tune("DB", 64), 16);
+    job.tiling = tiling_of(job.call, &job.target);
+    job.depths = blocks_of(channels, BLOCK_CHANNELS, 16);
     job.turned = take_scratch(workspace, (size_t)9 * job.depths.size * PANEL);
-    bool many_tiles = job.tiling.count >= tune("MT", 2) * job.target.c;
+    bool many_tiles = job.tiling.count >= 2 * job.target.c;
     if (many_tiles) {
         job.weights = points_for(panels * channels, PANEL);
         job.weights.values = take_shared(workspace, points_floats(job.weights));
         launch(workspace, "winograd weights", panels * job.depths.count, share_weights, &job);
-        job.tiles = blocks_of(job.tiling.count, tune("TB", 24), GEMM_ROWS);
-        job.outputs = blocks_of(job.target.c, tune("OB", 64), PANEL);
+        job.tiles = blocks_of(job.tiling.count, TASK_TILES, GEMM_ROWS);
+        job.outputs = blocks_of(job.target.c, BLOCK_CHANNELS, PANEL);
         job.inputs = points_for(job.tiles.size, channels);
     } else {
         job.inputs = points_for(job.tiling.count, job.depths.size);
         job.inputs.values = take_shared(workspace, job.depths.count * points_floats(job.inputs));
         launch(workspace, "winograd inputs", divide_up(job.tiling.count, SHARED_TILES_PER_TASK), share_inputs, &job);
-        job.tiles = blocks_of(job.tiling.count, tune("PT", 132), GEMM_ROWS);
+        job.tiles = blocks_of(job.tiling.count, PANEL_TASK_TILES, GEMM_ROWS);
         job.outputs = (Blocks){job.target.c, PANEL, panels};
         job.weights = points_for(job.depths.size, PANEL);
         job.turned = take_scratch(workspace, (size_t)9 * job.depths.size * PANEL);
@@ -307,17 +293,23 @@ static void weight_task(void *context, int task, int worker) {
                            .k = tiles.count,
                            .transpose_a = true,
                            .add = round > 0};
-        multiply_points(product, deltas, inputs, PANEL, totals);
+        Range next = {tiles.end, MIN(tiles.end + tiles.count, all.end), 0};
+        Lookahead ahead;
+        lookahead_reset(&ahead);
+        look_at_tiles(&ahead, &call->in[0], &job->tiling, next, 6, call->node->operation.window.pad, channels);
+        look_at_tiles(&ahead, &call->raw, &job->tiling, next, 4, 0, filters);
+        multiply_points(product, deltas, inputs, PANEL, totals, &ahead);
     }
     write_weight_deltas(job, part, filters, channels, totals);
 }
 
 static void weight_deltas(const Call *call) {
     Workspace *workspace = call->workspace;
-    WeightJob job = {.call = call, .tiling = tiling_of(&call->raw), .tiles_at_once = tune("WT", 64)};
-    job.filters = blocks_of(call->raw.c, tune("WF", 64), 16);
-    job.channels = blocks_of(call->in[0].c, tune("WC", 64), 16);
+    WeightJob job = {.call = call, .tiling = tiling_of(call, &call->raw)};
+    job.filters = blocks_of(call->raw.c, BLOCK_CHANNELS, 16);
+    job.channels = blocks_of(call->in[0].c, BLOCK_CHANNELS, 16);
     int blocks = job.filters.count * job.channels.count;
+    job.tiles_at_once = blocks <= 2 ? 32 : 64; // Shorter rounds let more of a thin layer's reads be fetched ahead.
     job.parts = blocks_for_tasks(job.tiling.count, TASK_TARGET / 4 / blocks, 64, 1);
     job.partials = take_partials(workspace, call->deltas.weights, call->pass->accumulate,
                                  (size_t)9 * call->raw.c * call->in[0].c, job.parts.count);
@@ -327,7 +319,7 @@ static void weight_deltas(const Call *call) {
     job.inputs_scratch = take_scratch(workspace, points_floats(job.inputs));
     job.deltas_scratch = take_scratch(workspace, points_floats(job.deltas));
     job.totals_scratch = take_scratch(workspace, points_floats(job.totals));
-    launch(workspace, "winograd weight deltas", blocks * job.parts.count, weight_task, &job);
+    launch_backwards(workspace, "winograd weight deltas", blocks * job.parts.count, weight_task, &job);
     add_partials(workspace, &job.partials);
 }
 

@@ -70,8 +70,10 @@ INLINE void square_to_points(Transform *transform, int side, const float *const 
     }
     UNROLLED_FOR (int y = 0; y < 6; y++) {
         transform(half[y], out);
-        UNROLLED_FOR (int x = 0; x < 6; x++, points += stride)
+        UNROLLED_FOR (int x = 0; x < 6; x++) {
             store(points, out[x]);
+            ADVANCE(points, stride);
+        }
     }
 }
 
@@ -79,8 +81,10 @@ INLINE void square_to_points(Transform *transform, int side, const float *const 
 INLINE void points_to_square(Transform *transform, int side, const float *points, size_t stride, Vector square[4][4]) {
     Vector half[4][6], in[6], out[4];
     UNROLLED_FOR (int y = 0; y < 6; y++) {
-        UNROLLED_FOR (int x = 0; x < 6; x++, points += stride)
+        UNROLLED_FOR (int x = 0; x < 6; x++) {
             in[x] = load(points);
+            ADVANCE(points, stride);
+        }
         transform(in, out);
         UNROLLED_FOR (int x = 0; x < side; x++)
             half[x][y] = out[x];

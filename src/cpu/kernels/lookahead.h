@@ -1,0 +1,50 @@
+// Pixels that a task will soon touch, to be fetched a few lines at a time while it multiplies. One core gets about
+// 12 GB/s from memory, so a transform or a gather that starts cold spends longer waiting than working.
+#ifndef CPU_KERNELS_LOOKAHEAD_H
+#define CPU_KERNELS_LOOKAHEAD_H
+
+#include "cpu/kernels/vector.h"
+
+enum { LINE_FLOATS = 16, MOST_SPANS = 64 };
+
+// `rows` runs of `floats`, `stride` apart.
+typedef struct {
+    const float *start;
+    int rows, floats;
+    size_t stride;
+} Span;
+
+// Empty when `count` and `current` are 0. It is only a hint, and changes no result.
+typedef struct {
+    int count, current, done_floats;
+    Span spans[MOST_SPANS];
+} Lookahead;
+
+INLINE void lookahead_reset(Lookahead *ahead) {
+    ahead->count = ahead->current = ahead->done_floats = 0;
+}
+
+static inline void lookahead_add(Lookahead *ahead, const Map *map, int first_pixel, int pixels, Range channels) {
+    Span span = {pixel(map, first_pixel) + channels.first, pixels, channels.count, map->stride};
+    if ((size_t)channels.count + LINE_FLOATS > map->stride)
+        span = (Span){span.start, 1, pixels * (int)map->stride, 0};
+    if (pixels > 0 && ahead->count < MOST_SPANS)
+        ahead->spans[ahead->count++] = span;
+}
+
+INLINE void lookahead_fetch(Lookahead *ahead, int lines) {
+    for (int floats = lines * LINE_FLOATS; floats > 0 && ahead->current < ahead->count;) {
+        Span *span = &ahead->spans[ahead->current];
+        int first = ahead->done_floats, end = MIN(first + floats, span->floats);
+        for (int i = first; i < end; i += LINE_FLOATS)
+            __builtin_prefetch(span->start + i, 0, 2);
+        floats -= end - first;
+        ahead->done_floats = end < span->floats ? end : 0;
+        if (end == span->floats) {
+            span->start += span->stride;
+            ahead->current += --span->rows == 0;
+        }
+    }
+}
+
+#endif
