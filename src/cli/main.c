@@ -1,14 +1,16 @@
 #include "cli/cli.h"
 
 #include "base/config.h"
+#include "cli/check.h"
 #include "cli/darknet.h"
+#include "cli/process.h"
 #include "cli/submit.h"
 
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
-static const Command *const COMMANDS[] = {&train_command, &eval_command,   &predict_command,
+static const Command *const COMMANDS[] = {&train_command, &eval_command,   &predict_command, &check_command,
                                           &bench_command, &submit_command, &info_command};
 
 static void print_help(FILE *stream) {
@@ -70,13 +72,13 @@ int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0); // A log gets whole lines as they happen.
     signal(SIGXFSZ, SIG_IGN);         // A limit on file size is then an error that can be explained.
     json_start();
-    TrainerStatus status = dispatch(argc - 1, argv + 1);
+    TrainerStatus status = join_ranks(argc - 1, argv + 1);
+    if (status == TRAINER_OK)
+        status = dispatch(argc - 1, argv + 1);
     console_clear();
     if (status == TRAINER_OK && (fflush(stdout) != 0 || ferror(stdout))) {
         error_set("cannot write to standard output; free some space there");
         status = TRAINER_ERROR;
     }
-    if (status == TRAINER_ERROR || status == TRAINER_USAGE)
-        fprintf(stderr, "trainer: error: %s\n", printable(trainer_error()));
-    return (int)status;
+    return conclude(status);
 }

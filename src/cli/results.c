@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 
 #include "base/text.h"
+#include "report/page.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -22,10 +23,12 @@ TrainerStatus print_json(cJSON *value) {
     char *text = cJSON_PrintUnformatted(value);
     bool whole = text && !json_lacked_memory;
     console_clear();
-    if (whole)
+    if (whole) {
+        mend_utf8(text);
         puts(text);
-    else
+    } else {
         error_set("out of memory while writing JSON");
+    }
     free(text);
     cJSON_Delete(value);
     return whole ? TRAINER_OK : TRAINER_ERROR;
