@@ -7,11 +7,15 @@ SOAK_MINUTES ?= 30
 $(MAKE_JPEGS): $(MAKE_JPEGS).o $(BUILD)/libtrainer.a
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
 
-.PHONY: check-stops check-soak check-pbs-rules check-slurm
+.PHONY: check-stops check-term check-soak check-pbs-rules check-slurm
 
 # Stops a run at STOPS random moments, by TERM and KILL, and compares it with an unbroken one.
 check-stops: $(PROGRAM) $(MAKE_JPEGS)
 	$(TEST_ENVIRONMENT) $(PYTHON) tests/cli/stops.py --stops $(STOPS)
+
+# Times TERM to exit.
+check-term: $(PROGRAM) $(MAKE_JPEGS)
+	$(TEST_ENVIRONMENT) $(PYTHON) tests/cli/term_latency.py
 
 # Trains from JPEG files, and fails if cores, threads, open files or memory creep.
 check-soak: $(PROGRAM) $(MAKE_JPEGS)
