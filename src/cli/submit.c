@@ -128,7 +128,9 @@ static TrainerStatus choose_scheduler(const Arguments *arguments, Scheduler *sch
 
 // The loader's cache takes half of what a job has to spare, so its share is asked for twice.
 static int64_t planned_mebibytes(const JobRequest *request, const TrainerPlan *plan, int planned_threads) {
-    double rank = 1.25 * (double)plan->memory_bytes / MEBIBYTE + SPARE_MEMORY +
+    // Several ranks each hold three more copies of the weights, and the plan has at least as many.
+    double margin = request->nodes * request->ranks_per_node > 1 ? 2.25 : 1.25;
+    double rank = margin * (double)plan->memory_bytes / MEBIBYTE + SPARE_MEMORY +
                   THREAD_MEMORY * (request->threads - planned_threads) + (request->gpus > 0 ? GPU_LIBRARY_MEMORY : 0);
     double node = rank * request->ranks_per_node + 2 * fmin((double)plan->cache_bytes / MEBIBYTE, MOST_CACHE);
     return (int64_t)ceil(node / MEMORY_STEP) * MEMORY_STEP;

@@ -175,10 +175,17 @@ static void write_slurm_directives(FILE *stream, const JobRequest *request) {
         fprintf(stream, "#SBATCH --account=%s\n", request->account);
 }
 
+// Where a site has chosen no MPI type, srun starts each rank as if it were alone.
+static const char SLURM_MPI_CHOICE[] =
+    "if scontrol show config | grep -Eq '^MpiDefault *= .?(none|null)' && srun --mpi=list 2>&1 | grep -q pmix; then\n"
+    "    export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmix}\n"
+    "fi\n";
+
 static void write_command(FILE *stream, const JobRequest *request) {
     int ranks = request->nodes * request->ranks_per_node;
     if (ranks > 1 && request->scheduler == SCHEDULER_SLURM) // Some versions of srun do not inherit the CPUs.
-        fprintf(stream, "srun --ntasks=%d --cpus-per-task=%d ", ranks, request->threads);
+        fprintf(stream, "%ssrun --ntasks=%d --cpus-per-task=%d --kill-on-bad-exit=1 ", SLURM_MPI_CHOICE, ranks,
+                request->threads);
     else if (ranks > 1) // Open MPI would bind each rank to one core, and fill a node's slots before the next node's.
         fprintf(stream, "mpirun -n %d --map-by ppr:%d:node --bind-to none ", ranks, request->ranks_per_node);
     write_around_word(stream, "", request->program.text, request->bench ? " bench" : " train");

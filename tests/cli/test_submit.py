@@ -66,7 +66,7 @@ class Requests(SubmitTest):
             ("torque", mpirun, f"-N net|-l nodes=4:ppn=6:gpus=2|-l mem=6gb|{rest}"),
             (
                 "slurm",
-                "srun --ntasks=8 --cpus-per-task=3 ",
+                "srun --ntasks=8 --cpus-per-task=3 --kill-on-bad-exit=1 ",
                 "--job-name=net|--nodes=4|--ntasks-per-node=2|--cpus-per-task=3|--gres=gpu:2|--mem=1536M|"
                 "--time=30:00:00|--partition=long|--account=lab",
             ),
