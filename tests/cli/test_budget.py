@@ -97,6 +97,7 @@ class Threads(ProgramTest):
     def pbs_polls(self, threads):
         polls, log, start = [], self.folder / "log", time.monotonic()
         command = train_command(self.job, self.folder / "out", *ENDLESS, "--threads", threads, "--validate-every", 0)
+        command += ["--set", "batch=512"]  # work enough to keep two cores busy
         with running(command, log, HOSTILE) as process:
             for moment in PBS_POLLS:
                 time.sleep(max(0, start + moment / PBS_SPEEDUP - time.monotonic()))
