@@ -27,6 +27,8 @@ CUDA_OBJECTS := $(CUDA_SOURCES:%=$(CUDA_BUILD)/%.o)
 CUDA_CPPFLAGS := -D_GNU_SOURCE -Isrc $(addprefix -isystem ,$(CUDA_INCLUDE_FOLDERS))
 # An old-style rpath wins over LD_LIBRARY_PATH, where another cuDNN 9 of the same file name may be.
 CUDA_LDFLAGS := $(foreach folder,$(CUDA_LIBRARY_FOLDERS),-L$(folder) -Wl,-rpath,$(folder)) -Wl,--disable-new-dtags
+# Left to itself, cuDNN would look for its parts in LD_LIBRARY_PATH first, and mix two versions.
+CUDNN_LIBRARIES := -Wl,--push-state,--no-as-needed -lcudnn -lcudnn_graph -lcudnn_ops -lcudnn_cnn -Wl,--pop-state
 
 .PHONY: cuda cuda12 cuda-if-possible cuda-settings-check
 
@@ -34,7 +36,7 @@ cuda12:
 	@command -v micromamba >/dev/null || { echo "make cuda12 needs micromamba on the PATH." >&2; exit 1; }
 	test -e "$(CUDA12_HOME)/include/cudnn.h" || micromamba create -q -y -p "$(CUDA12_HOME)" -c conda-forge \
 	    --override-channels cuda-version=12.9 cuda-nvcc-impl cuda-cudart-dev libcublas-dev cudnn=9.10.2 \
-	    cuda-cuobjdump cuda-sanitizer-api
+	    cuda-cuobjdump
 	@$(MAKE) --no-print-directory CUDA="$(CUDA12_HOME)" cuda
 
 ifneq ($(CUDA_LACKS),)
@@ -77,7 +79,7 @@ $(CUDA_BUILD)/%.cu.o: src/cuda/%.cu $(CUDA_BUILD)/settings
 
 $(CUDA_PLUGIN): $(CUDA_OBJECTS) src/cuda/exports.map
 	$(CC) -shared -Wl,--version-script=src/cuda/exports.map,-z,defs $(CUDA_OBJECTS) $(CUDA_LDFLAGS) \
-	    -lcudnn -lcublas -lcudart -lstdc++ -ldl -lm -o $@
+	    $(CUDNN_LIBRARIES) -lcublas -lcudart -lstdc++ -ldl -lm -o $@
 
 -include $(CUDA_OBJECTS:.o=.d)
 endif

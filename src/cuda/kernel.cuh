@@ -9,6 +9,8 @@
 #include "cuda/device.h"
 
 #define INLINE static __device__ __forceinline__
+// For code that is long or seldom run, which inlined in each lane of each kernel would flood the instruction cache.
+#define OUT_OF_LINE [[maybe_unused]] static __device__ __attribute__((noinline))
 // Lanes must be unrolled, or a pack would live in local memory instead of registers.
 #define EACH_LANE(i) _Pragma("unroll") for (int i = 0; i < PACK; i++)
 
@@ -71,23 +73,28 @@ INLINE Pack operator*(Pack a, float factor) {
     return a;
 }
 
-INLINE size_t place_of(const View &view, int pixel, int channel) {
-    return (size_t)pixel * view.stride + channel;
+INLINE ptrdiff_t place_of(const View &view, int pixel, int channel) {
+    return (ptrdiff_t)pixel * view.stride + channel;
+}
+
+INLINE float load_element(const char *data, ptrdiff_t at, bool halves) {
+    return halves ? __half2float(((const __half *)data)[at]) : ((const float *)data)[at];
+}
+
+INLINE void store_element(char *data, ptrdiff_t at, bool halves, float value) {
+    if (halves)
+        ((__half *)data)[at] = __float2half_rn(value);
+    else
+        ((float *)data)[at] = value;
 }
 
 INLINE float load_one(const View &view, int pixel, int channel) {
-    size_t at = place_of(view, pixel, channel);
-    return view.half ? __half2float(((const __half *)view.data)[at]) : ((const float *)view.data)[at];
+    return load_element(view.data, place_of(view, pixel, channel), view.half);
 }
 
 INLINE void store_one(const View &view, int pixel, int channel, float value, bool add = false) {
-    size_t at = place_of(view, pixel, channel);
-    if (add)
-        value += load_one(view, pixel, channel);
-    if (view.half)
-        ((__half *)view.data)[at] = __float2half_rn(value);
-    else
-        ((float *)view.data)[at] = value;
+    store_element(view.data, place_of(view, pixel, channel), view.half,
+                  add ? value + load_one(view, pixel, channel) : value);
 }
 
 INLINE Pack load_floats(const float *values) {
@@ -128,37 +135,44 @@ static inline bool is_fast(const View &view) {
     return view.half && view.whole >= view.c;
 }
 
+// The lanes from `first` to `end` of a pack that cannot move as a vector. The others read as 0.
+OUT_OF_LINE Pack load_lanes(const char *data, ptrdiff_t at, bool halves, int first, int end) {
+    Pack pack;
+    EACH_LANE(i) pack[i] = i >= first && i < end ? load_element(data, at + i, halves) : 0;
+    return pack;
+}
+
+OUT_OF_LINE void store_lanes(char *data, ptrdiff_t at, bool halves, int end, Pack pack) {
+    EACH_LANE(i) if (i < end) store_element(data, at + i, halves, pack[i]);
+}
+
 // Channels outside the tensor read as 0. `channel` is a multiple of PACK unless view.whole is 0.
 template <bool FAST = false> INLINE Pack load(const View &view, int pixel, int channel) {
-    Pack pack;
-    if (FAST || (unsigned)channel < (unsigned)view.whole) {
-        size_t at = place_of(view, pixel, channel);
-        pack = FAST || view.half ? load_halves((const __half *)view.data + at) : load_floats((float *)view.data + at);
-    } else {
-        EACH_LANE(i) pack[i] = (unsigned)(channel + i) < (unsigned)view.c ? load_one(view, pixel, channel + i) : 0;
-    }
+    ptrdiff_t at = place_of(view, pixel, channel);
+    if (!FAST && (unsigned)channel >= (unsigned)view.whole)
+        return load_lanes(view.data, at, view.half, -channel, view.c - channel);
+    Pack pack = FAST || view.half ? load_halves((const __half *)view.data + at) : load_floats((float *)view.data + at);
     return without_padding(pack, view.c - channel);
 }
 
 template <bool FAST = false> INLINE void store(const View &view, int pixel, int channel, Pack pack, bool add = false) {
     if (add)
         pack = pack + load<FAST>(view, pixel, channel);
-    size_t at = place_of(view, pixel, channel);
-    if (!FAST && channel >= view.whole) {
-        EACH_LANE(i) if (channel + i < view.c) store_one(view, pixel, channel + i, pack[i]);
-    } else if (FAST || view.half) {
-        store_halves((__half *)view.data + at, without_padding(pack, view.c - channel));
-    } else {
-        store_floats((float *)view.data + at, without_padding(pack, view.c - channel));
-    }
+    ptrdiff_t at = place_of(view, pixel, channel);
+    pack = without_padding(pack, view.c - channel);
+    if (!FAST && channel >= view.whole)
+        store_lanes(view.data, at, view.half, view.c - channel, pack);
+    else if (FAST || view.half)
+        store_halves((__half *)view.data + at, pack);
+    else
+        store_floats((float *)view.data + at, pack);
 }
 
-// Out of line, because a switch over every activation in each lane of each kernel would flood the instruction cache.
-[[maybe_unused]] static __device__ __attribute__((noinline)) float curve_value(Activation kind, float x) {
+OUT_OF_LINE float curve_value(Activation kind, float x) {
     return activate(kind, x);
 }
 
-[[maybe_unused]] static __device__ __attribute__((noinline)) float curve_slope(Activation kind, float x) {
+OUT_OF_LINE float curve_slope(Activation kind, float x) {
     return activation_slope(kind, x);
 }
 

@@ -124,20 +124,15 @@ INLINE Pack updated_pack(const Update &update, const Segment &segment, const Sta
     return value;
 }
 
-// An update that overflowed changes nothing. It may still have to begin the average, or that would start from zero.
 static __global__ void apply_update(const Segment *segments, States states, Update update, const Control *control) {
-    bool skipped = control->overflowed;
-    if (skipped && !(update.average && update.average_keep == 0))
+    if (control->overflowed)
         return;
     Segment segment = segments[blockIdx.y];
     View parameters = segment_view(segment, states.of[STATE_PARAMETERS]);
     EACH_PACK(index, packs_of(parameters.c)) {
         int at = index * PACK;
-        Pack value = load(parameters, 0, at);
-        if (!skipped) {
-            value = updated_pack(update, segment, states, at, value);
-            store(parameters, 0, at, value);
-        }
+        Pack value = updated_pack(update, segment, states, at, load(parameters, 0, at));
+        store(parameters, 0, at, value);
         if (update.average) {
             View averages = segment_view(segment, states.of[STATE_AVERAGE]);
             Pack average = load(averages, 0, at);
