@@ -21,6 +21,11 @@ static bool find_plugin(const char *name, Path *path) {
         name);
 }
 
+bool plugin_exists(const char *name) {
+    Path path;
+    return find_plugin(name, &path);
+}
+
 const void *plugin_load(const char *name, const char *symbol) {
     Path path;
     if (!find_plugin(name, &path))

@@ -5,7 +5,11 @@
 #include "cpu/cpu.h"
 #include "train/engine.h"
 
+#include <dlfcn.h>
+#include <stdlib.h>
 #include <string.h>
+
+enum { CUDA_ERROR_NO_DEVICE = 100 };
 
 static const Host HOST = {error_set, warn, clock_seconds};
 
@@ -26,6 +30,20 @@ static bool open_cuda(Engine *engine, int index, Precision precision) {
     return open_backend(engine, backend, index, precision);
 }
 
+// The plug-in's libraries take over 200 MB as they load, which a run on a CPU node should not pay. So the driver is
+// asked first; whatever else is wrong with it, the plug-in explains.
+static bool may_have_card(void) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    int (*initialise)(unsigned flags) = driver ? (int (*)(unsigned))dlsym(driver, "cuInit") : NULL;
+    if (!initialise)
+        return fail("no NVIDIA driver is installed");
+    if (initialise(0) != CUDA_ERROR_NO_DEVICE)
+        return true;
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    return visible ? fail("no CUDA device is visible: CUDA_VISIBLE_DEVICES is \"%s\"", visible)
+                   : fail("no CUDA device is visible");
+}
+
 bool engine_open(Engine *engine, const char *device, Precision precision) {
     *engine = (Engine){0};
     if (strncmp(device, "cuda", 4) == 0) {
@@ -36,7 +54,7 @@ bool engine_open(Engine *engine, const char *device, Precision precision) {
                fail("cannot use %s: %s; --device cpu trains without it", device, error_message());
     }
     if (strcmp(device, "auto") == 0) {
-        if (open_cuda(engine, 0, precision))
+        if (plugin_exists("cuda") && may_have_card() && open_cuda(engine, 0, precision))
             return true;
         snprintf(engine->fallback_reason, sizeof engine->fallback_reason, "%s", error_message());
     }
