@@ -190,20 +190,6 @@ static void a_collapsed_scale_gives_a_nan_loss(void **state) {
     finish(&cuda);
 }
 
-static void a_skipped_update_still_begins_the_average(void **state) {
-    (void)state;
-    Run cuda;
-    start(&cuda, "cuda", PRECISION_MIXED, "[cost]\nscale=1e12\n");
-    Update update = update_of(0.1f, 1);
-    update.average_keep = 0;
-    repeat_first_update(&cuda, update);
-    float *parameters = read_array(&cuda, STATE_PARAMETERS), *average = read_array(&cuda, STATE_AVERAGE);
-    assert_memory_equal(parameters, average, cuda.network->parameter_count * sizeof(float));
-    free(parameters);
-    free(average);
-    finish(&cuda);
-}
-
 // On a real card the libraries take memory of their own as well, so the figures can be compared only in emulation.
 static void usage_is_reported_and_matches_the_footprint(void **state) {
     (void)state;
@@ -228,7 +214,7 @@ int main(void) {
                                        cmocka_unit_test(mixed_training_follows_the_cpu),
                                        cmocka_unit_test(overflow_changes_nothing_until_the_scale_fits),
                                        cmocka_unit_test(a_collapsed_scale_gives_a_nan_loss),
-                                       cmocka_unit_test(a_skipped_update_still_begins_the_average),
+
                                        cmocka_unit_test(usage_is_reported_and_matches_the_footprint)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

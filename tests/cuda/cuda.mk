@@ -47,6 +47,8 @@ tidy/src/cuda/%: ALL_CPPFLAGS += $(CUDA_CPPFLAGS)
 # cuda-faults names a folder of changed sources here.
 EMULATED_SOURCES ?= src/cuda
 EMULATED_OBJECTS := $(patsubst %,$(EMULATED)/objects/%.o,$(CUDA_SOURCES) $(notdir $(wildcard tests/cuda/*.cpp)))
+# `--device auto` finds the second only with $(EMULATED) in LD_LIBRARY_PATH.
+EMULATED_DRIVER_LIBRARIES := $(EMULATED)/libnvidia-ml.so.1 $(EMULATED)/libcuda.so.1
 # A misaligned vector traps, as it would on a card.
 EMULATED_FLAGS := $(CUDA_CPPFLAGS) -Itests -O2 -g1 -fPIC -fno-strict-aliasing -fopenmp-simd -MMD -MP -Wall -Wextra \
                   -Wno-unknown-pragmas -Wno-maybe-uninitialized $(if $(WERROR),-Werror)
@@ -66,13 +68,15 @@ $(EMULATED)/objects/%.cpp.o: tests/cuda/%.cpp $(CUDA_BUILD)/settings
 	$(CXX) $(EMULATED_FLAGS) -std=c++17 -c $< -o $@
 
 # The doubles are bound here, ahead of the real libraries, which still give the descriptors and the error texts.
-$(EMULATED)/trainer-cuda.so: $(EMULATED_OBJECTS) | $(EMULATED)/libnvidia-ml.so.1
+$(EMULATED)/trainer-cuda.so: $(EMULATED_OBJECTS) | $(EMULATED_DRIVER_LIBRARIES)
 	$(CXX) -shared -Wl,--version-script=src/cuda/exports.map,-z,defs $^ -Wl,-rpath,'$$ORIGIN' $(CUDA_LDFLAGS) \
-	    -lcudnn -lcudart -ldl -o $@
+	    $(CUDNN_LIBRARIES) -lcudart -ldl -o $@
 
 $(EMULATED)/libnvidia-ml.so.1: tests/cuda/nvml.c
+$(EMULATED)/libcuda.so.1: tests/cuda/driver.c
+$(EMULATED_DRIVER_LIBRARIES):
 	@mkdir -p $(@D)
-	$(CC) -shared -fPIC -Wall -Wextra $< -o $@
+	$(CC) -shared -fPIC -Wall -Wextra $^ -o $@
 
 emulated: $(call cuda_test_files,$(EMULATED))
 
