@@ -3,7 +3,9 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <jpeglib.h>
 
@@ -13,8 +15,7 @@ typedef struct {
     int index, side;
 } Picture;
 
-static bool write_picture(FILE *stream, const void *context) {
-    const Picture *picture = context;
+static bool encode_picture(FILE *stream, const Picture *picture) {
     JSAMPROW row = allocate((size_t)picture->side, 3);
     if (!row)
         return false;
@@ -41,11 +42,18 @@ static bool write_picture(FILE *stream, const void *context) {
     return true;
 }
 
+// Not write_file(), whose sync of each file would take minutes over thousands.
+static bool write_picture(const char *path, const Picture *picture) {
+    FILE *stream = fopen(path, "wbe");
+    bool encoded = stream && encode_picture(stream, picture);
+    return (stream && fclose(stream) == 0 && encoded) || fail("%s: cannot write: %s", path, strerror(errno));
+}
+
 static bool write_pictures(const char *root, int count, int side) {
     for (int i = 0; i < count; i++) {
         Path path;
         if (!path_format(&path, "%s/tint%d/%d.jpg", root, i % CLASSES, i) ||
-            !make_folders(path_folder(path.text).text) || !write_file(path.text, write_picture, &(Picture){i, side}))
+            !make_folders(path_folder(path.text).text) || !write_picture(path.text, &(Picture){i, side}))
             return false;
     }
     return true;
