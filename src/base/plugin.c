@@ -4,12 +4,17 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 
 static bool find_plugin(const char *name, Path *path) {
+    static const char anchor;
+    Dl_info info;
+    struct link_map *ours = NULL; // It has a name if this code is in libtrainer.so, and none in the program.
+    bool in_library = dladdr1(&anchor, &info, (void **)&ours, RTLD_DL_LINKMAP) && ours->l_name[0];
     Path program;
-    if (!realpath("/proc/self/exe", program.text))
+    if (!realpath(in_library ? ours->l_name : "/proc/self/exe", program.text))
         return fail("cannot find the program's own folder: %s", strerror(errno));
     Path folder = path_folder(program.text);
     if (path_format(path, "%s/trainer-%s.so", folder.text, name) && path_exists(path->text))

@@ -1,0 +1,42 @@
+# `make fuzz` runs libFuzzer on each parser that we wrote, under ASan and UBSan, seeded from the tests' own files. It
+# needs clang and its run-time libraries (Debian: libclang-rt-dev, libomp-dev). Findings land in build/fuzz/work/.
+#
+#   make fuzz FUZZ_PARSERS="cfg labels" FUZZ_SECONDS=60
+FUZZ_PARSERS ?= cfg data list labels idx exif weights checkpoint
+FUZZ_SECONDS ?= 600
+FUZZ_BUILD := build/fuzz
+FUZZ_WORK := $(FUZZ_BUILD)/work
+FUZZ_CFLAGS := -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+
+FUZZ_SEEDS_cfg := cfg/*.cfg tests/vectors/*/net.cfg
+FUZZ_SEEDS_data := tests/vectors/*/net.data
+FUZZ_SEEDS_list := tests/vectors/*/train.txt tests/vectors/*/net.names
+FUZZ_SEEDS_labels := tests/vectors/train-yolo-*/input*.txt
+FUZZ_SEEDS_idx := data/fashion-mnist/t10k-labels-idx1-ubyte.gz $(FUZZ_WORK)/plain.idx
+FUZZ_SEEDS_exif := $(FUZZ_WORK)/*.tiff
+FUZZ_SEEDS_weights := tests/fixtures/checkpoint-v1/*.weights
+FUZZ_SEEDS_checkpoint := tests/fixtures/checkpoint-v1/*.checkpoint
+
+.PHONY: fuzz fuzz-build
+
+$(BUILD)/tests/fuzz/parsers: $(BUILD)/tests/fuzz/parsers.o $(BUILD)/libtrainer.a
+	$(CC) $(ALL_CFLAGS) -fsanitize=fuzzer $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
+
+fuzz-build:
+	@$(MAKE) --no-print-directory CC=clang BUILD=$(FUZZ_BUILD) CFLAGS="$(FUZZ_CFLAGS)" $(FUZZ_BUILD)/tests/fuzz/parsers
+	@mkdir -p $(FUZZ_WORK)
+	@cp tests/vectors/train-classifier-*/* $(FUZZ_WORK)
+	@cp tests/fixtures/checkpoint-v1/net.cfg $(FUZZ_WORK)/checkpoint.cfg
+	@printf '\0\0\10\3\0\0\0\2\0\0\0\2\0\0\0\2abcdefgh' > $(FUZZ_WORK)/plain.idx
+	@printf 'II*\0\10\0\0\0\1\0\22\1\3\0\1\0\0\0\6\0\0\0' > $(FUZZ_WORK)/little.tiff
+	@printf 'MM\0*\0\0\0\10\0\1\1\22\0\3\0\0\0\1\0\6\0\0' > $(FUZZ_WORK)/big.tiff
+
+fuzz: $(FUZZ_PARSERS:%=fuzz-parser-%)
+
+fuzz-parser-%: fuzz-build
+	@mkdir -p $(FUZZ_BUILD)/corpus/$*
+	@for seed in $(FUZZ_SEEDS_$*); do cp "$$seed" "$(FUZZ_BUILD)/corpus/$*/$$(cksum < "$$seed" | tr ' ' -)"; done
+	cd $(FUZZ_WORK) && FUZZ_PARSER=$* ../tests/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 \
+	    -print_final_stats=1 -artifact_prefix=$*- ../corpus/$*
+
+-include $(BUILD)/tests/fuzz/parsers.d

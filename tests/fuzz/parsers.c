@@ -1,0 +1,134 @@
+// libFuzzer's entry point for each parser that we wrote. FUZZ_PARSER names one; see fuzz.mk.
+#include "base/memory.h"
+#include "data/catalog.h"
+#include "data/decode.h"
+#include "data/labels.h"
+#include "train/checkpoint.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
+
+int LLVMFuzzerInitialize(int *argc, char ***argv);
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
+
+static Path input;    // the file that the bytes are put in
+static Engine engine; // with the network that the fixtures' weights and checkpoint belong to
+
+static const char *as_file(const void *bytes, size_t size) {
+    FILE *stream = fopen(input.text, "wbe");
+    if (!stream || fwrite(bytes, 1, size, stream) != size || fclose(stream) != 0)
+        abort();
+    return input.text;
+}
+
+static void fuzz_cfg(const uint8_t *bytes, size_t size) {
+    Network *network = network_read(as_file(bytes, size), NULL, 0);
+    Recipe recipe;
+    if (network && recipe_read(&recipe, network)) {
+        char text[SCHEDULE_TEXT_BYTES];
+        recipe_describe(&recipe, text);
+        recipe_update(&recipe, 1, 1);
+        Shape largest = recipe_input(&recipe, network->input, 1, 0);
+        Runner runner;
+        const Network *kept = engine.network;
+        engine.network = network;
+        if (runner_plan(&runner, &engine,
+                        (PlanRequest){true, recipe.batch, largest.h, largest.w, recipe.max_truths, 0}))
+            runner_footprint(&runner);
+        runner_free(&runner);
+        engine.network = kept;
+    }
+    network_free(network);
+}
+
+static void fuzz_data(const uint8_t *bytes, size_t size) {
+    // A path that leaves the fuzzer's folder would have it list the whole machine.
+    if (!memchr(bytes, '/', size) && !memchr(bytes, '\\', size) && !memmem(bytes, size, "..", 2))
+        data_close(data_open(as_file(bytes, size), &(DataRequest){.train = true, .valid = true}));
+}
+
+static void fuzz_list(const uint8_t *bytes, size_t size) {
+    Strings classes = {0}, faults = {0};
+    Catalog *catalog = catalog_open(as_file(bytes, size), ".");
+    if (catalog && !catalog->idx && strings_add(&classes, "ant") && strings_add(&classes, "bee_1"))
+        label_from_paths(catalog, &classes, false, &faults);
+    read_names(input.text, &classes);
+    catalog_close(catalog);
+    strings_free(&classes);
+    strings_free(&faults);
+}
+
+static void fuzz_labels(const uint8_t *bytes, size_t size) {
+    Labels labels = {.classes = 3};
+    FILE *stream = fopen(as_file(bytes, size), "rbe");
+    if (!stream)
+        abort();
+    labels_read(&labels, stream, "input");
+    fclose(stream);
+    labels_free(&labels);
+}
+
+static void fuzz_idx(const uint8_t *bytes, size_t size) {
+    Idx *idx = idx_open(as_file(bytes, size));
+    uint8_t *item = idx && idx->count > 0 ? allocate(idx->item_bytes, 1) : NULL;
+    if (item)
+        idx_read(idx, idx->count - 1, 1, item);
+    free(item);
+    idx_close(idx);
+}
+
+static void fuzz_exif(const uint8_t *bytes, size_t size) {
+    int orientation = exif_orientation(bytes, size);
+    if (orientation < 1 || orientation > 8)
+        abort();
+}
+
+static void fuzz_weights(const uint8_t *bytes, size_t size) {
+    WeightsInfo info;
+    weights_read(engine.network, as_file(bytes, size), true, engine_store(&(StateArray){&engine, STATE_PARAMETERS}),
+                 &info);
+}
+
+// With its checksum mended, or no change would get past that.
+static void fuzz_checkpoint(const uint8_t *bytes, size_t size) {
+    uint8_t *copy = allocate(size, 1);
+    if (!copy)
+        abort();
+    memcpy(copy, bytes, size);
+    if (size > sizeof(uint32_t))
+        memcpy(copy + size - sizeof(uint32_t), &(uint32_t){crc32_z(0, copy, size - sizeof(uint32_t))},
+               sizeof(uint32_t));
+    RunState state;
+    bool loaded[STATE_COUNT];
+    if (checkpoint_inspect(as_file(copy, size), engine.network, &state) == CHECKPOINT_GOOD)
+        checkpoint_load(input.text, &engine, loaded);
+    free(copy);
+}
+
+static void (*chosen)(const uint8_t *bytes, size_t size);
+
+int LLVMFuzzerInitialize(int *argc, char ***argv) { // NOLINT(readability-non-const-parameter): libFuzzer's signature
+    (void)argc, (void)argv;
+    static const struct {
+        const char *name;
+        void (*run)(const uint8_t *bytes, size_t size);
+    } parsers[] = {{"cfg", fuzz_cfg}, {"data", fuzz_data}, {"list", fuzz_list},       {"labels", fuzz_labels},
+                   {"idx", fuzz_idx}, {"exif", fuzz_exif}, {"weights", fuzz_weights}, {"checkpoint", fuzz_checkpoint}};
+    const char *name = getenv("FUZZ_PARSER");
+    for (int i = 0; name && i < COUNT_OF(parsers); i++)
+        if (strcmp(name, parsers[i].name) == 0)
+            chosen = parsers[i].run;
+    if (!chosen || !path_format(&input, "input.%s", name) || !engine_open(&engine, "cpu", PRECISION_AUTO) ||
+        !(engine.network = network_read("checkpoint.cfg", NULL, 0)) || !engine_hold(&engine, STATE_PARAMETERS) ||
+        !engine_hold(&engine, STATE_VELOCITY)) {
+        fprintf(stderr, "run this through `make fuzz`: %s\n", error_message());
+        abort();
+    }
+    return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    chosen(bytes, size);
+    return 0;
+}
