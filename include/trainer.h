@@ -104,6 +104,7 @@ typedef struct {
         const char *name;
         double seconds;
     } split[9];
+    int ranks; // Under MPI the cores used and the split are the first rank's. 0 if the run had finished before.
 } TrainerRun;
 
 // Trains, fine-tunes or resumes. `run` is also set with TRAINER_STOPPED.

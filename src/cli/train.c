@@ -23,6 +23,8 @@ static TrainerStatus print_run_json(const TrainerRun *run, const TrainerInfo *in
     add_figure(object, "images_per_second", run->images_per_second);
     add_figure(object, "cores_used", run->cores_used);
     cJSON_AddNumberToObject(object, "threads", info->threads);
+    if (run->ranks > 0)
+        cJSON_AddNumberToObject(object, "ranks", run->ranks);
     cJSON_AddStringToObject(object, "device", info->device);
     cJSON_AddStringToObject(object, "weights", run->weights);
     cJSON_AddStringToObject(object, "bottleneck", run->bottleneck);

@@ -74,14 +74,17 @@ static Cause find_cause(const Figures *figures, const double *parts) {
     if (figures->gpu && computing >= 1 - GPU_STALL)
         return (Cause){"compute", "Compute is the limit, as it should be: the GPU works for", computing, "a step",
                        "More cores would not help; a faster card or a smaller network would"};
-    // This comes first, because it stretches every other figure.
-    if (kept_waiting > KEPT_WAITING && waiting > KEPT_WAITING * step) {
+    // This comes first, because it stretches every other figure. Threads that mostly sleep can wait for most of
+    // their little time to no harm, hence the second test.
+    if (kept_waiting > KEPT_WAITING && waiting > KEPT_WAITING * step * (figures->gpu ? 1 : figures->threads)) {
         bool own_doing = figures->threads > figures->allocation;
         return (Cause){"contention",
                        own_doing ? "There are more threads than cores: they are kept waiting for"
                                  : "Other jobs are taking the cores: the threads are kept waiting for",
                        kept_waiting, "the time that they could run",
-                       own_doing ? "Lower --threads" : "Ask for cores of your own, or lower --threads to those free"};
+                       own_doing              ? "Lower --threads"
+                       : figures->threads > 1 ? "Ask for cores of your own, or lower --threads to those free"
+                                              : "Ask for a core of your own"};
     }
     double loading = sum(parts, PART_READ, PART_AUGMENT) / step, exchanging = parts[PART_EXCHANGE] / step;
     if (loading > stall && loading >= exchanging)

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "report/trace.h"
+#include "train/ranks.h"
 
 #include <glob.h>
 #include <stdlib.h>
@@ -59,7 +60,7 @@ static void read_own_figures(Figures *figures, Run *run) {
     seconds[FIGURE_DECODE] = usage.decode_seconds;
     seconds[FIGURE_AUGMENT] = usage.augment_seconds;
     figures->threads = team_size();
-    figures->allocation = grant()->allocation;
+    figures->allocation = rank_grant()->allocation;
     figures->gpu = run->trainer->engine.info.asynchronous;
     figures->cache_filling = footprint->full_cache > 0 && footprint->cache >= footprint->full_cache &&
                              usage.images_read + usage.skipped < (uint64_t)split_size(run->data->train);

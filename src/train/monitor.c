@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "report/trace.h"
 #include "train/account.h"
+#include "train/ranks.h"
 #include "train/run_page.h"
 
 #include <stdlib.h>
@@ -79,6 +80,7 @@ static void take_stock(Run *run) {
         result->split[i].name = PART_NAMES[i];
         result->split[i].seconds = parts[i];
     }
+    result->ranks = ranks()->count;
     result->seconds = now.wall - start.wall;
     result->images_per_second = (double)(now.step - start.step) * trainer->recipe.batch / result->seconds;
     result->cores_used = (now.cpu - start.cpu) / result->seconds;

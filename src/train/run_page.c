@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "report/page.h"
+#include "train/ranks.h"
 
 #include <stdlib.h>
 #include <sys/utsname.h>
@@ -66,6 +67,7 @@ static bool describe_job(cJSON *job, const Run *run) {
                             {"libraries", trainer->engine.info.libraries, 0},
                             {"fallback_reason", trainer->engine.fallback_reason, 0},
                             {"threads", NULL, thread_budget(trainer)},
+                            {"ranks", NULL, ranks()->count},
                             {"threads_source", thread_source(trainer), 0},
                             {"software", software, 0},
                             {"seed", seed, 0},

@@ -79,7 +79,7 @@ function logTicks(low, high) {
   return ticks.filter((_, i) => !(ticks[i + 1] <= low) && !(ticks[i - 1] >= high));
 }
 
-const short = value => value >= 1e6 ? `${figure(value / 1e6)}M` : value >= 1e4 ? `${figure(value / 1e3)}k` : figure(value);
+const short = value => value >= 1e6 ? `${Number((value / 1e6).toPrecision(5))}M` : value >= 1e5 ? `${Number((value / 1e3).toPrecision(5))}k` : figure(value);
 
 function axes(lines, options, width, height) {
   const range = side => {

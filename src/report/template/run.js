@@ -18,7 +18,7 @@ function runTiles(steps, job) {
                                   percent(figures.best_score), `at step ${whole(figures.best_step)}`),
     tile("Training loss", figure(last.average_loss), `after ${figure(figures.epochs)} epochs`),
     tile("Images a second", figure(job.images_per_second), `in batches of ${whole(figures.batch)}`),
-    tile("Cores used", fixed(2)(job.cores_used), `of a budget of ${job.threads}`),
+    tile("Cores used", fixed(2)(job.cores_used), `of ${job.ranks > 1 ? "each rank's" : "a budget of"} ${job.threads}`),
     tile("Time", duration(split.reduce((a, b) => a + b)),
          figures.state !== "finished" && left > 0 && known(left) ? `about ${duration(left)} to go`
                                                                  : `in ${counted(figures.jobs.length, "job")}`));
@@ -120,7 +120,7 @@ function jobCards(job) {
       ["Command", html("code", {}, command(job))], ["Seed", job.seed], ["Data", job.data],
       ["Network", counted(figures.parameters, "parameter")], ["Schedule", job.schedule],
       ["Device", `${job.device}: ${job.device_name}, on ${job.host}`], ["No GPU", job.fallback_reason],
-      ["Budget", `${counted(job.threads, "thread")}, from ${job.threads_source}`], ["Memory", `${bytes(job.peak_bytes)} at most`],
+      ["Budget", `${counted(job.threads, "thread")}${job.ranks > 1 ? ` on each of ${job.ranks} ranks` : ""}, from ${job.threads_source}`], ["Memory", `${bytes(job.peak_bytes)} at most`],
       ["Libraries", job.libraries], ["Versions", job.software]]))];
 }
 
