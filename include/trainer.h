@@ -141,7 +141,7 @@ typedef struct {
 
 // Decodes every image, tries the weights, the memory and the folder, and times a few steps. Faults are results, so the
 // status is still TRAINER_OK. It writes only `preview`, if that is not NULL: augmented samples with their labels.
-TrainerStatus trainer_check(Trainer *trainer, const char *preview, const TrainerCheck **check);
+TrainerStatus trainer_check(Trainer *trainer, const char *preview, const TrainerCheck **result);
 
 typedef struct {
     int class_index;

@@ -113,7 +113,8 @@ static void find_faults(Check *check, const char *preview) {
         check->out_of_memory = check->faults.count == 0;
         sound = false;
     }
-    bool fits = passes(check, stepper_plan(&check->stepper, trainer, sound ? check->data : NULL, true, true));
+    bool fits = passes(check, stepper_plan(&check->stepper, trainer, sound ? check->data : NULL, false, true));
+    check->stepper.fixed_size = true; // With `random`, memory goes by the largest size, and time by the middle one.
     bool loaded = passes(check, load_training_weights(trainer, &weights));
     if (sound && fits && loaded) // What is left to find is a checkpoint or a flag that does not go with the run.
         passes(check, trainer_plan(trainer, &plan) == TRAINER_OK);

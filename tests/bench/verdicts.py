@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -65,8 +66,8 @@ def staged_runs(folder: Path) -> list[tuple[str, str, Any]]:
 
 def measure_costs(folder: Path) -> bool:
     """Runs short enough that all of each is traced, in turns, so that both meet the same machine."""
-    job = (folder, WORKLOADS / "small.cfg", 150, *IN_MEMORY)
-    pairs = [(train(*job), train(*job, "--trace", str(folder / "trace.json"))) for _ in range(9)]
+    run = partial(train, folder, WORKLOADS / "small.cfg", 150, *IN_MEMORY)
+    pairs = [(run(), run("--trace", str(folder / "trace.json"))) for _ in range(9)]
     # Progress, the history and the figures are all that a run does outside its other parts.
     always = statistics.median(plain["split"]["other"] / plain["seconds"] for plain, _ in pairs)
     costs = sorted(traced["wall"] / plain["wall"] - 1 for plain, traced in pairs)
@@ -86,8 +87,8 @@ def main() -> int:
             met &= abs(run["cores_used"] / run["kernel_cores"] - 1) < 0.05
             good &= met
             print(
-                f"{name:26} {run['bottleneck']:11} {run['cores_used']:10.3f} {run['kernel_cores']:13.3f} {covered:13.3f}"
-                f"{'' if met else '  MISSED'}\n    {run['verdict']}"
+                f"{name:26} {run['bottleneck']:11} {run['cores_used']:10.3f} {run['kernel_cores']:13.3f}"
+                f" {covered:13.3f}{'' if met else '  MISSED'}\n    {run['verdict']}"
             )
         return 0 if measure_costs(Path(folder)) and good else 1
 

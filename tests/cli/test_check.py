@@ -20,15 +20,21 @@ class Check(ProgramTest):
         self.assertGreater(result["memory_mib"], 1)
         self.assertAlmostEqual(result["run_seconds"] * result["images_per_second"], 30 * 8, 3)
         self.assertFalse((self.folder / "out").exists())
-        self.assert_says(self.trainer(*self.check).stdout, "36 training and 12 validation", "memory", "time", "no faults")
+        self.assert_says(
+            self.trainer(*self.check).stdout, "36 training and 12 validation", "memory", "time", "no faults"
+        )
 
     def test_all_faults_come_at_once(self):
         self.write("colours/train/red/3.png", "not an image")
         self.write("colours/val/blue/1.png", "")
         self.write("bad.weights", "<html>")
         self.write("file", "")
-        result = self.trainer(*self.check, "bad.weights", "--mem", "1mb", "--out", "file/out", "--trace", "absent/t", status=1)
-        self.assert_says(result.stderr, "red/3.png", "blue/1.png", "bad.weights", "of memory", "file/out", "absent/t", "6 faults")
+        result = self.trainer(
+            *self.check, "bad.weights", "--mem", "1mb", "--out", "file/out", "--trace", "absent/t", status=1
+        )
+        self.assert_says(
+            result.stderr, "red/3.png", "blue/1.png", "bad.weights", "of memory", "file/out", "absent/t", "6 faults"
+        )
 
     def test_a_checkpoint_that_would_not_resume(self):
         self.trainer(*self.train)

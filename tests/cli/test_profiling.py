@@ -51,7 +51,9 @@ class Trace(ProgramTest):
         lanes = lanes_of(self.folder / "t.json")
         self.assertLessEqual(set(lanes), {"steps", "main thread's activity", "worker 0", "worker 1"})
         self.assertEqual([event["args"]["step"] for event in lanes["steps"]], list(range(1, 31)))
-        self.assertLessEqual({"load", "compute", "validate", "save"}, {e["name"] for e in lanes["main thread's activity"]})
+        self.assertLessEqual(
+            {"load", "compute", "validate", "save"}, {e["name"] for e in lanes["main thread's activity"]}
+        )
         for spans in lanes.values():
             for earlier, later in zip(spans, spans[1:]):
                 self.assertLessEqual(earlier["ts"] + earlier["dur"], later["ts"] + 1e-4)
@@ -84,7 +86,9 @@ class Page(ProgramTest):
         self.assertEqual([(job["first_step"], job["last_step"]) for job in figures["jobs"]], [(0, 30), (30, 50)])
         self.assertEqual(figures["steps"], (self.folder / "out/net.csv").read_text())
         self.assertEqual([row["step"] for row in rows_of(figures["validations"])], ["30", "50"])
-        self.assertAlmostEqual(figures["split"]["computing"], first["split"]["computing"] + second["split"]["computing"], 5)
+        self.assertAlmostEqual(
+            figures["split"]["computing"], first["split"]["computing"] + second["split"]["computing"], 5
+        )
 
     def test_the_table_of_classes_outlasts_a_job_without_validation_but_not_a_fresh_start(self):
         job = self.tiny_job()
@@ -115,7 +119,9 @@ class Page(ProgramTest):
     def test_a_name_that_is_not_utf8_leaves_a_valid_page(self):
         job = self.tiny_job()
         for split in ("train", "val"):
-            (self.folder / "colours" / split / "red").rename(self.folder / "colours" / split / os.fsdecode(b"r\xe9d \xc3\xa9"))
+            (self.folder / "colours" / split / "red").rename(
+                self.folder / "colours" / split / os.fsdecode(b"r\xe9d \xc3\xa9")
+            )
         self.trainer(*job)
         self.assertEqual(page_figures(self.folder / "out/net.html")["score"]["classes"][2][0], "r?d é")
 
@@ -133,7 +139,9 @@ def resume_long_history(test, steps, interval):
     test.trainer(*job)
     heading, *_, last = (test.folder / "out/net.csv").read_text().splitlines()
     rest = last.partition(",")[2]
-    test.write("out/net.csv", heading + "\n" + "".join(f"{step},{rest}\n" for step in range(interval, steps + 1, interval)))
+    test.write(
+        "out/net.csv", heading + "\n" + "".join(f"{step},{rest}\n" for step in range(interval, steps + 1, interval))
+    )
     weights = bytearray((test.folder / "out/net_final.weights").read_bytes())
     struct.pack_into("<Q", weights, 12, 8 * steps)
     (test.folder / "old.weights").write_bytes(weights)
@@ -165,7 +173,9 @@ class Bench(ProgramTest):
         fewest = min(row["threads"] for row in rows if row["loaded_images_per_second"] >= 0.95 * best)
         self.assertEqual([row["threads"] for row in rows if row["recommended"]], [fewest])
         self.assertFalse(any(row["with_data"] for row in rows))
-        self.assertRegex(self.trainer(*self.bench, "--threads", "1,2").stdout, r"request ncpus=[12]: .*loading included\.\n$")
+        self.assertRegex(
+            self.trainer(*self.bench, "--threads", "1,2").stdout, r"request ncpus=[12]: .*loading included\.\n$"
+        )
 
     def test_broken_data_beside_the_cfg_only_warns(self):
         self.write("net.data", "classes=3\ntrain=absent\n")

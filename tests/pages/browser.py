@@ -1,6 +1,7 @@
 """Headless Chromium, driven through its DevTools pipe.
 
-As a script it takes a screenshot: browser.py PAGE.html SHOT.png [WIDTH [HEIGHT [light|dark]]]. A height of 0 takes it all.
+As a script it takes a screenshot: browser.py PAGE.html SHOT.png [WIDTH [HEIGHT [light|dark]]].
+A height of 0 takes it all.
 """
 
 from __future__ import annotations
@@ -16,8 +17,17 @@ from typing import Any
 
 CHROMIUM = shutil.which("chromium")
 # CI runs as root, where the sandbox cannot. No name resolves, so nothing that a page or the browser asks for leaves.
-FLAGS = ("--headless", "--no-sandbox", "--disable-gpu", "--hide-scrollbars", "--remote-debugging-pipe",
-         "--disable-background-networking", "--disable-component-update", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND")
+FLAGS = (
+    "--headless",
+    "--no-sandbox",
+    "--disable-gpu",
+    "--hide-scrollbars",
+    "--remote-debugging-pipe",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+)
 COMPLAINTS = ("Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded", "Page.javascriptDialogOpening")
 
 
@@ -27,7 +37,10 @@ class Browser:
         # It reads descriptor 3 and writes descriptor 4.
         shell = ["sh", "-c", 'exec timeout 300 "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh"]
         self.process = subprocess.Popen(
-            [*shell, str(CHROMIUM), *FLAGS, f"--user-data-dir={self.profile}"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+            [*shell, str(CHROMIUM), *FLAGS, f"--user-data-dir={self.profile}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
         )
         self.unread = b""
         self.events: list[Any] = []
@@ -45,7 +58,9 @@ class Browser:
 
     def send(self, method: str, **params: object) -> None:
         assert self.process.stdin
-        self.process.stdin.write(json.dumps({"id": 1, "method": method, "params": params, **self.session}).encode() + b"\0")
+        self.process.stdin.write(
+            json.dumps({"id": 1, "method": method, "params": params, **self.session}).encode() + b"\0"
+        )
 
     def receive(self) -> Any:
         assert self.process.stdout
@@ -80,12 +95,16 @@ class Browser:
         return [event for event in self.events if event["method"] in COMPLAINTS]
 
     def requests(self) -> list[str]:
-        return [event["params"]["request"]["url"] for event in self.events if event["method"] == "Network.requestWillBeSent"]
+        return [
+            event["params"]["request"]["url"] for event in self.events if event["method"] == "Network.requestWillBeSent"
+        ]
 
     def screenshot(self, path: Path, height: int = 0) -> None:
         size = self.call("Page.getLayoutMetrics")["cssContentSize"]
         clip = {**size, "height": height or size["height"], "scale": 1}
-        path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)["data"]))
+        path.write_bytes(
+            base64.b64decode(self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)["data"])
+        )
 
 
 def main(page: str, shot: str, width: str = "1200", height: str = "0", scheme: str = "light") -> None:

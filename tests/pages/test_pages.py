@@ -23,7 +23,9 @@ class Pages(ProgramTest):
         """Every page must load quietly, ask for nothing but itself, show no NaN, and fit its window."""
         page = self.folder / name
         self.browser.open(page, width)
-        self.assertNotRegex(self.browser.evaluate("document.querySelector('main').innerHTML"), "(?<!the loss is )NaN|undefined|Infinity")
+        self.assertNotRegex(
+            self.browser.evaluate("document.querySelector('main').innerHTML"), "(?<!the loss is )NaN|undefined|Infinity"
+        )
         self.assertLessEqual(self.browser.evaluate("document.documentElement.scrollWidth"), width)
         self.assertEqual(self.browser.complaints(), [])
         self.assertEqual([url for url in self.browser.requests() if url != "data:,"], [page.resolve().as_uri()])
@@ -40,7 +42,9 @@ class Pages(ProgramTest):
         self.assertEqual(len(curve), len(values))
         top, bottom = min(y for _, y in curve), max(y for _, y in curve)
         for (_, y), value in zip(curve, values):
-            self.assertAlmostEqual(y, bottom - (bottom - top) * (value - min(values)) / (max(values) - min(values)), delta=0.2)
+            self.assertAlmostEqual(
+                y, bottom - (bottom - top) * (value - min(values)) / (max(values) - min(values)), delta=0.2
+            )
         self.assertGreater(bottom - top, 5)
 
     def test_the_charts_and_tables_hold_the_runs_figures(self):
@@ -51,11 +55,17 @@ class Pages(ProgramTest):
         for width in (360, 1200):
             self.open("out/net.html", width)
         self.assert_draws(self.curve("Learning rate", "rate"), [float(row["learning_rate"]) for row in history])
-        self.assert_draws(self.curve("Validation accuracy", "top-1"), [float(row["top1"]) for row in history if row["top1"]])
-        heights = [y for _, y in sorted(zip((float(row["average_loss"]) for row in history), self.curve("Loss", "training")))]
+        self.assert_draws(
+            self.curve("Validation accuracy", "top-1"), [float(row["top1"]) for row in history if row["top1"]]
+        )
+        heights = [
+            y for _, y in sorted(zip((float(row["average_loss"]) for row in history), self.curve("Loss", "training")))
+        ]
         self.assertEqual([y for _, y in heights], sorted((y for _, y in heights), reverse=True))
         self.assertEqual(len(self.curve("Cores", "used")), 30)
-        self.assertEqual(self.each('[aria-label="By class"] td:nth-child(3)'), [f"{row['accuracy']:.1%}" for row in run["classes"]])
+        self.assertEqual(
+            self.each('[aria-label="By class"] td:nth-child(3)'), [f"{row['accuracy']:.1%}" for row in run["classes"]]
+        )
         self.assertEqual(sum(map(int, self.each(".matrix text[style]"))), run["images"])
         self.assertEqual(self.each('[aria-label="Jobs"] td:nth-child(2)'), ["0", "10"])
         self.assertEqual(self.each(".verdict"), [run["verdict"]])
