@@ -53,8 +53,8 @@ def staged_runs(folder: Path) -> list[tuple[str, str, Any]]:
     runs = [
         ("large JPEGs, tiny network", "decoding", train(folder, tiny, 80, *large)),
         ("slow reads", "storage", train(folder, tiny, 100, *slow, preload=os.path.abspath(sys.argv[2]))),
-        ("vgg8.cfg, data in memory", "compute", train(folder, WORKLOADS / "vgg8.cfg", 30, *IN_MEMORY)),
-        ("small.cfg, batch=1", "underused", train(folder, small, 6000, *IN_MEMORY, "--set", "batch=1")),
+        ("vgg8.cfg, data in memory", "compute", train(folder, WORKLOADS / "vgg8.cfg", 80, *IN_MEMORY)),
+        ("tiny network, batch=1", "underused", train(folder, tiny, 100000, *slow, "--set", "batch=1")),
     ]
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
         try:
