@@ -125,7 +125,8 @@ static void divide_cores(int sharers) {
         append_text(own->source, sizeof own->source, ", divided among %d ranks", self.local_count);
     }
     if (by_host == 0 || by_mask == 0)
-        snprintf(self.advice, sizeof self.advice, "%d ranks share %d cores; start fewer ranks, or ask for more cores",
+        snprintf(self.advice, sizeof self.advice,
+                 "%d ranks share an allocation of %d; start fewer ranks, or ask for more cores",
                  by_host ? sharers : self.local_count, by_host ? omp_get_num_procs() : own->host_cores);
     else if (by_mask < by_host && getenv("OMPI_MCA_orte_bound_at_launch"))
         snprintf(self.advice, sizeof self.advice,
