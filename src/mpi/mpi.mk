@@ -10,7 +10,7 @@ NCCL ?= $(or $(NCCL_HOME),$(NCCL_ROOT),$(EBROOTNCCL))
 MPI_COMPILER := $(shell command -v $(MPICC))
 MPI_PLUGIN := $(patsubst ./%,%,$(dir $(PROGRAM))trainer-mpi.so)
 NCCL_PLUGIN := $(patsubst ./%,%,$(dir $(PROGRAM))trainer-nccl.so)
-NCCL_HEADER := $(if $(CUDA_LACKS),,$(firstword $(wildcard $(addsuffix /nccl.h,$(NCCL:%=%/include) \
+NCCL_HEADER := $(if $(wildcard $(NVCC)),$(firstword $(wildcard $(addsuffix /nccl.h,$(NCCL:%=%/include) \
                    $(CUDA_INCLUDE_FOLDERS) $(subst :, ,$(CPATH)) /usr/include))))
 NCCL_CPPFLAGS := $(NCCL:%=-isystem %/include) $(CUDA_CPPFLAGS)
 NCCL_LDFLAGS := $(foreach folder,$(NCCL:%=%/lib),-L$(folder) -Wl,-rpath,$(folder)) $(CUDA_LDFLAGS)
@@ -34,7 +34,7 @@ mpi: $(if $(MPI_COMPILER),$(MPI_PLUGIN))
 	@$(if $(MPI_COMPILER),:,echo "The MPI plug-in needs $(MPICC). Load your MPI's module, or set MPICC." >&2; exit 1)
 
 nccl: $(if $(NCCL_HEADER),$(NCCL_PLUGIN))
-	@$(if $(NCCL_HEADER),:,echo "The NCCL plug-in needs $(or $(CUDA_LACKS),NCCL; name its folder with NCCL=DIR)." >&2; exit 1)
+	@$(if $(NCCL_HEADER),:,echo "The NCCL plug-in needs CUDA and NCCL; set CUDA=DIR or NCCL=DIR." >&2; exit 1)
 
 # A plug-in that failed to follow its sources must not stay behind to be loaded.
 optional-%: $(BUILD)/mpi/settings

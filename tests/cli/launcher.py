@@ -1,4 +1,4 @@
-"""Runs the program as the ranks of an Open MPI job, in a network of their own, since mpirun listens on every address."""
+"""Runs the program as Open MPI's ranks, in a network of their own, since mpirun listens on every address."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import array
 import json
 import math
 import os
+import shlex
 import subprocess
 import time
 import unittest
@@ -16,7 +17,7 @@ from typing import Any
 from support import TRAINER, ProgramTest, clean_environment
 
 PRIVATE_NETWORK = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-MPIRUN = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo".split()
+MPIRUN = shlex.split("mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo")
 NOTE_PID = ["sh", "-c", 'echo $$ > "rank$OMPI_COMM_WORLD_RANK.pid" && exec "$@"', "sh"]
 PATIENCE_SECONDS = 120
 

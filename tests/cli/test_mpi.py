@@ -111,7 +111,9 @@ class Budget(RanksTest):
         self.assertEqual(shared["threads"], max(1, alone["threads"] // 2))
         self.assertEqual(self.ranks_json(2, "info", "--threads", 3)["threads"], 3)
         said = self.ends(self.start([[*self.tiny_job(), "--mem", "1gb"]] * 2, {"PBS_JOBID": "1", "NCPUS": "1"}))
-        self.assert_says(said, "budget    1 thread ", "2 ranks share an allocation of 1", "of 512 MiB (a rank's share of --mem)")
+        self.assert_says(
+            said, "budget    1 thread ", "2 ranks share an allocation of 1", "of 512 MiB (a rank's share of --mem)"
+        )
 
     @unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "it needs two CPUs")
     def test_ranks_that_are_bound_apart_keep_their_own_cores(self):

@@ -8,5 +8,35 @@ TEST_PREREQUISITES += $(if $(MPI_COMPILER),optional-mpi)
 bench-mpi: $(PROGRAM) mpi
 	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) tests/mpi/bench.py $(BENCH)
 
-check-mpi-cluster: $(PROGRAM) mpi
+check-mpi-cluster: $(PROGRAM) $(MAKE_JPEGS) mpi
 	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) tests/run.py tests/mpi/test_cluster.py
+
+tidy/src/mpi/mpi.c: ALL_CPPFLAGS += $(patsubst -I%,-isystem %,$(filter -I%,$(shell $(MPICC) -show)))
+tidy/src/mpi/nccl.c: ALL_CPPFLAGS += $(NCCL_CPPFLAGS)
+TIDY_SKIPPED += $(if $(MPI_COMPILER),,src/mpi/mpi.c) $(if $(NCCL_HEADER),,src/mpi/nccl.c)
+
+# The double of NCCL queues work on the emulated card, so one library is both plug-ins.
+ifneq ($(and $(MPI_COMPILER),$(NCCL_HEADER),$(filter TRAINER_EMULATED=%,$(TEST_ENVIRONMENT))),)
+EMULATED_RANKS := $(BUILD)/emulated-ranks
+
+$(EMULATED_RANKS)/plugin.o: src/mpi/nccl.c $(BUILD)/mpi/settings
+	@mkdir -p $(@D)
+	$(CC) $(EMULATED_FLAGS) $(NCCL_CPPFLAGS) -std=c11 -c $< -o $@
+
+$(EMULATED_RANKS)/double.o: tests/mpi/nccl.cpp $(BUILD)/mpi/settings
+	@mkdir -p $(@D)
+	$(CXX) $(EMULATED_FLAGS) $(NCCL_CPPFLAGS) -std=c++17 -c $< -o $@
+
+$(EMULATED_RANKS)/trainer-cuda.so: $(EMULATED_OBJECTS) $(EMULATED_RANKS)/plugin.o $(EMULATED_RANKS)/double.o
+	$(CXX) -shared -Wl,--version-script=tests/mpi/exports.map,-z,defs $^ $(CUDA_LDFLAGS) $(CUDNN_LIBRARIES) -lcudart \
+	    -ldl -o $@
+	ln -sf trainer-cuda.so $(@D)/trainer-nccl.so
+
+$(EMULATED_RANKS)/trainer: $(PROGRAM) $(MPI_PLUGIN) $(EMULATED_RANKS)/trainer-cuda.so
+	install $(MPI_PLUGIN) $(@D)
+	install $< $@
+
+TEST_PREREQUISITES += $(if $(call chosen_tests,tests/cli/test_mpi_gpus.py),$(EMULATED_RANKS)/trainer)
+TEST_ENVIRONMENT += TRAINER_EMULATED_RANKS="$(abspath $(EMULATED_RANKS))"
+-include $(EMULATED_RANKS)/plugin.d $(EMULATED_RANKS)/double.d
+endif
