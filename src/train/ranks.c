@@ -163,9 +163,11 @@ static bool find_neighbours(void) {
 
 bool ranks_join(void) {
     int launched = ranks_launched();
-    if (launched == 1)
-        return true;
     self.grant = *grant(); // before MPI changes the environment
+    if (launched == 1) {
+        divide_cores(1); // for its advice, since mpirun binds even a lone rank
+        return true;
+    }
     const MpiTable *mpi = plugin_load("mpi", "trainer_mpi");
     if (!mpi || mpi->version != TABLES_VERSION)
         return fail("%d ranks were launched, which needs a build with MPI: %s", launched,

@@ -121,6 +121,12 @@ class Budget(RanksTest):
         self.assertIn('"threads":1,', said)
         self.assertNotIn("ranks share", said)
 
+    def test_binding_that_wastes_cores_earns_a_warning(self):
+        if self.trainer_json("info")["threads"] < 2:
+            self.skipTest("it needs two CPUs")
+        self.assertIn("give mpirun --bind-to none", self.ends(self.start([["info"]], binding="hwthread")))
+        self.assertNotIn("--bind-to", self.ends(self.start([["info"]])))
+
     def test_a_waiting_rank_sleeps(self):
         self.start([[*self.tiny_job(), *ENDLESS]] * 2)
         self.wait_until(lambda: "\nstep " in self.said())
