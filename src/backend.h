@@ -8,7 +8,7 @@
 #include "math/truth.h"
 #include "math/update.h"
 
-enum { BACKEND_VERSION = 1 }; // Raise it with any change to this file, so that a stale plug-in is refused.
+enum { BACKEND_VERSION = 2 }; // Raise it with any change to this file, so that a stale plug-in is refused.
 
 enum {
     TENSOR_ALIGNMENT = 256,  // bytes; of each buffer in the arena
@@ -127,7 +127,7 @@ typedef struct {
     uint64_t seed;
     uint64_t first_sample; // Image i is sample first_sample + i of the run: for layer_key(), and a region's warm-up.
     bool accumulate;       // Add to the parameters' deltas and the loss. An update's first pass stores them.
-    bool stepwise;         // Neither record nor replay: the caller waits between nodes, to time them.
+    bool stepwise;         // Neither record nor replay: the caller acts between nodes.
 } Pass;
 
 // Arrays of one float for each parameter. A device holds only those that it was asked to.
@@ -157,6 +157,7 @@ typedef struct {
     const Host *host;
     int index;
     Precision precision;
+    bool wraps; // The index counts round and round the visible devices.
 } DeviceRequest;
 
 typedef struct {
@@ -166,6 +167,7 @@ typedef struct {
     bool asynchronous;   // Work is queued, and the host is free meanwhile.
     size_t free_memory;  // 0 if the device works in the host's memory
     TensorRules rules;
+    char uuid[16]; // a GPU's
 } DeviceInfo;
 
 typedef struct Device Device;
@@ -206,6 +208,11 @@ typedef struct {
     bool (*read_tensor)(Device *device, const Tensor *tensor, float *values);
     bool (*wait)(Device *device);
     void (*usage)(Device *device, DeviceUsage *usage); // never waits for queued work
+
+    // GPUs only, to sum deltas between them beside the pass. The first gives the deltas' address, and a second stream
+    // that waits for all that was queued so far. The second makes all later work wait for that stream.
+    bool (*fork_stream)(Device *device, float **deltas, void **stream);
+    bool (*join_stream)(Device *device);
 } Backend;
 
 // A plug-in's one symbol is `const Backend trainer_backend`.

@@ -134,7 +134,8 @@ static bool create_queues(Device *device, int index) {
     bool ok = CUDA(cudaSetDevice(index)) && CUDA(cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync)) &&
               CUDA(cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking)) &&
               CUDA(cudaStreamCreateWithFlags(&device->upload_stream, cudaStreamNonBlocking)) &&
-              create_event(&device->idle);
+              CUDA(cudaStreamCreateWithFlags(&device->exchange_stream, cudaStreamNonBlocking)) &&
+              create_event(&device->idle) && create_event(&device->handover);
     for (int slot = 0; slot < SLOT_COUNT; slot++)
         for (int mark = 0; mark < MARK_COUNT; mark++)
             ok = ok && create_event(&device->slots[slot].marks[mark]);
@@ -167,6 +168,7 @@ static bool describe(Device *device, const struct cudaDeviceProp *card, DeviceIn
                    CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, cudnn / 10000, cudnn % 10000 / 100, cudnn % 100,
                    cublas / 10000, cublas % 10000 / 100, capability_of(card),
                    device->mixed ? "mixed precision" : "fp32");
+    memcpy(info->uuid, card->uuid.bytes, sizeof info->uuid);
     info->asynchronous = true;
     info->free_memory = available - KERNEL_RESERVE;
     // cuDNN's fast kernels need packed tensors, so there are no slices.
@@ -179,20 +181,21 @@ static bool start(Device *device, const DeviceRequest *request, DeviceInfo *info
     struct cudaDeviceProp card;
     if (!count_cards(&info->device_count))
         return false;
-    if (request->index < 0 || request->index >= info->device_count)
-        return fail("there is no cuda:%d: the visible devices are numbered from 0 to %d", request->index,
+    int index = request->wraps ? request->index % info->device_count : request->index;
+    if (index < 0 || index >= info->device_count)
+        return fail("there is no cuda:%d: the visible devices are numbered from 0 to %d", index,
                     info->device_count - 1);
-    if (!CUDA(cudaGetDeviceProperties(&card, request->index)))
+    if (!CUDA(cudaGetDeviceProperties(&card, index)))
         return false;
     device->processors = card.multiProcessorCount;
     device->mixed =
         request->precision == PRECISION_AUTO ? has_tensor_cores(&card) : request->precision == PRECISION_MIXED;
-    if (!create_queues(device, request->index) || !probe(device, &card) || !check_cudnn(&card) ||
+    if (!create_queues(device, index) || !probe(device, &card) || !check_cudnn(&card) ||
         !create_libraries(device, &card) || !describe(device, &card, info))
         return false;
     if (device->mixed && !has_tensor_cores(&card))
         device->host->warn("the %s has no tensor cores: mixed precision is slow on it, and may give NaN", card.name);
-    device->monitor = open_monitor(request->index);
+    device->monitor = open_monitor(index);
     return true;
 }
 
@@ -250,6 +253,9 @@ void close_device(Device *device) {
             destroy_event(device->steps[step].done);
         }
         destroy_event(device->idle);
+        destroy_event(device->handover);
+        if (device->exchange_stream)
+            (void)cudaStreamDestroy(device->exchange_stream);
         if (device->upload_stream)
             (void)cudaStreamDestroy(device->upload_stream);
         (void)cudaStreamDestroy(device->stream);

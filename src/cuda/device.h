@@ -100,8 +100,8 @@ struct Device {
     bool mixed;
     int processors;
     size_t workspace_limit;
-    cudaStream_t stream, upload_stream;
-    cudaEvent_t idle;
+    cudaStream_t stream, upload_stream, exchange_stream;
+    cudaEvent_t idle, handover;
     cudnnHandle_t cudnn;
     cublasHandle_t cublas;
     struct Monitor *monitor;
@@ -158,6 +158,8 @@ size_t batch_bytes(const Plan *plan);
 bool borrow_batch(Device *device, Program *program, Batch *batch);
 bool begin_pass(Device *device, Program *program, const Pass *pass, bool *replayed);
 bool end_pass(Device *device, Program *program);
+bool fork_stream(Device *device, float **deltas, void **stream);
+bool join_stream(Device *device);
 bool queue_update(Device *device, Program *program, const Update *update);
 bool collect_update(Device *device, StepReport *report);
 

@@ -159,6 +159,21 @@ bool end_pass(Device *device, Program *program) {
     return CUDA(cudaEventRecord(slot->marks[MARK_COMPUTED], device->stream));
 }
 
+// A wait takes the event as it stands, so one event serves every time.
+static bool hand_over(Device *device, cudaStream_t from, cudaStream_t to) {
+    return CUDA(cudaEventRecord(device->handover, from)) && CUDA(cudaStreamWaitEvent(to, device->handover, 0));
+}
+
+bool fork_stream(Device *device, float **deltas, void **stream) {
+    *deltas = state_at(device, STATE_DELTAS, 0);
+    *stream = device->exchange_stream;
+    return hand_over(device, device->stream, device->exchange_stream);
+}
+
+bool join_stream(Device *device) {
+    return hand_over(device, device->exchange_stream, device->stream);
+}
+
 bool queue_update(Device *device, Program *program, const Update *update) {
     if (device->updates - device->collected >= STEP_COUNT - 1)
         return fail("more than %d updates are outstanding", STEP_COUNT - 1);

@@ -61,4 +61,6 @@ __attribute__((visibility("default"))) const Backend trainer_backend = {
     .read_tensor = read_tensor,
     .wait = wait_for_device,
     .usage = read_usage,
+    .fork_stream = fork_stream,
+    .join_stream = join_stream,
 };

@@ -4,19 +4,25 @@
 #include "base/text.h"
 #include "cpu/cpu.h"
 #include "train/engine.h"
+#include "train/ranks.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { CUDA_ERROR_NO_DEVICE = 100 };
+// As an index: a node's ranks take its cards in turn, which also suits a launcher that shows each only its own.
+enum { OWN_CARD = -1 };
 
 static const Host HOST = {error_set, warn, clock_seconds};
 
 static bool open_backend(Engine *engine, const Backend *backend, int index, Precision precision) {
     engine->backend = backend;
     engine->info = (DeviceInfo){0};
-    engine->device = backend->open(&(DeviceRequest){&HOST, index, precision}, &engine->info);
+    DeviceRequest request = {&HOST, index == OWN_CARD ? ranks()->local_index : index, precision, index == OWN_CARD};
+    engine->device = backend->open(&request, &engine->info);
+    if (engine->device && engine->info.asynchronous)
+        snprintf(engine->name, sizeof engine->name, "cuda:%d", request.index % engine->info.device_count);
     return engine->device != NULL;
 }
 
@@ -26,7 +32,6 @@ static bool open_cuda(Engine *engine, int index, Precision precision) {
         return false;
     if (backend->version != BACKEND_VERSION)
         return fail("trainer-cuda.so is from another version of trainer; run `make` again");
-    snprintf(engine->name, sizeof engine->name, "cuda:%d", index);
     return open_backend(engine, backend, index, precision);
 }
 
@@ -47,14 +52,14 @@ static bool may_have_card(void) {
 bool engine_open(Engine *engine, const char *device, Precision precision) {
     *engine = (Engine){0};
     if (strncmp(device, "cuda", 4) == 0) {
-        int64_t index = 0;
+        int64_t index = OWN_CARD;
         if (device[4] != '\0' && (device[4] != ':' || !parse_integer(device + 5, &index) || index < 0 || index > 999))
             return fail("unknown device \"%s\"; choose auto, cpu, cuda or cuda:I", device);
         return open_cuda(engine, (int)index, precision) ||
                fail("cannot use %s: %s; --device cpu trains without it", device, error_message());
     }
     if (strcmp(device, "auto") == 0) {
-        if (plugin_exists("cuda") && may_have_card() && open_cuda(engine, 0, precision))
+        if (plugin_exists("cuda") && may_have_card() && open_cuda(engine, OWN_CARD, precision))
             return true;
         snprintf(engine->fallback_reason, sizeof engine->fallback_reason, "%s", error_message());
     }

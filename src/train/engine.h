@@ -9,7 +9,7 @@ typedef struct {
     const Backend *backend;
     Device *device;
     DeviceInfo info;
-    char name[16];              // "cpu" or "cuda:0"
+    char name[24];              // "cpu" or "cuda:0"
     char fallback_reason[1024]; // why "auto" gave the CPU
     const Network *network;     // Set it before any call but engine_open() and engine_close().
     bool held[STATE_COUNT];

@@ -12,7 +12,10 @@
 enum { MOST_CONFUSION_CLASSES = 256, DEFAULT_TOP = 5 };
 
 bool evaluator_plan(Evaluator *evaluator, Trainer *trainer, const Data *data, int batch) {
-    int top = trainer->options.top ? trainer->options.top : data->top > 1 || trainer->options.darknet ? data->top : 0;
+    int top = trainer->options.top       ? trainer->options.top
+              : trainer->options.darknet ? MAX(data->top, 1)
+              : data->top > 1            ? data->top
+                                         : 0;
     *evaluator = (Evaluator){.trainer = trainer, .split = data->valid, .top = top ? top : DEFAULT_TOP};
     evaluator->top = MIN(evaluator->top, trainer->network->classes);
     return inference_plan(&evaluator->inference, trainer, MIN(batch, split_size(data->valid)));

@@ -1,6 +1,11 @@
 #include "train/exchange.h"
 
 #include "base/memory.h"
+#include "base/plugin.h"
+#include "base/team.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 // The least floats in a bucket. Large networks have larger ones, so that there are never too many.
 enum { CPU_BUCKET = 1 << 16, GPU_BUCKET = 1 << 20, MOST_BUCKETS = 64, LARGEST_MESSAGE = 1 << 26 };
@@ -18,16 +23,50 @@ size_t exchange_host_bytes(const Network *network) {
     return ranks()->count > 1 ? 3 * network->parameter_count * sizeof(float) : 0;
 }
 
+static bool has_own_card(const Engine *engine) {
+    size_t count = 1;
+    char(*cards)[sizeof engine->info.uuid] = allocate(count, sizeof *cards);
+    bool ok = cards && memcpy(cards, engine->info.uuid, sizeof *cards) && ranks_gather(&cards, &count, sizeof *cards);
+    for (int other = 0; ok && other < ranks()->index; other++)
+        if (memcmp(cards[other], engine->info.uuid, sizeof *cards) == 0)
+            ok =
+                fail("%s is rank %d's GPU too; start one rank for each GPU, or pass --device cpu", engine->name, other);
+    free(cards);
+    return ok;
+}
+
+static bool open_nccl(Exchange *exchange) {
+    const NcclTable *nccl = plugin_load("nccl", "trainer_nccl");
+    bool usable = nccl && (nccl->version == TABLES_VERSION || fail("trainer-nccl.so is stale; run `make` again"));
+    bool lacking = !usable;
+    NcclTicket ticket;
+    if (!ranks_any(&lacking))
+        return false;
+    if (!usable || lacking) {
+        warn("without NCCL the deltas are summed through the host, which is slower: %s",
+             usable ? "another rank cannot load it" : error_message());
+        return true;
+    }
+    exchange->nccl = nccl;
+    if (ranks()->node_count > 1) // Between nodes NCCL keeps a thread busy, which comes out of the budget.
+        team_resize(MAX(1, team_size() - 1));
+    // Joining cannot be interrupted, so the ranks first see that all will come.
+    return nccl->invite(ranks()->host, is_first_rank() ? &ticket : NULL) &&
+           ranks_broadcast(&ticket, sizeof ticket, 0) && ranks_meet() &&
+           nccl->join(&ticket, ranks()->index, ranks()->count);
+}
+
 bool exchange_open(Exchange *exchange, Engine *engine, Timesheet *timesheet) {
     static float *staging; // It outlives the run, since MPI keeps using the buffers of a sum that was abandoned.
     static size_t capacity;
     size_t count = engine->network->parameter_count;
     *exchange = (Exchange){.engine = engine, .timesheet = timesheet};
     if (!ranks_match(2 * engine->info.asynchronous + engine->info.rules.element, "kind of device and precision") ||
-        !RESERVE(staging, capacity, 2 * count + 1))
+        (engine->info.asynchronous && !(has_own_card(engine) && open_nccl(exchange))) ||
+        !RESERVE(staging, capacity, exchange->nccl ? 1 : 2 * count + 1))
         return false;
     exchange->own = staging;
-    exchange->summed = staging + count;
+    exchange->summed = exchange->nccl ? NULL : staging + count;
     return true;
 }
 
@@ -78,6 +117,11 @@ static bool send_from(Exchange *exchange, size_t start) {
     exchange->unsent_end = start;
     if (start == end)
         return true;
+    float *deltas;
+    void *stream;
+    if (exchange->nccl)
+        return engine->backend->fork_stream(engine->device, &deltas, &stream) &&
+               exchange->nccl->sum(deltas + start, end - start, stream);
     if (!engine->backend->read_state(engine->device, STATE_DELTAS, start, end - start, exchange->own + start))
         return false;
     for (; start < end; start += LARGEST_MESSAGE)
@@ -116,7 +160,10 @@ bool exchange_finish(Exchange *exchange, bool *dropped) {
     Activity before = timesheet_switch(exchange->timesheet, ACTIVITY_EXCHANGE);
     size_t start = first_learned(exchange), count = engine->network->parameter_count - start;
     bool ok = send_through(exchange, 0) && send_from(exchange, start) && ranks_any(dropped) &&
-              engine->backend->write_state(engine->device, STATE_DELTAS, start, count, exchange->summed + start);
+              (exchange->nccl ? engine->backend->join_stream(engine->device)
+                              : engine->backend->write_state(engine->device, STATE_DELTAS, start, count,
+                                                             exchange->summed + start)) &&
+              (!*dropped || engine->backend->wait(engine->device)); // No update will wait for these sums.
     timesheet_switch(exchange->timesheet, before);
     return ok;
 }

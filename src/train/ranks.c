@@ -16,7 +16,7 @@
 #define FAREWELL_SECONDS 20 // for ranks that are deep in a step, or in a save
 
 static const Host HOST = {error_set, warn, clock_seconds};
-static Ranks self = {.count = 1, .node_count = 1, .local_count = 1};
+static Ranks self = {.count = 1, .node_count = 1, .local_count = 1, .host = &HOST};
 
 const Ranks *ranks(void) {
     return &self;

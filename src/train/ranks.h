@@ -16,6 +16,7 @@ typedef struct {
     Grant grant;
     char advice[256]; // about a launch that wastes cores or lacks them, or ""
     const MpiTable *mpi;
+    const Host *host; // for plug-ins
 } Ranks;
 
 const Ranks *ranks(void);

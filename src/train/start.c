@@ -188,7 +188,11 @@ static void announce_ranks(const Run *run) {
     note("ranks     %d on %d node%s, each with %d pass%s of %s%d images an update; summed by %s", count,
          ranks()->node_count, ranks()->node_count == 1 ? "" : "s", share->passes, share->passes == 1 ? "" : "es",
          least < share->count ? "up to " : "", share->count, run->stepper.exchange.nccl ? "NCCL" : "MPI");
-    if (least == 1 && recipe->batch > recipe->subdivisions)
+    const Network *network = run->trainer->network;
+    bool normalises = false;
+    for (int i = 0; i < network->layer_count; i++)
+        normalises |= network->layers[i].operation.batch_norm;
+    if (normalises && least == 1 && recipe->batch > recipe->subdivisions)
         warn("some ranks get one image a pass, which is too few for batch norm; start fewer ranks, or raise batch");
 }
 

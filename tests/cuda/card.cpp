@@ -111,7 +111,7 @@ cudaError_t cudaGetDeviceCount(int *count) {
 }
 
 // Few processors make short grids, so that small tensors still exercise the loops that stride over a grid.
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int) {
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int index) {
     const char *text = getenv("EMULATED_CARD");
     char *end;
     *card = cudaDeviceProp{};
@@ -119,6 +119,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int) {
     card->minor = (int)strtol(end + 1, &end, 10);
     snprintf(card->name, sizeof card->name, "%s", end + 1);
     card->multiProcessorCount = 1;
+    card->uuid.bytes[0] = (char)(1 + index);
     return cudaSuccess;
 }
 
