@@ -19,11 +19,15 @@ lint-tidy:
 	@$(MAKE) --no-print-directory $(DEPENDENCY_CHECK) $(TIDY_PREREQUISITES)
 	@$(MAKE) --no-print-directory $(addprefix tidy/,$(filter-out $(TIDY_SKIPPED),$(call project_files,$(CODE_FOLDERS),*.c)))
 
+# With its default, the analyser spends a minute on each unrolled kernel.
+ANALYSER_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=10000
+
 # A kernel is checked in each of its builds.
 tidy_flags = $(if $(findstring /kernels/,$(1)),$(foreach isa,$(ISAS),"$(ISA_FLAGS_$(isa))"),"")
 tidy/%: %
 	@for flags in $(call tidy_flags,$<); do \
-	    clang-tidy --quiet $< -- $(ALL_CPPFLAGS) -Itests -std=c11 -fopenmp -fno-caret-diagnostics $$flags || exit; \
+	    clang-tidy --quiet $< -- $(ALL_CPPFLAGS) -Itests -std=c11 -fopenmp -fno-caret-diagnostics $$flags \
+	        $(ANALYSER_BUDGET) || exit; \
 	done
 
 linters:
