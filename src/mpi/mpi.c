@@ -89,12 +89,14 @@ static bool poll_requests(bool *done) {
 static bool give_up(const char *reason) {
     int length = 1 + snprintf(reason_given, sizeof reason_given, "rank %d: %.*s", rank, ERROR_CAPACITY - 32, reason);
     int first = rank == 0, end = rank == 0 ? rank_count : !heard;
+    // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know MPI_Request_free()
     for (int other = first; other < end; other++) {
         MPI_Request sending; // It is never received by a rank that has given up already.
         if (!succeeded(MPI_Isend(reason_given, length, MPI_CHAR, other, 0, alarms, &sending)) ||
             !succeeded(MPI_Request_free(&sending)))
             return false;
     }
+    // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
     given_up = true;
     request_count = 1;
     return succeeded(MPI_Ibarrier(alarms, &requests[0]));

@@ -83,7 +83,7 @@ static void tally_answer(Tally *tally, Answer answer) {
     Evaluator *evaluator = tally->evaluator;
     int classes = evaluator->trainer->network->classes, label = answer.label, predicted = answer.predicted;
     tally->in_top += answer.rank < evaluator->top;
-    tally->loss -= log(fmax(answer.probability, FLT_MIN));
+    tally->loss -= log((double)fmaxf(answer.probability, FLT_MIN));
     evaluator->classes[label].truths++;
     evaluator->classes[predicted].detections++;
     evaluator->classes[label].true_positives += predicted == label;

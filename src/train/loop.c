@@ -208,23 +208,23 @@ static bool had_finished(const Run *run) {
     return true;
 }
 
-TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result) {
-    Run run;
+TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **run) {
+    Run job;
     trainer->run = (TrainerRun){.bottleneck = "", .verdict = ""};
-    bool ok = run_plan(&run, trainer, true) && run_start(&run);
-    bool finished = ok && is_first_rank() && had_finished(&run);
-    ok = ok && ranks_any(&finished) && (finished || train(&run)) && ranks_meet();
+    bool ok = run_plan(&job, trainer, true) && run_start(&job);
+    bool finished = ok && is_first_rank() && had_finished(&job);
+    ok = ok && ranks_any(&finished) && (finished || train(&job)) && ranks_meet();
     if (ok) {
-        trainer->result_path = run_path(&run, run.stop_cause ? "_last.weights" : "_final.weights");
-        trainer->run.steps = run.state.step;
-        trainer->run.steps_trained = run.state.step - run.first_step;
-        trainer->run.loss = run.state.average_loss;
-        trainer->run.score = run.state.validated_step > 0 ? &trainer->score : NULL;
+        trainer->result_path = run_path(&job, job.stop_cause ? "_last.weights" : "_final.weights");
+        trainer->run.steps = job.state.step;
+        trainer->run.steps_trained = job.state.step - job.first_step;
+        trainer->run.loss = job.state.average_loss;
+        trainer->run.score = job.state.validated_step > 0 ? &trainer->score : NULL;
         trainer->run.weights = trainer->result_path.text;
     }
     trainer->weights_ready &= ok;
-    run_free(&run);
+    run_free(&job);
     stop_asked = false;
-    *result = &trainer->run;
-    return !ok ? TRAINER_ERROR : run.stop_cause ? TRAINER_STOPPED : TRAINER_OK;
+    *run = &trainer->run;
+    return !ok ? TRAINER_ERROR : job.stop_cause ? TRAINER_STOPPED : TRAINER_OK;
 }
