@@ -110,7 +110,7 @@ static void large_three_by_three(Builder *b) {
     static const struct {
         int batch, height, width, channels, filters, padding;
     } rows[] = {{3, 45, 38, 16, 17, 1}, {2, 4, 4, 272, 130, 1}, {9, 14, 14, 32, 48, 1}, {1, 70, 67, 8, 16, 0},
-                {5, 7, 7, 65, 144, 1},  {70, 3, 5, 17, 33, 1},  {2, 19, 22, 64, 64, 2}, {1, 2, 3, 520, 260, 1}};
+                {5, 7, 7, 65, 144, 1},  {70, 3, 5, 9, 130, 1},  {2, 19, 22, 64, 64, 2}, {1, 2, 3, 520, 260, 1}};
     int row = b->variant % COUNT_OF(rows);
     b->op_case->batch = rows[row].batch;
     b->op_case->passes = 1;

@@ -12,11 +12,14 @@ typedef struct {
     int columns, count; // of tiles
 } Tiling;
 
-// Inference never joins, so that an image's result does not depend on its neighbour's rounding.
+// Joining makes an image's rounding depend on its place in the batch. That is worth it only in training, and only for
+// layers whose time is nearly all products.
 static inline Tiling tiling_of(const Call *call, const Map *map) {
     int rows = divide_up(map->h, 4), columns = divide_up(map->w, 4);
     Tiling best = {4 * rows, 4 * columns, 1, false, columns, map->n * rows * columns};
-    for (int across = 1; across <= 4 && call->plan->training && call->node->operation.window.pad == 1; across *= 2) {
+    bool may_join =
+        call->plan->training && call->node->operation.window.pad == 1 && MAX(call->in[0].c, call->raw.c) >= 128;
+    for (int across = 1; may_join && across <= 4; across *= 2) {
         rows = divide_up(divide_up(map->n, across) * (map->h + 1) - 1, 4);
         columns = divide_up(across * (map->w + 1) - 1, 4);
         if (rows * columns < best.count)
