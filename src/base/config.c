@@ -83,7 +83,8 @@ static void cut_comment(char *line, bool anywhere) {
     bool quoted = false;
     for (char *at = line; *at; at++) {
         quoted ^= *at == '"';
-        if ((*at == '#' || *at == ';') && !quoted && (anywhere || at == line || isblank((unsigned char)at[-1]))) {
+        if ((*at == '#' || *at == ';' || (anywhere && at[0] == '/' && at[1] == '/')) && !quoted &&
+            (anywhere || at == line || isblank((unsigned char)at[-1]))) {
             *at = '\0';
             return;
         }

@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "report/page.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -164,6 +165,8 @@ static TrainerStatus predict(Trainer *trainer, const Arguments *arguments, const
     // What was found before a bad image is kept.
     if (out && (ok || session.frame_count > 0)) {
         char *text = cJSON_Print(session.frames);
+        if (text)
+            mend_utf8(text);
         ok &= text ? write_file_bytes(out, text, strlen(text)) : fail("out of memory while writing %s", out);
         free(text);
     }

@@ -88,9 +88,6 @@ static TrainerStatus save_prediction(Output *output, const TrainerPrediction *pr
     const char *extension = path_extension(prediction->file), *folder = output->save_folder;
     bool jpeg = strcasecmp(extension, ".jpg") == 0 || strcasecmp(extension, ".jpeg") == 0;
     Path name, picture, labels;
-    if (same_file(folder, path_folder(prediction->file).text))
-        return usage_error("--save %s would overwrite the images there, and their labels; choose another folder",
-                           folder);
     if (!choose_name(output, prediction->file, &name) ||
         !path_format(&picture, "%s/%s%s", folder, name.text, jpeg ? extension : ".png") ||
         !path_format(&labels, "%s/%s.txt", folder, name.text) ||
@@ -109,11 +106,28 @@ static TrainerStatus show_prediction(const TrainerPrediction *prediction, void *
     return status;
 }
 
+// Before anything is written: a picture from one folder could otherwise replace an input of its name in another.
+static TrainerStatus check_save_folder(const Arguments *arguments, const char *folder) {
+    Path saved, source;
+    for (int i = 2; realpath(folder, saved.text) && i < arguments->word_count; i++) {
+        const char *word = arguments->words[i];
+        if (!realpath(is_folder(word) ? word : path_folder(word).text, source.text))
+            continue;
+        size_t length = strlen(source.text);
+        if (strncmp(saved.text, source.text, length) == 0 &&
+            (!saved.text[length] || (is_folder(word) && saved.text[length] == '/')))
+            return usage_error(
+                "--save %s could overwrite the images of %s, and their labels; choose a folder outside it", folder,
+                word);
+    }
+    return TRAINER_OK;
+}
+
 static TrainerStatus predict(Trainer *trainer, const Arguments *arguments) {
     Output output = {.json = arguments->json, .save_folder = flag_value(arguments, "save")};
     TrainerStatus status = trainer_load(trainer, arguments->words[0], arguments->words[1]);
-    if (status == TRAINER_OK && output.save_folder && !make_folders(output.save_folder))
-        status = TRAINER_ERROR;
+    if (status == TRAINER_OK && output.save_folder)
+        status = make_folders(output.save_folder) ? check_save_folder(arguments, output.save_folder) : TRAINER_ERROR;
     for (int i = 2; status == TRAINER_OK && i < arguments->word_count; i++)
         status = trainer_predict(trainer, arguments->words[i], show_prediction, &output);
     tdestroy(output.saved_names, free);

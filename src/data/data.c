@@ -119,6 +119,11 @@ static bool open_splits(Opening *opening) {
              classes_in_labels(data->train) - 1);
     if (data->train && layout->hold_out && !split_hold_out(data->train, data->classes, request->seed, &data->valid))
         return false;
+    if (data->train && data->valid && layout->hold_out && !request->train)
+        warn("%s has no validation folder, so this uses the %d of its %d images that seed %llu holds out; give "
+             "training's --seed, or name the folder as valid= in a .data file to use them all",
+             opening->path, data->valid->size, data->valid->size + data->train->size,
+             (unsigned long long)request->seed);
     return request->train || !request->valid || data->valid ||
            fail("%s: there are too few images to hold some out for validation; add a val/ folder", opening->path);
 }

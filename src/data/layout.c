@@ -73,12 +73,25 @@ static bool has_subfolder(const char *folder) {
     return found;
 }
 
+// The first of the names that is a folder, in any case: Train/ and Test/ must not pass for two classes.
+static bool find_split_folder(const char *folder, const char *const *names, int count, Path *path) {
+    Strings entries = {0};
+    bool found = false, listed = list_folder(folder, &entries);
+    for (int i = 0; listed && !found && i < count; i++)
+        for (int j = 0; !found && j < entries.count; j++)
+            found = strcasecmp(strings_at(&entries, j), names[i]) == 0 &&
+                    find_folder(folder, (const char *[]){strings_at(&entries, j)}, 1, path);
+    strings_free(&entries);
+    return found;
+}
+
 static bool find_split_folders(const char *folder, bool detector, Layout *layout) {
     static const char *const valid[] = {"val", "valid", "validation", "test"};
-    if (!find_folder(folder, (const char *[]){"train"}, 1, &layout->train))
+    if (!find_split_folder(folder, (const char *[]){"train"}, 1, &layout->train))
         return false;
     // Beside bus/ and car/, a train/ that holds only images is a class.
-    return find_folder(folder, valid, COUNT_OF(valid), &layout->valid) || detector || has_subfolder(layout->train.text);
+    return find_split_folder(folder, valid, COUNT_OF(valid), &layout->valid) || detector ||
+           has_subfolder(layout->train.text);
 }
 
 // Sorting puts a plain IDX file before its gzipped copy, and the first one wins.

@@ -219,6 +219,20 @@ static bool count_layers(const Network *network, size_t bytes, Dialect dialect, 
                             layer, network->layer_count, cfg);
 }
 
+static void warn_of_misplaced_layers(const Network *network) {
+    for (int i = 0, skipped = -1; i < network->layer_count; i++) {
+        const Layer *layer = &network->layers[i];
+        if (skipped >= 0 && layer_has_parameters(layer) && !layer->dont_load) {
+            section_warn(network->layers[skipped].section, "dontload",
+                         "as in darknet, dontload passes over no bytes, but this file holds every layer, so layer %d "
+                         "and those after it get the wrong weights; remove dontload",
+                         i);
+            return;
+        }
+        skipped = skipped < 0 && layer->dont_load && layer_has_parameters(layer) ? i : skipped;
+    }
+}
+
 static bool read_open_weights(const Network *network, FILE *stream, bool training, LayerMover store,
                               WeightsInfo *info) {
     struct stat status;
@@ -232,6 +246,8 @@ static bool read_open_weights(const Network *network, FILE *stream, bool trainin
     Dialect dialect = {.transposed = version[0] > 1000 || version[1] > 1000,
                        .no_batchnorm_bias = version[2] == 0 && !whole,
                        .obey_dont_load = training || !whole}; // A layer that was trained afresh is wanted afterwards.
+    if (training && whole)
+        warn_of_misplaced_layers(network);
     info->checksum = 0;
     return count_layers(network, bytes, dialect, training, &info->layers_loaded) &&
            read_layers(network, stream, info->layers_loaded, dialect, store, &info->checksum);

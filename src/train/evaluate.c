@@ -12,11 +12,11 @@
 enum { MOST_CONFUSION_CLASSES = 256, DEFAULT_TOP = 5 };
 
 bool evaluator_plan(Evaluator *evaluator, Trainer *trainer, const Data *data, int batch) {
-    int top = trainer->options.top       ? trainer->options.top
-              : trainer->options.darknet ? MAX(data->top, 1)
-              : data->top > 1            ? data->top
-                                         : 0;
-    *evaluator = (Evaluator){.trainer = trainer, .split = data->valid, .top = top ? top : DEFAULT_TOP};
+    // Darknet's `classifier valid` shows the top 1 by default, and its training the top 5.
+    bool darknet = trainer->options.darknet;
+    int top = data->top > (darknet ? 0 : 1) ? data->top : darknet && !data->train ? 1 : DEFAULT_TOP;
+    *evaluator =
+        (Evaluator){.trainer = trainer, .split = data->valid, .top = trainer->options.top ? trainer->options.top : top};
     evaluator->top = MIN(evaluator->top, trainer->network->classes);
     return inference_plan(&evaluator->inference, trainer, MIN(batch, split_size(data->valid)));
 }

@@ -17,6 +17,10 @@ Path run_path(const Run *run, const char *suffix) {
     return path;
 }
 
+bool starts_from(const Run *run, const char *suffix) {
+    return run->trainer->weights_path && same_file(run->trainer->weights_path, run_path(run, suffix).text);
+}
+
 // The kernel drops the lock when the process ends, however it ends, so there is never a stale one.
 bool folder_open(Run *run) {
     const char *folder = run->trainer->folder.text;
@@ -74,9 +78,23 @@ static bool write_names(FILE *stream, const void *context) {
     return true;
 }
 
+// Left in place, an earlier run's result would pass for this one's until it is replaced, and then be lost.
+static bool set_aside(const Run *run, const char *suffix) {
+    Path path = run_path(run, suffix), aside;
+    if (run->resumed || !path_exists(path.text))
+        return true;
+    if (starts_from(run, suffix)) {
+        warn("%s is the starting point, and this run will write over it; to keep it, stop and choose another --out",
+             path.text);
+        return true;
+    }
+    return path_format(&aside, "%s.old", path.text) && move_file(path.text, aside.text);
+}
+
 bool folder_begin(Run *run) {
     const char *const old[] = {PREVIOUS, CHECKPOINT};
-    if (!write_file(run_path(run, ".names").text, write_names, &run->trainer->names))
+    if (!set_aside(run, "_best.weights") || !set_aside(run, "_final.weights") ||
+        !write_file(run_path(run, ".names").text, write_names, &run->trainer->names))
         return false;
     for (int i = 0; !run->resumed && i < COUNT_OF(old); i++)
         if (unlink(run_path(run, old[i]).text) != 0 && errno != ENOENT)

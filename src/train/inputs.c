@@ -53,7 +53,7 @@ static bool save_backbone(Trainer *trainer, const char *path, int layers) {
     if (layers > network->layer_count)
         return fail("%s has %d layers, so it cannot be cut after %d", config_path(network->config),
                     network->layer_count, layers);
-    if (!trainer->weights_ready && !load_training_weights(trainer, &info))
+    if (!load_inference_weights(trainer) && !load_training_weights(trainer, &info)) // whole, or else a backbone
         return false;
     if (info.layers_loaded < layers)
         return fail("there are weights for only the first %d layers, not for %d", info.layers_loaded, layers);

@@ -203,8 +203,9 @@ static bool had_finished(const Run *run) {
         !path_exists(run_path(run, "_final.weights").text))
         return false;
     note("this run finished earlier, at step %lld, so nothing was trained; pass --fresh to start over, --out for "
-         "another folder, or a higher max_batches to go on",
-         (long long)run->state.step);
+         "another folder, or a higher %s to go on",
+         (long long)run->state.step,
+         run->state.step == run->trainer->recipe.max_batches ? "max_batches" : "--patience");
     return true;
 }
 

@@ -29,12 +29,15 @@ static void read_schedule(Recipe *recipe, Section *net) {
     recipe->sgdr_mult = section_int(net, "sgdr_mult", 2, 1, 1000);
     recipe->step_count = section_ints(net, "steps", recipe->steps, MAX_RATE_STEPS);
     int scale_count = section_floats(net, "scales", recipe->scales, MAX_RATE_STEPS);
-    // More scales than steps is what decimal commas look like, and the first would then be 0.
-    bool commas = scale_count > recipe->step_count && recipe->scales[0] == 0;
-    if (recipe->policy == POLICY_STEPS && (recipe->step_count == 0 || scale_count < recipe->step_count || commas))
+    if (recipe->policy == POLICY_STEPS && (recipe->step_count == 0 || scale_count < recipe->step_count))
         section_fault(net, scale_count ? "scales" : "policy",
-                      "policy=steps needs one of scales= for each of steps=, but there are %d and %d%s", scale_count,
-                      recipe->step_count, commas ? "; write a point for a decimal comma" : "");
+                      "policy=steps needs one of scales= for each of steps=, but there are %d and %d", scale_count,
+                      recipe->step_count);
+    bool stops = false;
+    for (int i = 0; i < scale_count; i++)
+        stops |= recipe->scales[i] <= 0;
+    if (recipe->policy == POLICY_STEPS && stops)
+        section_fault(net, "scales", "each of scales must be above 0; write a point for a decimal comma");
     if (recipe->max_batches == 0 &&
         (recipe->policy == POLICY_POLY || (recipe->policy == POLICY_SGDR && !recipe->sgdr_cycle)))
         section_fault(net, "policy", "policy=%s needs max_batches; add it", POLICY_NAMES[recipe->policy]);

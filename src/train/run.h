@@ -41,10 +41,11 @@ bool run_is_complete(const Run *run);
 
 // folder.c. The path is <folder>/<base><suffix>.
 Path run_path(const Run *run, const char *suffix);
+bool starts_from(const Run *run, const char *suffix); // whether WEIGHTS is that file of the run
 bool folder_open(Run *run);
 // Reads the newest good checkpoint's state, and its path, which stays empty if there is none.
 bool folder_find_checkpoint(Run *run, RunState *state, Path *path);
-// For a run that begins: drops any old checkpoints, and writes the class names.
+// For a run that begins: drops any old checkpoints, sets old results aside, and writes the class names.
 bool folder_begin(Run *run);
 bool save_checkpoint(Run *run); // and _last.weights
 bool save_run_weights(Run *run, const char *suffix);

@@ -41,8 +41,13 @@ bool run_plan(Run *run, Trainer *trainer, bool enforce_memory) {
     if (!run->data || !name_files(run) || !stepper_plan(&run->stepper, trainer, run->data, false, enforce_memory))
         return false;
     run->validate_every = validation_steps(run);
+    const char *mend = trainer->options.validate_every != 0 ? "add valid= to the .data file"
+                       : trainer->options.darknet           ? "pass -map or -topk"
+                                                            : "leave out --validate-every 0";
     if (trainer->options.patience && !run->validate_every)
-        return fail("--patience needs validation, and this run has none; add valid= to the .data file");
+        return fail("--patience needs validation, and this run has none; %s", mend);
+    if (trainer->options.validate_every != 0 && !run->validate_every)
+        warn("there are no validation images, so the run will have no score and no _best weights; %s", mend);
     return true;
 }
 
@@ -63,8 +68,11 @@ bool run_is_complete(const Run *run) {
 static bool is_same_run(const Run *run, const RunState *saved) {
     const RunState *asked = &run->state;
     const char *weights = run->trainer->weights_path;
-    // Darknet's users resume by naming the run's own last weights.
-    bool own_weights = weights && same_file(weights, run_path(run, "_last.weights").text);
+    // Darknet's users resume by naming the run's own last weights. A run that began from one of its own files has
+    // written over it since.
+    bool own_weights =
+        starts_from(run, "_last.weights") ||
+        (saved->starting_weights && (starts_from(run, "_best.weights") || starts_from(run, "_final.weights")));
     if (saved->seed != asked->seed)
         return fail("it was made with seed %llu, not %llu", (unsigned long long)saved->seed,
                     (unsigned long long)asked->seed);

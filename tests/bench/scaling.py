@@ -1,7 +1,7 @@
 """Model a training step on many workers, from the task times in a one-thread trace. It is a model, not a measurement.
 
-Within a phase each task goes, in order, to the worker that is free first; a barrier ends the phase; and the time between
-phases stays serial. Tasks are taken to last as long as they did alone, so memory bandwidth is not modelled.
+Within a phase each task goes, in order, to the worker that is free first. A barrier ends the phase, and the time
+between phases stays serial. Tasks are taken to last as long as they did alone, so memory bandwidth is not modelled.
 """
 
 from __future__ import annotations

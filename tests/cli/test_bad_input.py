@@ -19,6 +19,7 @@ class Cfgs(ProgramTest):
             ("[net]\nwidth=16\nchannels=3\n" + END, ["net.cfg:1:", "lacks height"]),
             (HEAD + "learning_rate=0,001\n" + END, ["net.cfg:6:", "decimal comma"]),
             (HEAD + "policy=steps\nsteps=9\nscales=0,1\n" + END, ["net.cfg:8:", "decimal comma"]),
+            (HEAD + "policy=steps\nsteps=5,9,12\nscales=10,0,1,0,1\n" + END, ["net.cfg:8:", "decimal comma"]),
             (HEAD + "policy=cosine\n" + END, ["net.cfg:6:", "poly"]),
             (HEAD + "momentum\n" + END, ["net.cfg:6:", "key=value"]),
             (HEAD + "[convolutinal]\n" + END, ["net.cfg:6:", "did you mean [convolutional]?"]),
@@ -65,7 +66,7 @@ class Cfgs(ProgramTest):
         clean = self.train_text(TINY_CFG)
         for text in [
             "\ufeff" + TINY_CFG.replace("\n", "\r\n").strip(),
-            TINY_CFG.replace("\n", "\r"),
+            TINY_CFG.replace("\n", " // why\r"),
             TINY_CFG.replace("\n", " \t# why\n\n  ").replace("=", " = "),
             TINY_CFG.replace("[net]", "[Net]").replace("batch=8", "Batch=8.0").replace("0.02", "2e-2"),
             TINY_CFG.replace("leaky", "Leaky").replace("[convolutional]", "; a comment\n[ conv ]"),
@@ -158,6 +159,19 @@ class Weights(ProgramTest):
         backbone = self.given(self.weights[: 20 + self.FIRST_LAYER])
         self.assertIn("2 of 7 layers loaded", self.trainer(*self.job, backbone).stdout)
         self.assertIn("backbone", self.trainer("eval", "net.cfg", backbone, "--data", "colours", status=1).stderr)
+
+    def test_dontload_passes_over_no_bytes(self):
+        self.tiny_job(TINY_CFG.replace("filters=8", "filters=8\ndontload=1"))
+        rest = self.given(self.weights[:20] + self.weights[20 + self.FIRST_LAYER :])
+        self.assertEqual(self.trainer(*self.job, rest, "--set", "learning_rate=0").stderr, "")
+        last_layer = -4 * (3 + 3 * 16)
+        self.assertEqual((self.folder / "out/net_final.weights").read_bytes()[last_layer:], self.weights[last_layer:])
+        whole = self.given(self.weights)
+        self.assertIn(
+            "get the wrong weights", self.trainer("check", "net.cfg", whole, "--data", "colours", "--fresh").stderr
+        )
+        self.trainer("-nogpu", "partial", "net.cfg", whole, "cut.weights", 2)
+        self.assertEqual((self.folder / "cut.weights").read_bytes()[20:], self.weights[20 : 20 + self.FIRST_LAYER])
 
     def test_where_training_starts(self):
         given = self.given(self.weights)

@@ -98,6 +98,17 @@ class Training(ProgramTest):
         self.trainer(*predict, "colours/val", "--save", "drawn")
         self.assertEqual(len(list((self.folder / "drawn").glob("*.png"))), 12)
         self.assertIn("overwrite", self.trainer(*predict, "drawn", "--save", "drawn", status=2).stderr)
+        original = (self.folder / "colours/val/red/0.png").read_bytes()
+        self.assertIn("overwrite", self.trainer(*predict, "colours", "--save", "colours/val/red", status=2).stderr)
+        self.assertEqual((self.folder / "colours/val/red/0.png").read_bytes(), original)
+
+    def test_split_folders_in_any_case_and_a_held_out_share_is_named(self):
+        job = self.tiny_job()
+        (self.folder / "colours/train").rename(self.folder / "colours/Train")
+        (self.folder / "colours/val").rename(self.folder / "colours/TEST")
+        self.assertEqual([row["name"] for row in self.trainer_json(*job)["classes"]], CLASSES)
+        result = self.trainer("eval", "net.cfg", "out/net_final.weights", "--data", "colours/TEST")
+        self.assertIn("3 of its 12 images that seed 1 holds out", result.stderr)
 
     def test_the_same_bits_for_any_thread_count(self):
         one = self.final_weights("--threads", 1)

@@ -66,6 +66,19 @@ class Resuming(ProgramTest):
         (self.folder / "colours").rename(self.folder / "moved")
         self.assertEqual(self.trainer_json(*self.job, "out/net_last.weights", "--data", "moved")["steps_trained"], 20)
 
+    def test_starting_over_sets_old_results_aside(self):
+        self.trainer(*self.job)
+        best = self.read("out/net_best.weights")
+        self.trainer(*self.job, "--fresh", "--seed", 2, "--validate-every", 0)
+        self.assertFalse((self.folder / "out/net_best.weights").exists())
+        self.assertEqual(self.read("out/net_best.weights.old"), best)
+
+    def test_a_run_that_began_from_its_own_best_resumes(self):
+        self.trainer(*self.job)
+        job = [*self.job, "out/net_best.weights", "--set", "max_batches=40"]
+        self.assertIn("will write over it", self.trainer(*job, "--fresh").stderr)
+        self.assertEqual(self.trainer_json(*job, "--set", "max_batches=45")["steps_trained"], 5)
+
     def test_only_a_live_run_of_the_same_base_is_in_the_way(self):
         with self.write("out/net.lock", "").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
