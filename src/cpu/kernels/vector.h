@@ -11,12 +11,12 @@
 #include <immintrin.h>
 #endif
 
-// Setting LANES to 16 in an AVX2 build lets any machine test the AVX-512 build's blocking.
-#if !defined(LANES) && defined(__AVX512F__)
+// SIXTEEN_LANES in an AVX2 build lets a machine without AVX-512 test that build's blocking.
+#if defined(__AVX512F__) || defined(SIXTEEN_LANES)
 #define LANES 16
-#elif !defined(LANES) && defined(__AVX2__)
+#elif defined(__AVX2__)
 #define LANES 8
-#elif !defined(LANES)
+#else
 #define LANES 4
 #endif
 
