@@ -22,8 +22,10 @@ FUZZ_SEEDS_checkpoint := tests/fixtures/checkpoint-v1/*.checkpoint
 $(BUILD)/tests/fuzz/parsers: $(BUILD)/tests/fuzz/parsers.o $(BUILD)/libtrainer.a
 	$(CC) $(ALL_CFLAGS) -fsanitize=fuzzer $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
 
+# No kernel computes here, and instrumenting them would take minutes.
 fuzz-build:
-	@$(MAKE) --no-print-directory CC=clang BUILD=$(FUZZ_BUILD) CFLAGS="$(FUZZ_CFLAGS)" $(FUZZ_BUILD)/tests/fuzz/parsers
+	@$(MAKE) --no-print-directory CC=clang BUILD=$(FUZZ_BUILD) CFLAGS="$(FUZZ_CFLAGS)" \
+	    KERNEL_FLAGS="-O0 -fno-sanitize=all" $(FUZZ_BUILD)/tests/fuzz/parsers
 	@mkdir -p $(FUZZ_WORK)
 	@cp tests/vectors/train-classifier-*/* $(FUZZ_WORK)
 	@cp tests/fixtures/checkpoint-v1/net.cfg $(FUZZ_WORK)/checkpoint.cfg
