@@ -44,12 +44,17 @@ typedef struct {
     bool to_file;
 } Staging;
 
-static bool staging_make(Staging *staging, const Network *network, bool to_file) {
+size_t weights_staging_floats(const Network *network) {
     size_t largest = 0;
     for (int i = 0; i < network->layer_count; i++)
         largest = MAX(largest, network->layers[i].parameters_end - network->layers[i].parameters_start);
-    staging->ours = allocate(2 * largest, sizeof(float));
-    staging->file = staging->ours ? staging->ours + largest : NULL;
+    return 2 * largest;
+}
+
+static bool staging_make(Staging *staging, const Network *network, bool to_file) {
+    size_t floats = weights_staging_floats(network);
+    staging->ours = allocate(floats, sizeof(float));
+    staging->file = staging->ours ? staging->ours + floats / 2 : NULL;
     staging->to_file = to_file;
     return staging->ours != NULL;
 }

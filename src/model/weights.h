@@ -19,6 +19,9 @@ typedef struct {
     uint32_t checksum; // of the parameters that were read
 } WeightsInfo;
 
+// What the functions below take while they work: the largest layer, in both orders.
+size_t weights_staging_floats(const Network *network);
+
 bool weights_initialise(const Network *network, uint64_t seed, LayerMover store);
 // A file that ends between two layers is a backbone, which only `training` accepts.
 bool weights_read(const Network *network, const char *path, bool training, LayerMover store, WeightsInfo *info);

@@ -15,11 +15,8 @@ bool uses_state(const Recipe *recipe, State state) {
 
 // Adds the program itself, and the two copies of one layer that reading or saving weights takes.
 static Footprint place(const Trainer *trainer, size_t on_device, size_t on_host) {
-    const Network *network = trainer->network;
-    size_t largest = 0;
-    for (int i = 0; i < network->layer_count; i++)
-        largest = MAX(largest, network->layers[i].parameters_end - network->layers[i].parameters_start);
-    on_host += HOST_BASE_BYTES + THREAD_BYTES * (size_t)thread_budget(trainer) + 2 * largest * sizeof(float);
+    on_host += HOST_BASE_BYTES + THREAD_BYTES * (size_t)thread_budget(trainer) +
+               weights_staging_floats(trainer->network) * sizeof(float);
     if (trainer->engine.info.free_memory)
         return (Footprint){.host = on_host + GPU_LIBRARY_BYTES, .device = on_device};
     return (Footprint){.host = on_host + on_device};
