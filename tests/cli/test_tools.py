@@ -42,9 +42,9 @@ class Tools(unittest.TestCase):
         for index, text in enumerate(["import no_such_module", "", failing]):
             self.assertEqual(self.totals(f"test_{index}.py", text), (1, "0 passed, 1 failed"))
 
-    def test_a_missing_library_is_named_with_the_way_to_get_it(self):
-        (self.folder / "cjson").mkdir()
-        (self.folder / "cjson/cJSON.h").write_text("#error hidden\n")
+    def check_packages_with(self, header, text):
+        (self.folder / header).parent.mkdir(exist_ok=True)
+        (self.folder / header).write_text(text)
         result = subprocess.run(
             ["bash", "tests/tools/packages.sh", "check", "build"],
             cwd=ROOT,
@@ -54,5 +54,10 @@ class Tools(unittest.TestCase):
             check=False,
         )
         self.assertEqual(result.returncode, 1)
-        self.assertRegex(result.stderr, r"Missing: .*cJSON\.")
-        self.assertIn("make setup", result.stderr)
+        return result.stderr
+
+    def test_a_missing_library_is_named_with_the_way_to_get_it(self):
+        self.assertRegex(self.check_packages_with("cjson/cJSON.h", "#error hidden\n"), r"(?s)Missing: .*cJSON\..*make setup")
+
+    def test_the_header_of_another_blas_does_not_pass_for_openblas(self):
+        self.assertIn("Missing: OpenBLAS", self.check_packages_with("cblas.h", "void cblas_sgemm();\n"))

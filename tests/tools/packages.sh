@@ -36,8 +36,9 @@ builds() {
 }
 
 # The program opens OpenBLAS at run time, so the probe does too. A cross compiler's probe cannot run: it links instead.
+# Taking a function's address needs its declaration, which the cblas.h of another BLAS lacks.
 has_openblas() {
-    builds "cblas.h dlfcn.h" 'return !sizeof openblas_get_corename() || !dlopen("libopenblas.so.0", RTLD_NOW);' -ldl &&
+    builds "cblas.h dlfcn.h" 'return !sizeof &openblas_get_corename || !dlopen("libopenblas.so.0", RTLD_NOW);' -ldl &&
         { OPENBLAS_NUM_THREADS=1 "$SCRATCH" 2>>"$SCRATCH.log" ||
             { (($? >= 126)) && builds cblas.h 'return !openblas_get_corename();' -lopenblas; }; }
 }
