@@ -8,7 +8,7 @@
 #include "math/truth.h"
 #include "math/update.h"
 
-enum { BACKEND_VERSION = 2 }; // Raise it with any change to this file, so that a stale plug-in is refused.
+enum { BACKEND_VERSION = 2 }; // Raise it when a type here changes, so that a stale plug-in is refused.
 
 enum {
     TENSOR_ALIGNMENT = 256,  // bytes; of each buffer in the arena
@@ -16,6 +16,10 @@ enum {
 };
 
 typedef enum { ELEMENT_F32, ELEMENT_F16 } Element;
+
+static inline size_t element_bytes(Element element) {
+    return element == ELEMENT_F16 ? 2 : 4;
+}
 
 // A place in the device's arena. Every tensor has fewer than 2^31 elements, and one with n == 0 is absent.
 typedef struct {

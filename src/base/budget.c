@@ -1,9 +1,9 @@
 #include "base/budget.h"
 
 #include "base/cgroup.h"
+#include "base/lines.h"
 #include "base/scheduler.h"
 #include "base/team.h"
-#include "base/text.h"
 
 #include <math.h>
 #include <omp.h>

@@ -1,7 +1,7 @@
 #include "base/cgroup.h"
 
 #include "base/files.h"
-#include "base/text.h"
+#include "base/lines.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "base/config.h"
 
+#include "base/lines.h"
 #include "base/memory.h"
-#include "base/text.h"
 
 #include <ctype.h>
 #include <stdarg.h>

@@ -94,12 +94,17 @@ static uint8_t *read_open_file(FILE *stream, const char *path, size_t limit, siz
     return bytes;
 }
 
-uint8_t *read_file(const char *path, size_t limit, size_t *size) {
+FILE *open_to_read(const char *path) {
     FILE *stream = fopen(path, "rbe");
-    if (!stream) {
+    if (!stream)
         error_set("%s: cannot open: %s; check the path", path, strerror(errno));
+    return stream;
+}
+
+uint8_t *read_file(const char *path, size_t limit, size_t *size) {
+    FILE *stream = open_to_read(path);
+    if (!stream)
         return NULL;
-    }
     uint8_t *bytes = read_open_file(stream, path, limit, size);
     fclose(stream);
     return bytes;

@@ -1,8 +1,8 @@
 #include "base/scheduler.h"
 
 #include "base/clock.h"
+#include "base/lines.h"
 #include "base/process.h"
-#include "base/text.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -118,28 +118,6 @@ BatchJob read_batch_job(void) {
     if (is_set("JOB_ID") && is_set("NSLOTS"))
         return job_with_cores("SGE", sge_cores());
     return (BatchJob){NULL, NO_LIMIT, NO_LIMIT, NO_LIMIT, false};
-}
-
-bool parse_walltime(const char *text, double *seconds) {
-    static const double units[] = {1, 60, 3600, 86400};
-    double fields[COUNT_OF(units)];
-    int count = 0;
-    bool has_days = false;
-    for (char *end;; text = end + 1) {
-        if (count == COUNT_OF(fields) || !isdigit((unsigned char)*text))
-            return false;
-        fields[count++] = (double)strtoul(text, &end, 10);
-        if (*end == '\0')
-            break;
-        if (*end == '-' && count == 1)
-            has_days = true;
-        else if (*end != ':')
-            return false;
-    }
-    *seconds = 0;
-    for (int i = 0; i < count; i++)
-        *seconds += fields[i] * units[count - 1 - i];
-    return has_days == (count == COUNT_OF(fields));
 }
 
 static double slurm_seconds_left(void) {

@@ -23,7 +23,4 @@ double batch_job_seconds_left(void);
 // The whole number from 1 up that starts the variable, as in "8", "4,2" or "72(x2),36"; or else infinity.
 JobLimit read_count_variable(const char *variable);
 
-// Reads seconds, MM:SS, HH:MM:SS or D-HH:MM:SS. It records no error: the caller knows the mend.
-bool parse_walltime(const char *text, double *seconds);
-
 #endif

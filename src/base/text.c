@@ -1,13 +1,13 @@
 #include "base/text.h"
 
-#include <errno.h>
-#include <locale.h>
+#include <ctype.h>
+#include <iconv.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
-static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
 static const char WHITE_SPACE[] = " \t\r\n\v\f";
 
 char *trim(char *text) {
@@ -26,63 +26,16 @@ char *unquote(char *text) {
     return text + 1;
 }
 
-static bool handle_line(char *line, int number, LineHandler *handle, void *context) {
-    // Not only on line 1: files that were joined with cat have a mark where each one began.
-    if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        line += strlen(BYTE_ORDER_MARK);
-    line = trim(line);
-    return line[0] == '\0' || handle(context, line, number);
-}
-
-static bool split_lines(FILE *stream, char *line, int *number, LineHandler *handle, void *context) {
-    size_t length = 0;
-    for (int previous = 0, byte; (byte = getc_unlocked(stream)) != EOF; previous = byte) {
-        if (byte == '\0')
-            return fail("this is UTF-16 or binary, not plain text; save it as UTF-8");
-        if (byte != '\n' && byte != '\r') {
-            if (length == MAX_LINE_BYTES)
-                return fail("the line is longer than the limit of %d bytes; put one item on each line", MAX_LINE_BYTES);
-            line[length++] = (char)byte;
-        } else if (byte == '\r' || previous != '\r') {
-            line[length] = '\0';
-            length = 0;
-            if (!handle_line(line, *number, handle, context))
-                return false;
-            if (*number == INT32_MAX)
-                return fail("the file has more than the limit of %d lines", INT32_MAX);
-            ++*number;
-        }
-    }
-    if (ferror(stream))
-        return fail("cannot read: %s", strerror(errno));
-    line[length] = '\0';
-    return handle_line(line, *number, handle, context);
-}
-
-bool read_stream_lines(FILE *stream, const char *name, LineHandler *handle, void *context) {
-    char line[MAX_LINE_BYTES + 1];
-    int number = 1;
-    return split_lines(stream, line, &number, handle, context) || fail("%s:%d: %s", name, number, error_message());
-}
-
-bool read_lines(const char *path, LineHandler *handle, void *context) {
-    FILE *stream = fopen(path, "rbe");
-    if (!stream)
-        return fail("%s: cannot open: %s; check the path", path, strerror(errno));
-    bool ok = read_stream_lines(stream, path, handle, context);
-    fclose(stream);
-    return ok;
+// glibc hands out its one built-in object for this, so it takes no memory and cannot fail.
+locale_t plain_numbers(void) {
+    return newlocale(LC_ALL_MASK, "C", (locale_t)0);
 }
 
 bool parse_number(const char *text, double *value) {
     if (text[strspn(text, "+-.0123456789eE")] != '\0')
         return false;
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
-        return false;
     char *end;
-    *value = strtod_l(text, &end, plain);
-    freelocale(plain);
+    *value = strtod_l(text, &end, plain_numbers());
     return end != text && *end == '\0' && isfinite(*value);
 }
 
@@ -92,6 +45,44 @@ bool parse_integer(const char *text, int64_t *value) {
         return false;
     *value = (int64_t)number;
     return true;
+}
+
+bool parse_memory(const char *text, size_t *bytes) {
+    char digits[32];
+    size_t length = strspn(text, "0123456789.");
+    const char *units = "kmgt", *unit = text[length] ? strchr(units, tolower((unsigned char)text[length])) : NULL;
+    double number;
+    if (!unit || length >= sizeof digits)
+        return false;
+    snprintf(digits, sizeof digits, "%.*s", (int)length, text);
+    const char *rest = text + length + 1;
+    if (!parse_number(digits, &number) || (rest[0] && strcasecmp(rest, "b") != 0 && strcasecmp(rest, "ib") != 0))
+        return false;
+    number = ldexp(number, 10 * (int)(unit - units + 1));
+    *bytes = (size_t)fmin(number, 0x1p62);
+    return *bytes > 0;
+}
+
+bool parse_walltime(const char *text, double *seconds) {
+    static const double units[] = {1, 60, 3600, 86400};
+    double fields[COUNT_OF(units)];
+    int count = 0;
+    bool has_days = false;
+    for (char *end;; text = end + 1) {
+        if (count == COUNT_OF(fields) || !isdigit((unsigned char)*text))
+            return false;
+        fields[count++] = (double)strtoul(text, &end, 10);
+        if (*end == '\0')
+            break;
+        if (*end == '-' && count == 1)
+            has_days = true;
+        else if (*end != ':')
+            return false;
+    }
+    *seconds = 0;
+    for (int i = 0; i < count; i++)
+        *seconds += fields[i] * units[count - 1 - i];
+    return has_days == (count == COUNT_OF(fields));
 }
 
 void append_text(char *text, size_t capacity, const char *format, ...) {
@@ -122,4 +113,17 @@ ShortText format_duration(double seconds) {
     else
         snprintf(result.text, sizeof result.text, "%d h %02d min", whole / 3600, whole / 60 % 60);
     return result;
+}
+
+void mend_utf8(char *text) {
+    iconv_t decoder = iconv_open("WCHAR_T", "UTF-8");
+    if ((intptr_t)decoder == -1)
+        return;
+    for (size_t left = strlen(text); left > 0;) {
+        char decoded[4096], *to = decoded, *from = text;
+        (void)iconv(decoder, &text, &left, &to, &(size_t){sizeof decoded});
+        if (text == from)
+            *text = '?';
+    }
+    iconv_close(decoder);
 }

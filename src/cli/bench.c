@@ -38,10 +38,8 @@ typedef struct {
 typedef char *Question(const Trial *trial);
 
 static char *as_text(cJSON *answer) {
-    char *text = cJSON_PrintUnformatted(answer);
+    char *text = json_text(answer, false);
     cJSON_Delete(answer);
-    if (!text)
-        error_set("out of memory while writing JSON");
     return text;
 }
 
@@ -203,9 +201,7 @@ static TrainerStatus sweep(Trainer *trainer, const Arguments *arguments, cJSON *
     if (status == TRAINER_OK)
         status = choose_rows(&trial, arguments, &devices, &threads);
     Path data;
-    if (threads.count < 2 || flag_value(arguments, "data") ||
-        !path_format(&data, "%.*s.data", (int)(path_extension(trial.cfg) - trial.cfg), trial.cfg) ||
-        !path_exists(data.text))
+    if (status != TRAINER_OK || threads.count < 2 || flag_value(arguments, "data") || !data_beside(trial.cfg, &data))
         data.text[0] = '\0';
     int count = devices.count * threads.count;
     for (int i = 0; status == TRAINER_OK && i < count; i++) {
@@ -231,18 +227,13 @@ static TrainerStatus sweep(Trainer *trainer, const Arguments *arguments, cJSON *
 static bool save(const char *folder, const char *base, cJSON *rows) {
     Path page, saved;
     cJSON *figures = cJSON_CreateObject();
-    char *text = cJSON_Print(rows);
-    bool ok = (text && cJSON_AddStringToObject(figures, "kind", "bench") &&
-               cJSON_AddItemReferenceToObject(figures, "rows", rows)) ||
-              fail("out of memory while writing JSON");
-    if (ok)
-        mend_utf8(text);
-    ok = ok && path_format(&page, "%s/%s_bench.html", folder, base) &&
-         path_format(&saved, "%s/%s_bench.json", folder, base) && write_file_bytes(saved.text, text, strlen(text)) &&
-         page_write(page.text, figures);
+    cJSON_AddStringToObject(figures, "kind", "bench");
+    cJSON_AddItemReferenceToObject(figures, "rows", rows);
+    bool ok = path_format(&page, "%s/%s_bench.html", folder, base) &&
+              path_format(&saved, "%s/%s_bench.json", folder, base) && save_json(saved.text, rows) &&
+              page_write(page.text, figures);
     if (ok)
         note("wrote %s and %s", page.text, saved.text);
-    free(text);
     cJSON_Delete(figures);
     return ok;
 }

@@ -1,7 +1,7 @@
-#include "cli/check.h"
+#include "cli/cli.h"
 
+#include "base/string_list.h"
 #include "base/text.h"
-#include "data/data.h"
 
 #include <math.h>
 #include <string.h>

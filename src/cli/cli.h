@@ -37,7 +37,8 @@ typedef struct {
     TrainerStatus (*run)(Trainer *trainer, const Arguments *arguments);
 } Command;
 
-extern const Command train_command, eval_command, predict_command, bench_command, info_command;
+extern const Command train_command, eval_command, predict_command, check_command, bench_command, submit_command,
+    info_command;
 extern const Flag DEVICE_FLAGS[], NETWORK_FLAGS[], TRAINING_FLAGS[];
 
 // arguments.c. A failure is recorded with fail(), like the library's: main() prints it.
@@ -60,8 +61,11 @@ TrainerProgressHandler console_progress;
 // Text from users' files, with control characters made harmless. The result lasts until the fourth next call.
 const char *printable(const char *text);
 
-// results.c. A cJSON call that fails for lack of memory is remembered, so only print_json() needs checking.
+// results.c. A cJSON call that fails for lack of memory is remembered, so only turning a value into text
+// needs checking.
 void json_start(void);
+char *json_text(const cJSON *value, bool indented); // to be freed
+bool save_json(const char *path, const cJSON *value);
 // Prints one line, and deletes the value.
 TrainerStatus print_json(cJSON *value);
 // With a NULL key, to an array. NaN becomes null, and an fp32 figure loses the digits that it never had.
@@ -76,5 +80,9 @@ int next_likeliest(const TrainerPrediction *prediction, int after);
 void relaunch_with_short_spins(char **argv);
 // TERM, INT, USR1 and USR2 then make training save and stop. A second INT ends the process at once.
 TrainerStatus stop_on_signals(void);
+// `texts` is the command and its arguments. Afterwards only the first of a launcher's ranks has a standard output.
+TrainerStatus join_ranks(int count, char **texts);
+// Prints the error, if there is one, and ends with the other ranks. Returns the exit status.
+int conclude(TrainerStatus status);
 
 #endif

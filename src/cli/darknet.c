@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "cli/shell.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -40,16 +41,6 @@ void print_darknet_commands(FILE *stream) {
         fprintf(stream, "  trainer %s %s\n", FORMS[i]->name, FORMS[i]->words);
 }
 
-static void append_shell_word(char *line, size_t capacity, const char *word) {
-    bool plain = word[0] != '\0';
-    for (const char *at = word; *at; at++)
-        plain &= isalnum((unsigned char)*at) || strchr("_-+=.,:/", *at);
-    append_text(line, capacity, plain ? " " : " '");
-    for (const char *at = word; *at; at++)
-        append_text(line, capacity, *at == '\'' ? "%c\\''" : "%c", *at);
-    append_text(line, capacity, "%s", plain ? "" : "'");
-}
-
 // Training on one of them would leave the others idle for the whole job, so this is an error.
 static TrainerStatus refuse_several_gpus(int count, char **texts, int flag) {
     char line[ERROR_CAPACITY / 2] = "";
@@ -60,10 +51,14 @@ static TrainerStatus refuse_several_gpus(int count, char **texts, int flag) {
     if (list[strspn(list, "0123456789,")] != '\0' || list[0] == ',' || strstr(list, ",,") ||
         list[strlen(list) - 1] == ',')
         return usage_error("-gpus cannot be \"%s\": give numbers with commas between them, such as 0,1", list);
-    append_shell_word(line, sizeof line, program_invocation_name);
-    for (int i = 0; i < count; i++)
-        if (i != flag && i != flag + 1)
-            append_shell_word(line, sizeof line, texts[i]);
+    FILE *stream = fmemopen(line, sizeof line - 1, "w");
+    for (int i = -1; stream && i < count; i++)
+        if (i != flag && i != flag + 1) {
+            fputc(' ', stream);
+            write_shell_word(stream, i < 0 ? program_invocation_name : texts[i]);
+        }
+    if (stream)
+        fclose(stream); // A line that does not fit is cut off, as any message is.
     // Where a scheduler has chosen the visible cards, the numbers count among those, and must not replace them.
     bool chosen = getenv("CUDA_VISIBLE_DEVICES") != NULL;
     return usage_error("-gpus %s needs a process for each GPU; run this instead:\n    %s%s%smpirun -np %d%s", list,

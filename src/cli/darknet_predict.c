@@ -3,9 +3,8 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/lines.h"
 #include "base/memory.h"
-#include "base/text.h"
-#include "report/page.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -48,12 +47,11 @@ static bool print_detections(const TrainerPrediction *prediction, bool with_boxe
     return true;
 }
 
-static bool add_frame(Session *session, const TrainerPrediction *prediction) {
+static void add_frame(Session *session, const TrainerPrediction *prediction) {
     cJSON *frame = cJSON_CreateObject();
     cJSON_AddNumberToObject(frame, "frame_id", ++session->frame_count);
     cJSON_AddStringToObject(frame, "filename", prediction->file);
     cJSON *objects = cJSON_AddArrayToObject(frame, "objects");
-    bool whole = true; // cJSON leaves out what it has no memory for.
     for (int i = 0; i < prediction->detection_count; i++) {
         const TrainerDetection *found = &prediction->detections[i];
         cJSON *object = cJSON_CreateObject();
@@ -65,11 +63,9 @@ static bool add_frame(Session *session, const TrainerPrediction *prediction) {
         add_figure(box, "width", found->w);
         add_figure(box, "height", found->h);
         add_figure(object, "confidence", found->confidence);
-        whole &= cJSON_GetArraySize(box) == 4 && cJSON_GetArraySize(object) == 4;
         cJSON_AddItemToArray(objects, object);
     }
-    whole &= cJSON_GetArraySize(frame) == 3;
-    return (cJSON_AddItemToArray(session->frames, frame) && whole) || fail("out of memory while making JSON");
+    cJSON_AddItemToArray(session->frames, frame);
 }
 
 // Where darknet puts an image's labels: beside it, except in the layouts of VOC and COCO.
@@ -113,8 +109,8 @@ static TrainerStatus show(const TrainerPrediction *prediction, void *user) {
         if (flag_value(session->arguments, "save_labels") &&
             (!label_path(prediction->file, &labels) || trainer_save_labels(prediction, labels.text) != TRAINER_OK))
             return TRAINER_ERROR;
-        if (flag_value(session->arguments, "out") && !add_frame(session, prediction))
-            return TRAINER_ERROR;
+        if (flag_value(session->arguments, "out"))
+            add_frame(session, prediction);
         draw(session, prediction);
     }
     session->started = clock_seconds();
@@ -163,13 +159,8 @@ static TrainerStatus predict(Trainer *trainer, const Arguments *arguments, const
     Session session = {.trainer = trainer, .arguments = arguments, .frames = out ? cJSON_CreateArray() : NULL};
     bool ok = predict_all(&session, image);
     // What was found before a bad image is kept.
-    if (out && (ok || session.frame_count > 0)) {
-        char *text = cJSON_Print(session.frames);
-        if (text)
-            mend_utf8(text);
-        ok &= text ? write_file_bytes(out, text, strlen(text)) : fail("out of memory while writing %s", out);
-        free(text);
-    }
+    if (out && (ok || session.frame_count > 0))
+        ok &= save_json(out, session.frames);
     cJSON_Delete(session.frames);
     return ok ? TRAINER_OK : TRAINER_ERROR;
 }

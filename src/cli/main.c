@@ -1,10 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/config.h"
-#include "cli/check.h"
 #include "cli/darknet.h"
-#include "cli/process.h"
-#include "cli/submit.h"
 
 #include <signal.h>
 #include <stdio.h>

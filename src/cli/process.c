@@ -1,5 +1,5 @@
 // What only a program, and never a library, may do to its process.
-#include "cli/process.h"
+#include "cli/cli.h"
 
 #include "base/budget.h"
 #include "base/files.h"

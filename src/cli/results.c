@@ -1,11 +1,12 @@
 // Results that several commands print, as text and as JSON.
 #include "cli/cli.h"
 
+#include "base/files.h"
 #include "base/text.h"
-#include "report/page.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static bool json_lacked_memory;
 
@@ -19,19 +20,33 @@ void json_start(void) {
     cJSON_InitHooks(&(cJSON_Hooks){allocate_for_json, free});
 }
 
-TrainerStatus print_json(cJSON *value) {
-    char *text = cJSON_PrintUnformatted(value);
-    bool whole = text && !json_lacked_memory;
-    console_clear();
-    if (whole) {
+char *json_text(const cJSON *value, bool indented) {
+    char *text = indented ? cJSON_Print(value) : cJSON_PrintUnformatted(value);
+    if (text && !json_lacked_memory) {
         mend_utf8(text);
-        puts(text);
-    } else {
-        error_set("out of memory while writing JSON");
+        return text;
     }
     free(text);
+    error_set("out of memory while writing JSON");
+    return NULL;
+}
+
+TrainerStatus print_json(cJSON *value) {
+    char *text = json_text(value, false);
     cJSON_Delete(value);
-    return whole ? TRAINER_OK : TRAINER_ERROR;
+    if (!text)
+        return TRAINER_ERROR;
+    console_clear();
+    puts(text);
+    free(text);
+    return TRAINER_OK;
+}
+
+bool save_json(const char *path, const cJSON *value) {
+    char *text = json_text(value, true);
+    bool ok = text && write_file_bytes(path, text, strlen(text));
+    free(text);
+    return ok;
 }
 
 void add_figure(cJSON *object, const char *key, double value) {

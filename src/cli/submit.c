@@ -2,10 +2,8 @@
 
 #include "base/budget.h"
 #include "base/memory.h"
-#include "base/scheduler.h"
 #include "base/team.h"
 #include "base/text.h"
-#include "train/options.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -28,16 +28,12 @@ typedef struct {
     Path failed_mark, started_mark; // files by which the jobs of a chain tell each other what happened
 } JobRequest;
 
-extern const Command submit_command;
-
 // Refuses a queue, an account or a resource that a directive cannot hold, or that contradicts our own.
 bool check_directives(const JobRequest *request);
 bool names_resource(const JobRequest *request, const char *key);
 bool names_gpu_resource(const JobRequest *request);
 // A FileWriter, whose context is a JobRequest.
 bool write_job_script(FILE *stream, const void *context);
-bool is_plain_word(const char *word);
-void write_shell_word(FILE *stream, const char *word);
 
 // Fails where there is none.
 bool detect_scheduler(Scheduler *scheduler);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/process.h"
+#include "cli/shell.h"
 
 #include <ctype.h>
 #include <errno.h>

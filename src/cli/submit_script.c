@@ -1,12 +1,10 @@
 #include "cli/submit.h"
 
 #include "base/text.h"
+#include "cli/shell.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
-
-#define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
 // PBS refuses these inside a select statement. Every other resource is a node's.
 static const char *const PBS_JOB_WIDE[] = {"place", "cput",         "pcput",        "pmem",
@@ -75,25 +73,6 @@ bool check_directives(const JobRequest *request) {
         if (!check_resource(request, *resource))
             return false;
     return check_directive("--queue", request->queue) && check_directive("--account", request->account);
-}
-
-bool is_plain_word(const char *word) {
-    return word[0] && !word[strspn(word, LETTERS_AND_DIGITS "_-+.,:=@/%")];
-}
-
-// Control characters are spelt out: sbatch would take a #PBS after a newline for a directive, even within quotes.
-void write_shell_word(FILE *stream, const char *word) {
-    const char *quote = is_plain_word(word) ? "" : "'";
-    fputs(quote, stream);
-    for (; *word; word++) {
-        if (*word == '\'')
-            fputs("'\\''", stream);
-        else if (iscntrl((unsigned char)*word))
-            fprintf(stream, "'$'\\%03o''", (unsigned)*word);
-        else
-            fputc(*word, stream);
-    }
-    fputs(quote, stream);
 }
 
 static void write_around_word(FILE *stream, const char *before, const char *word, const char *after) {

@@ -1,7 +1,7 @@
 // The CPU behind the back-end table: its memory, and the calls of its kernels.
 #include "cpu/cpu.h"
 
-#include "base/text.h"
+#include "base/lines.h"
 #include "cpu/blas.h"
 #include "cpu/kernels.h"
 
@@ -13,15 +13,12 @@ typedef struct {
     size_t bytes;
 } Region;
 
-// What a plan needs of each region.
-typedef struct {
-    size_t arena, shared, scratch, pixels, truths, truth_counts, kept;
-} Needs;
+enum { ARENA, SHARED_STACK, SCRATCH_STACK, PIXELS, TRUTHS, TRUTH_COUNTS, KEPT, REGION_COUNT };
 
 struct Device {
     const Kernels *kernels;
     float *states[STATE_COUNT];
-    Region arena, shared, scratch, pixels, truths, truth_counts, kept;
+    Region regions[REGION_COUNT];
     Batch batch;
     Pass pass;
     double loss;
@@ -60,10 +57,8 @@ static Device *open_device(const DeviceRequest *request, DeviceInfo *info) {
 static void close_device(Device *device) {
     for (int i = 0; i < STATE_COUNT; i++)
         free(device->states[i]);
-    Region *regions[] = {&device->arena,  &device->shared,       &device->scratch, &device->pixels,
-                         &device->truths, &device->truth_counts, &device->kept};
-    for (int i = 0; i < COUNT_OF(regions); i++)
-        free(regions[i]->memory);
+    for (int i = 0; i < REGION_COUNT; i++)
+        free(device->regions[i].memory);
     free(device);
 }
 
@@ -84,7 +79,7 @@ static bool read_state(Device *device, State state, size_t offset, size_t count,
 }
 
 static Map map_of(const Device *device, const Tensor *tensor) {
-    float *data = device ? (float *)device->arena.memory + tensor->offset / sizeof(float) : NULL;
+    float *data = device ? (float *)device->regions[ARENA].memory + tensor->offset / sizeof(float) : NULL;
     return (Map){data, tensor->n, tensor->h, tensor->w, tensor->c, (size_t)tensor->stride};
 }
 
@@ -111,7 +106,7 @@ static void run_kernel(Device *device, Program *program, int index, NodeKernel *
                  .out_delta = map_of(memory, &node->out.delta),
                  .parameters = arrays_of(device->states[STATE_PARAMETERS], &node->parameters),
                  .deltas = arrays_of(device->states[STATE_DELTAS], &node->parameters),
-                 .kept = memory ? (float *)device->kept.memory + program->kept_offsets[index] : NULL,
+                 .kept = memory ? (float *)device->regions[KEPT].memory + program->kept_offsets[index] : NULL,
                  .loss = &device->loss};
     workspace->shared.used = 0;
     if (kernels[node->operation.op])
@@ -144,25 +139,28 @@ static Program *measure(Device *device, const Plan *plan) {
     return program;
 }
 
-static Needs needs_of(const Program *program) {
+static size_t need_of(const Program *program, int region) {
     const Plan *plan = program->plan;
     size_t images = (size_t)plan->batch, values = images * plan->height * plan->width * plan->channels;
-    return (Needs){.arena = plan->arena_bytes + SLACK_FLOATS * sizeof(float),
-                   .shared = program->workspace.shared.most * sizeof(float),
-                   .scratch = program->workspace.scratch.most * sizeof(float) * (size_t)team_size(),
-                   .pixels = plan->training ? values : values * sizeof(float),
-                   .truths = images * plan->max_truths * sizeof(Truth),
-                   .truth_counts = images * sizeof(int),
-                   .kept = program->kept_offsets[plan->node_count] * sizeof(float)};
+    const size_t bytes[] = {[ARENA] = plan->arena_bytes + SLACK_FLOATS * sizeof(float),
+                            [SHARED_STACK] = program->workspace.shared.most * sizeof(float),
+                            [SCRATCH_STACK] = program->workspace.scratch.most * sizeof(float) * (size_t)team_size(),
+                            [PIXELS] = plan->training ? values : values * sizeof(float),
+                            [TRUTHS] = images * plan->max_truths * sizeof(Truth),
+                            [TRUTH_COUNTS] = images * sizeof(int),
+                            [KEPT] = program->kept_offsets[plan->node_count] * sizeof(float)};
+    return bytes[region];
 }
 
 static size_t footprint(Device *device, const Plan *plan) {
     Program *program = measure(device, plan);
     if (!program)
         return plan->arena_bytes; // Preparing will report the lack of memory.
-    Needs needs = needs_of(program);
+    size_t bytes = 0;
+    for (int i = 0; i < REGION_COUNT; i++)
+        bytes += need_of(program, i);
     free(program);
-    return needs.arena + needs.shared + needs.scratch + needs.pixels + needs.truths + needs.truth_counts + needs.kept;
+    return bytes;
 }
 
 static bool grow(Region *region, size_t bytes) {
@@ -175,11 +173,10 @@ static bool grow(Region *region, size_t bytes) {
 
 // After prepare() this allocates only if the team has grown since.
 static bool make_room(Device *device, const Program *program) {
-    Needs needs = needs_of(program);
-    return grow(&device->arena, needs.arena) && grow(&device->shared, needs.shared) &&
-           grow(&device->scratch, needs.scratch) && grow(&device->pixels, needs.pixels) &&
-           grow(&device->truths, needs.truths) && grow(&device->truth_counts, needs.truth_counts) &&
-           grow(&device->kept, needs.kept) && blas_expect_callers(team_size());
+    for (int i = 0; i < REGION_COUNT; i++)
+        if (!grow(&device->regions[i], need_of(program, i)))
+            return false;
+    return blas_expect_callers(team_size());
 }
 
 static Program *prepare(Device *device, const Plan *plan) {
@@ -198,8 +195,8 @@ static void release(Device *device, Program *program) {
 static bool borrow_batch(Device *device, Program *program, Batch *batch) {
     if (!make_room(device, program))
         return false;
-    *batch = device->batch =
-        (Batch){device->pixels.memory, device->pixels.memory, device->truths.memory, device->truth_counts.memory};
+    *batch = device->batch = (Batch){device->regions[PIXELS].memory, device->regions[PIXELS].memory,
+                                     device->regions[TRUTHS].memory, device->regions[TRUTH_COUNTS].memory};
     return true;
 }
 
@@ -208,8 +205,8 @@ static bool begin_pass(Device *device, Program *program, const Pass *pass, bool 
     device->pass = *pass;
     if (program->plan->training && !pass->accumulate)
         device->loss = 0;
-    program->workspace.shared.start = device->shared.memory;
-    program->workspace.scratch.start = device->scratch.memory;
+    program->workspace.shared.start = device->regions[SHARED_STACK].memory;
+    program->workspace.scratch.start = device->regions[SCRATCH_STACK].memory;
     return true;
 }
 

@@ -201,10 +201,6 @@ bool refresh_filters(Device *device, const Program *program);
 bool gather_weight_deltas(Device *device, const FilterLayout *layout);
 bool update_parameters(Device *device, const Program *program, const Update *update);
 
-static inline size_t element_bytes(Element element) {
-    return element == ELEMENT_F16 ? 2 : 4;
-}
-
 // These three sizes are rounded up, so that what follows is aligned.
 static inline size_t tensor_bytes(const Tensor *tensor) {
     size_t elements = (size_t)tensor->n * (size_t)tensor->h * (size_t)tensor->w * (size_t)tensor->stride;

@@ -1,8 +1,8 @@
 // Opens a list, a folder or an IDX file as a catalog of images.
 #include "data/catalog.h"
 
+#include "base/lines.h"
 #include "base/memory.h"
-#include "base/text.h"
 
 #include <stdlib.h>
 #include <string.h>

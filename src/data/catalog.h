@@ -30,8 +30,6 @@ static inline int split_member(const Split *split, int image) {
     return split->members ? split->members[image] : image;
 }
 
-// Adds a line to a list of faults. False only when memory runs out.
-bool add_fault(Strings *faults, const char *format, ...) PRINTF_LIKE(2);
 // The names in a folder, sorted, without hidden ones.
 bool list_folder(const char *folder, Strings *names);
 // As list_images(), but relative to the folder.

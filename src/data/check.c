@@ -42,8 +42,7 @@ static bool check_split(const Split *split, const char *what, Strings *faults) {
     bool ok = check.workers && check.faults && team_try("check images", tasks, check_part, &check);
     report_progress(what, (size_t)split->size, (size_t)split->size);
     for (int task = 0; check.faults && task < tasks; task++) {
-        for (int i = 0; ok && i < check.faults[task].count; i++)
-            ok = strings_add(faults, strings_at(&check.faults[task], i));
+        ok = ok && strings_add_all(faults, &check.faults[task]);
         strings_free(&check.faults[task]);
     }
     free(check.faults);

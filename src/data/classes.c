@@ -120,11 +120,11 @@ static bool add_mismatch(const Catalog *catalog, int image, Match match, const S
     if (catalog->lines)
         snprintf(line, sizeof line, ":%d", catalog->lines[image]);
     if (match.rival != NO_CLASS)
-        return add_fault(
+        return strings_format(
             faults, "%s%s: \"%s\" names both \"%s\" and \"%s\"; rename it, or move it to its class's folder",
             catalog->source.text, line, path, strings_at(classes, match.label), strings_at(classes, match.rival));
-    return add_fault(faults, "%s%s: \"%s\" names no class; put it in a folder named as its class, such as \"%s\"",
-                     catalog->source.text, line, path, strings_at(classes, 0));
+    return strings_format(faults, "%s%s: \"%s\" names no class; put it in a folder named as its class, such as \"%s\"",
+                          catalog->source.text, line, path, strings_at(classes, 0));
 }
 
 static bool in_same_top_folder(const Catalog *catalog, int image) {
@@ -142,8 +142,9 @@ bool label_from_paths(Catalog *catalog, const Strings *classes, bool by_folder_o
         Match match = {slash ? look_up(&matcher, path, (size_t)(slash - path)) : NO_CLASS, NO_CLASS};
         if (match.label == NO_CLASS && slash && by_folder_only) {
             ok = in_same_top_folder(catalog, i) ||
-                 add_fault(faults, "%s: the training images have no class \"%.*s\"; add it there, or remove it here",
-                           catalog->source.text, (int)(slash - path), path);
+                 strings_format(faults,
+                                "%s: the training images have no class \"%.*s\"; add it there, or remove it here",
+                                catalog->source.text, (int)(slash - path), path);
         } else if (match.label == NO_CLASS) {
             match = match_path(&matcher, path);
             if (match.label == NO_CLASS || match.rival != NO_CLASS)
@@ -158,9 +159,7 @@ bool label_from_paths(Catalog *catalog, const Strings *classes, bool by_folder_o
 bool classes_from_folders(const Catalog *catalog, Strings *classes) {
     for (int i = 0; i < catalog->size; i++) {
         const char *path = strings_at(&catalog->paths, i), *slash = strchr(path, '/');
-        Path name;
-        if (slash && !in_same_top_folder(catalog, i) &&
-            !(path_format(&name, "%.*s", (int)(slash - path), path) && strings_add(classes, name.text)))
+        if (slash && !in_same_top_folder(catalog, i) && !strings_format(classes, "%.*s", (int)(slash - path), path))
             return false;
     }
     return classes->count > 0 ||
@@ -178,8 +177,9 @@ bool label_from_idx(Catalog *catalog, int classes, Strings *faults) {
         catalog->truths[i] = (Truth){.label = labels[i] < classes ? labels[i] : 0, .weight = 1};
     }
     if (ok && highest >= classes)
-        ok = add_fault(faults, "%s: the labels run up to %d, but there are %d classes; give the network %d outputs",
-                       file->path.text, highest, classes, highest + 1);
+        ok =
+            strings_format(faults, "%s: the labels run up to %d, but there are %d classes; give the network %d outputs",
+                           file->path.text, highest, classes, highest + 1);
     free(labels);
     idx_close(file);
     return ok;

@@ -63,8 +63,8 @@ static bool settle_class_count(Opening *opening) {
         append_text(counts, sizeof counts, ", %s has %d %s",
                     opening->classes_are_folders ? layout->train.text : layout->names.text, named,
                     opening->classes_are_folders ? "class folders" : "names");
-    return add_fault(opening->faults, "%s: the counts of classes disagree:%s; make them equal", opening->path,
-                     counts + 1);
+    return strings_format(opening->faults, "%s: the counts of classes disagree:%s; make them equal", opening->path,
+                          counts + 1);
 }
 
 static bool label(const Opening *opening, Catalog *catalog) {
@@ -145,12 +145,8 @@ static void drop_unwanted_splits(Data *data, const DataRequest *request) {
 static bool finish(const Opening *opening) {
     Data *data = opening->data;
     drop_unwanted_splits(data, opening->request);
-    for (int i = data->names.count; i < data->classes; i++) {
-        char number[16];
-        snprintf(number, sizeof number, "%d", i);
-        if (!strings_add(&data->names, number))
-            return false;
-    }
+    if (!number_classes(&data->names, data->classes))
+        return false;
     char *text = data->description;
     size_t capacity = sizeof data->description;
     if (data->train)

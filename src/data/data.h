@@ -2,27 +2,19 @@
 #ifndef DATA_DATA_H
 #define DATA_DATA_H
 
-#include "base/error.h"
 #include "base/files.h"
+#include "base/string_list.h"
 #include "math/truth.h"
 
-enum { MAX_CLASSES = 1000000, MAX_IMAGES = 100000000, MAX_IMAGE_BOXES = 100000 };
-
-// A list of strings, such as class names or paths. An empty one is all zeros.
-typedef struct {
-    int count;
-    char *text;
-    size_t *starts;
-    size_t text_size, text_capacity, start_capacity;
-} Strings;
-
-bool strings_add(Strings *strings, const char *text);
-const char *strings_at(const Strings *strings, int index);
-void strings_free(Strings *strings);
+enum { MAX_CLASSES = 1000000, MAX_IMAGES = MAX_STRINGS, MAX_IMAGE_BOXES = 100000 };
 
 // Both add to a list, which the caller frees even after a failure.
 bool read_names(const char *path, Strings *names);    // one name on each line
 bool list_images(const char *folder, Strings *paths); // those below it too, sorted, without hidden files
+// Names the classes that the list lacks by their numbers.
+bool number_classes(Strings *names, int classes);
+// The .data file that a cfg has by default: the one of its name beside it. False if there is none.
+bool data_beside(const char *cfg, Path *path);
 
 typedef struct Split Split;
 

@@ -1,8 +1,8 @@
 #include "data/labels.h"
 
+#include "base/lines.h"
 #include "base/memory.h"
 #include "base/team.h"
-#include "base/text.h"
 #include "data/catalog.h"
 
 #include <errno.h>
@@ -114,7 +114,7 @@ static bool read_row(void *context, char *line, int number) {
     else if (++reader->faults == MAX_FILE_FAULTS)
         return fail("%s (after %d faults, the rest of the file was not read)", error_message(), MAX_FILE_FAULTS);
     else
-        reader->starved = !add_fault(&reader->labels->faults, "%s:%d: %s", reader->name, number, error_message());
+        reader->starved = !strings_format(&reader->labels->faults, "%s:%d: %s", reader->name, number, error_message());
     return !reader->starved;
 }
 
@@ -179,7 +179,7 @@ static bool read_part(void *context, int task, int worker) {
         } else if (errno == ENOENT) {
             part->missing++;
         } else {
-            ok = add_fault(&part->faults, "%s: cannot open: %s", path.text, strerror(errno));
+            ok = strings_format(&part->faults, "%s: cannot open: %s", path.text, strerror(errno));
         }
         if (!ok)
             return false;
@@ -194,10 +194,11 @@ static bool read_part(void *context, int task, int worker) {
 static bool report_totals(const Catalog *catalog, const Labels *total, Strings *faults) {
     const char *source = catalog->source.text;
     if (total->missing == (size_t)catalog->size)
-        return add_fault(faults,
-                         "%s: none of its %d images has a label file; put a .txt of the same name beside each image, "
-                         "such as %s, or in a labels/ folder that mirrors images/",
-                         source, catalog->size, catalog_path(catalog, 0).text);
+        return strings_format(
+            faults,
+            "%s: none of its %d images has a label file; put a .txt of the same name beside each image, "
+            "such as %s, or in a labels/ folder that mirrors images/",
+            source, catalog->size, catalog_path(catalog, 0).text);
     if (total->missing > 0)
         warn("%s: %zu of %d images have no label file, and count as background", source, total->missing, catalog->size);
     if (total->clipped > 0)
@@ -224,13 +225,13 @@ static bool join_parts(Catalog *catalog, const Labels *parts, int count, Strings
         total.has_class_past_end |= part->has_class_past_end;
     }
     if (total.has_class_past_end && !total.has_class_zero &&
-        !add_fault(faults, "%s: class 0 never occurs, so the labels seem to count from 1; subtract 1 from each class",
-                   catalog->source.text))
+        !strings_format(faults,
+                        "%s: class 0 never occurs, so the labels seem to count from 1; subtract 1 from each class",
+                        catalog->source.text))
         return false;
     for (const Labels *part = parts; part < parts + count; part++)
-        for (int i = 0; i < part->faults.count; i++)
-            if (!strings_add(faults, strings_at(&part->faults, i)))
-                return false;
+        if (!strings_add_all(faults, &part->faults))
+            return false;
     return report_totals(catalog, &total, faults);
 }
 

@@ -144,3 +144,10 @@ bool layout_find(const char *path, const DataRequest *request, Layout *layout, D
         layout->home.text[end - 1] = '\0';
     return read_folder(layout->home.text, request, layout);
 }
+
+bool data_beside(const char *cfg, Path *path) {
+    return path_format(path, "%.*s.data", (int)(path_extension(cfg) - cfg), cfg) &&
+           (path_exists(path->text) ||
+            fail("%s: there is no data for this cfg; name a folder or a .data file with --data, or write %s", cfg,
+                 path->text));
+}

@@ -209,9 +209,11 @@ static Probe probe(const Split *split, DecodeTarget target) {
     return result;
 }
 
-size_t loader_working_bytes(const Split *split, const LoaderOptions *options, int threads) {
+size_t loader_working_bytes(const Split *split, const LoaderOptions *options, bool training, int threads) {
     const InputShape *input = &options->input;
-    size_t decoding = probe(split, (DecodeTarget){.channels = input->channels}).decoding_bytes;
+    DecodeTarget target =
+        training ? training_target(options, is_detector(split)) : (DecodeTarget){.channels = input->channels};
+    size_t decoding = probe(split, target).decoding_bytes;
     size_t canvas = image_bytes(&(Image){input->width, input->height, input->channels, NULL});
     size_t tables = (size_t)split->size * (sizeof(Image *) + sizeof(bool)) + MAX_THREADS * sizeof(Worker);
     return tables + (size_t)threads * (decoding + canvas);

@@ -71,7 +71,7 @@ LoaderUsage loader_usage(const Loader *loader);
 
 // For the plan; both decode a few images. The first is the most that `threads` workers need beside the cache, for
 // images as large as the largest of those. The second estimates the cache that would hold the whole split.
-size_t loader_working_bytes(const Split *split, const LoaderOptions *options, int threads);
+size_t loader_working_bytes(const Split *split, const LoaderOptions *options, bool training, int threads);
 size_t loader_full_cache_bytes(const Split *split, const LoaderOptions *options);
 
 // A broken image is named once and another stands in for it. Past 1% of a large split that is an error.

@@ -272,8 +272,6 @@ static Shape class_loss_shape(const Layer *layer, const Shape *in) {
     return NO_SHAPE;
 }
 
-#define REFUSE(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 static const LayerType LAYER_TYPES[] = {
     {"convolutional", "conv", OP_CONVOLUTION, read_convolutional, convolutional_shape,
      REFUSE("antialiasing", "0", "share_index", "", "binary", "0", "xnor", "0", "bin_output", "0", "cbn", "0",

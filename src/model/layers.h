@@ -20,6 +20,7 @@ void layer_read(Layer *layer);
 // Refuses keys that would change the arithmetic and are not implemented. The list holds each key, then the one value
 // that is accepted because it changes nothing, and ends with NULL.
 void refuse_keys(Section *section, const char *const *refused);
+#define REFUSE(...) ((const char *const[]){__VA_ARGS__, NULL})
 // Accepts keys that change nothing here. The list ends with NULL.
 void ignore_keys(Section *section, const char *const *keys);
 

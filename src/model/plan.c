@@ -238,10 +238,6 @@ static int add_layer_nodes(Planner *planner, const Layer *layer) {
     return 1;
 }
 
-static size_t element_bytes(Element element) {
-    return element == ELEMENT_F16 ? 2 : 4;
-}
-
 static Allocation *allocation_of(const Planner *planner, View view, bool delta) {
     return &planner->allocations[2 * view.buffer + delta];
 }

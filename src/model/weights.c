@@ -259,9 +259,9 @@ static bool read_open_weights(const Network *network, FILE *stream, bool trainin
 }
 
 bool weights_read(const Network *network, const char *path, bool training, LayerMover store, WeightsInfo *info) {
-    FILE *stream = fopen(path, "rbe");
+    FILE *stream = open_to_read(path);
     if (!stream)
-        return fail("%s: cannot open: %s; check the path", path, strerror(errno));
+        return false;
     bool ok = read_open_weights(network, stream, training, store, info);
     fclose(stream);
     return ok || fail("%s: %s", path, error_message());

@@ -1,8 +1,8 @@
 #include "report/page.h"
 
 #include "base/files.h"
+#include "base/text.h"
 
-#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,19 +17,6 @@ __asm__(".pushsection .rodata\n"
         ".popsection");
 extern const char PAGE_START[] __attribute__((visibility("hidden")));
 extern const char PAGE_SCRIPTS[] __attribute__((visibility("hidden")));
-
-void mend_utf8(char *text) {
-    iconv_t decoder = iconv_open("WCHAR_T", "UTF-8");
-    if ((intptr_t)decoder == -1)
-        return;
-    for (size_t left = strlen(text); left > 0;) {
-        char decoded[4096], *to = decoded, *from = text;
-        (void)iconv(decoder, &text, &left, &to, &(size_t){sizeof decoded});
-        if (text == from)
-            *text = '?';
-    }
-    iconv_close(decoder);
-}
 
 static bool write_page(FILE *stream, const void *json) {
     fputs(PAGE_START, stream);

@@ -9,7 +9,4 @@ bool page_write(const char *path, const cJSON *figures);
 // The figures of a page that was written earlier, to be deleted; NULL if it has none.
 cJSON *page_read(const char *path);
 
-// Turns each byte that is not part of valid UTF-8 into "?". JSON allows nothing else, and file names may be anything.
-void mend_utf8(char *text);
-
 #endif

@@ -2,7 +2,7 @@
 
 #include "base/budget.h"
 #include "base/clock.h"
-#include "base/text.h"
+#include "base/lines.h"
 #include "report/trace.h"
 #include "train/ranks.h"
 

@@ -1,11 +1,13 @@
 #include "train/anchors.h"
 
-#include "base/error.h"
+#include "base/memory.h"
 #include "base/team.h"
 #include "math/box.h"
 #include "math/random.h"
+#include "train/context.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { STARTS = 8, MAX_ROUNDS = 300 };
 
@@ -102,4 +104,38 @@ bool find_anchors(const BoxSize *boxes, size_t box_count, int anchor_count, uint
             *anchors = search.results[i];
     qsort(anchors->sizes, (size_t)anchor_count, sizeof *anchors->sizes, by_area);
     return true;
+}
+
+static bool anchors_of_split(Trainer *trainer, const Split *split, int count, int width, int height) {
+    BoxSize *boxes = NULL;
+    size_t box_count = 0, capacity = 0;
+    bool ok = true;
+    for (int image = 0, truth_count; ok && image < split_size(split); image++) {
+        const Truth *truths = split_truths(split, image, &truth_count);
+        ok = RESERVE(boxes, capacity, box_count + (size_t)truth_count);
+        for (int i = 0; ok && i < truth_count; i++)
+            boxes[box_count++] = (BoxSize){truths[i].box.w * (float)width, truths[i].box.h * (float)height};
+    }
+    Anchors found;
+    float *sizes = ok ? allocate_result(trainer, 1, sizeof found.sizes) : NULL;
+    ok = sizes && find_anchors(boxes, box_count, count, trainer->options.seed, &found);
+    free(boxes);
+    if (ok)
+        trainer->anchors =
+            (TrainerAnchors){count, memcpy(sizes, found.sizes, sizeof found.sizes), found.mean_iou, (int64_t)box_count};
+    return ok;
+}
+
+TrainerStatus trainer_anchors(Trainer *trainer, int count, int width, int height, const TrainerAnchors **anchors) {
+    if (count < 1 || count > MAX_ANCHORS || width < 1 || height < 1) {
+        error_set("anchors need a count from 1 to %d, and the network's width and height", MAX_ANCHORS);
+        return TRAINER_USAGE;
+    }
+    Path path;
+    DataRequest request = {.detector = true, .seed = trainer->options.seed, .train = true};
+    Data *data = begin_call(trainer) && find_data(trainer, &path) ? data_open(path.text, &request) : NULL;
+    bool ok = data && anchors_of_split(trainer, data->train, count, width, height);
+    data_close(data);
+    *anchors = &trainer->anchors;
+    return status_of(ok);
 }

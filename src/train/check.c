@@ -118,8 +118,7 @@ static void find_faults(Check *check, const char *preview) {
     bool loaded = passes(check, load_training_weights(trainer, &weights));
     if (sound && fits && loaded) // What is left to find is a checkpoint or a flag that does not go with the run.
         passes(check, trainer_plan(trainer, &plan) == TRAINER_OK);
-    const char *backup = check->data && check->data->backup ? check->data->backup : "backup";
-    passes(check, has_room(options->out ? options->out : backup,
+    passes(check, has_room(run_folder(trainer, check->data),
                            WEIGHTS_COPIES_ON_DISK * (double)weights_array_bytes(trainer->network)));
     passes(check, !options->trace || can_trace(options->trace));
     if (sound && preview)

@@ -155,9 +155,9 @@ static bool load_arrays(FILE *stream, Engine *engine, bool loaded[STATE_COUNT]) 
 }
 
 bool checkpoint_load(const char *path, Engine *engine, bool loaded[STATE_COUNT]) {
-    FILE *stream = fopen(path, "rbe");
+    FILE *stream = open_to_read(path);
     if (!stream)
-        return fail("%s: cannot open: %s", path, strerror(errno));
+        return false;
     bool ok = load_arrays(stream, engine, loaded);
     fclose(stream);
     return ok || fail("%s: %s", path, error_message());

@@ -5,7 +5,6 @@
 #include "base/isa.h"
 #include "base/memory.h"
 #include "base/team.h"
-#include "train/predict.h"
 #include "train/ranks.h"
 
 #include <stdlib.h>
@@ -79,7 +78,6 @@ static void unload(Trainer *trainer) {
     network_free(trainer->network);
     free(trainer->weights_path);
     strings_free(&trainer->names);
-    trainer->names = (Strings){0};
     trainer->network = NULL;
     trainer->weights_path = NULL;
     trainer->weights_ready = false;

@@ -60,7 +60,12 @@ bool find_data(const Trainer *trainer, Path *path);
 DataRequest data_request(const Trainer *trainer, bool train, bool valid);
 // Also takes its class names.
 Data *open_data(Trainer *trainer, bool train, bool valid);
+// Where a run's files go. `data` may be NULL.
+const char *run_folder(const Trainer *trainer, const Data *data);
 InputShape input_shape(const Trainer *trainer);
+
+// trainer_predict() keeps its plan from call to call; this drops it.
+void predictor_close(Trainer *trainer);
 
 void send_progress(const TrainerProgress *progress);
 // While ranks set up they would all warn alike, so only the first is heard. From here on each has its own images.

@@ -1,5 +1,4 @@
 // Opens the device that the user asked for, and never another one silently.
-#include "base/clock.h"
 #include "base/plugin.h"
 #include "base/text.h"
 #include "cpu/cpu.h"
@@ -14,12 +13,11 @@ enum { CUDA_ERROR_NO_DEVICE = 100 };
 // As an index: a node's ranks take its cards in turn, which also suits a launcher that shows each only its own.
 enum { OWN_CARD = -1 };
 
-static const Host HOST = {error_set, warn, clock_seconds};
-
 static bool open_backend(Engine *engine, const Backend *backend, int index, Precision precision) {
     engine->backend = backend;
     engine->info = (DeviceInfo){0};
-    DeviceRequest request = {&HOST, index == OWN_CARD ? ranks()->local_index : index, precision, index == OWN_CARD};
+    DeviceRequest request = {ranks()->host, index == OWN_CARD ? ranks()->local_index : index, precision,
+                             index == OWN_CARD};
     engine->device = backend->open(&request, &engine->info);
     if (engine->device && engine->info.asynchronous)
         snprintf(engine->name, sizeof engine->name, "cuda:%d", request.index % engine->info.device_count);
@@ -49,15 +47,23 @@ static bool may_have_card(void) {
                    : fail("no CUDA device is visible");
 }
 
+// The card of "cuda" or "cuda:I".
+static bool parse_card(const char *device, int64_t *index) {
+    *index = OWN_CARD;
+    return strcmp(device, "cuda") == 0 ||
+           (strncmp(device, "cuda:", 5) == 0 && parse_integer(device + 5, index) && *index >= 0 && *index < 1000);
+}
+
+bool is_device_name(const char *device) {
+    return strcmp(device, "auto") == 0 || strcmp(device, "cpu") == 0 || parse_card(device, &(int64_t){0});
+}
+
 bool engine_open(Engine *engine, const char *device, Precision precision) {
     *engine = (Engine){0};
-    if (strncmp(device, "cuda", 4) == 0) {
-        int64_t index = OWN_CARD;
-        if (device[4] != '\0' && (device[4] != ':' || !parse_integer(device + 5, &index) || index < 0 || index > 999))
-            return fail("unknown device \"%s\"; choose auto, cpu, cuda or cuda:I", device);
-        return open_cuda(engine, (int)index, precision) ||
+    int64_t card;
+    if (parse_card(device, &card))
+        return open_cuda(engine, (int)card, precision) ||
                fail("cannot use %s: %s; --device cpu trains without it", device, error_message());
-    }
     if (strcmp(device, "auto") == 0) {
         if (plugin_exists("cuda") && may_have_card() && open_cuda(engine, OWN_CARD, precision))
             return true;

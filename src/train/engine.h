@@ -15,7 +15,8 @@ typedef struct {
     bool held[STATE_COUNT];
 } Engine;
 
-// `device` is "auto", "cpu", "cuda" or "cuda:I". Close the engine even after a failure.
+bool is_device_name(const char *device); // "auto", "cpu", "cuda" or "cuda:I"
+// Close the engine even after a failure.
 bool engine_open(Engine *engine, const char *device, Precision precision);
 void engine_close(Engine *engine);
 

@@ -148,32 +148,10 @@ static void score_classifier(Tally *tally, TrainerScore *score) {
     score->loss = tally->loss / (double)tally->images;
 }
 
-static TrainerClassScore public_precision(const ClassPrecision *from) {
-    return (TrainerClassScore){NULL,
-                               from->truths,
-                               from->true_positives,
-                               from->false_positives,
-                               from->precision,
-                               from->recall,
-                               from->detections,
-                               from->ap,
-                               from->ap50,
-                               from->ap50_95,
-                               from->mean_iou};
-}
-
-static bool score_detector(Tally *tally, TrainerScore *score) {
-    ClassPrecision *classes = allocate((size_t)score->class_count, sizeof *classes);
-    if (!classes)
-        return false;
-    ClassPrecision total = measure_precision(&tally->matches, &tally->options, score->class_count, classes);
-    for (int i = 0; i < score->class_count; i++)
-        tally->evaluator->classes[i] = public_precision(&classes[i]);
-    free(classes);
-    score->total = public_precision(&total);
-    score->map50 = total.ap50;
-    score->map50_95 = total.ap50_95;
-    return true;
+static void score_detector(Tally *tally, TrainerScore *score) {
+    score->total = measure_precision(&tally->matches, &tally->options, score->class_count, tally->evaluator->classes);
+    score->map50 = score->total.ap50;
+    score->map50_95 = score->total.ap50_95;
 }
 
 static bool write_score(Tally *tally) {
@@ -188,10 +166,7 @@ static bool write_score(Tally *tally) {
                             .classes = evaluator->classes,
                             .confusion = evaluator->confusion};
     score->loss = score->top1 = score->top_k = score->map50 = score->map50_95 = NAN;
-    if (!score->detector)
-        score_classifier(tally, score);
-    else if (!score_detector(tally, score))
-        return false;
+    (score->detector ? score_detector : score_classifier)(tally, score);
     score->total.name = "all";
     for (int i = 0; i < score->class_count; i++)
         evaluator->classes[i].name = strings_at(&trainer->names, i);

@@ -3,9 +3,9 @@
 #ifndef TRAIN_EXCHANGE_H
 #define TRAIN_EXCHANGE_H
 
+#include "report/timesheet.h"
 #include "train/engine.h"
 #include "train/ranks.h"
-#include "train/timesheet.h"
 
 // An update is `passes` rounds of `stride` images. This rank takes `count` of each round's, from `first`.
 typedef struct {

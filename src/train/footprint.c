@@ -89,12 +89,21 @@ static bool suggest_subdivisions(Trainer *trainer, PlanRequest request, size_t d
 
 bool measure_training(Trainer *trainer, PlanRequest training, const Data *data, const LoaderOptions *loader,
                       bool enforce, Footprint *footprint) {
-    size_t data_need = data ? data_bytes(data) + loader_working_bytes(data->train, loader, thread_budget(trainer)) : 0;
+    size_t data_need =
+        data ? data_bytes(data) + loader_working_bytes(data->train, loader, true, thread_budget(trainer)) : 0;
     bool validates = data && data->valid;
+    if (validates) // It has a loader of its own, which decodes at full size.
+        data_need += loader_working_bytes(data->valid, loader, false, thread_budget(trainer));
     bool planned = training_need(trainer, training, data_need, validates, footprint);
     if (!config_ok(trainer->network->config))
         return false;
-    if ((enforce && !fits(trainer, *footprint)) || !planned)
+    char past_limit[ERROR_CAPACITY] = "";
+    if (!planned)
+        snprintf(past_limit, sizeof past_limit, "%s\n", error_message());
+    bool short_of_memory = enforce && !fits(trainer, *footprint);
+    if (short_of_memory)
+        error_set("%s%s", past_limit, error_message());
+    if (short_of_memory || !planned)
         return suggest_subdivisions(trainer, training, data_need, validates);
     // Half of what is spare, which leaves room for the page cache and for other programs. A job that cannot learn its
     // limit is killed for passing it, so that takes nothing.

@@ -1,12 +1,7 @@
-// A Trainer's weights and data, and the calls that only convert them.
-#include "base/memory.h"
+// A Trainer's weights and data.
 #include "base/text.h"
-#include "train/anchors.h"
 #include "train/context.h"
 #include "train/ranks.h"
-
-#include <stdlib.h>
-#include <string.h>
 
 static bool hold_parameters(Trainer *trainer) {
     double bytes = (double)trainer->network->parameter_count * sizeof(float);
@@ -74,11 +69,7 @@ bool find_data(const Trainer *trainer, Path *path) {
         return path_format(path, "%s", trainer->options.data);
     if (!trainer->network)
         return fail("there is no data; name it with --data");
-    const char *cfg = config_path(trainer->network->config);
-    return path_format(path, "%.*s.data", (int)(path_extension(cfg) - cfg), cfg) &&
-           (path_exists(path->text) ||
-            fail("%s: there is no data for this cfg; name a folder or a .data file with --data, or write %s", cfg,
-                 path->text));
+    return data_beside(config_path(trainer->network->config), path);
 }
 
 DataRequest data_request(const Trainer *trainer, bool train, bool valid) {
@@ -96,13 +87,14 @@ Data *open_data(Trainer *trainer, bool train, bool valid) {
     if (!data)
         return NULL;
     strings_free(&trainer->names);
-    trainer->names = (Strings){0};
-    for (int i = 0; i < data->names.count; i++)
-        if (!strings_add(&trainer->names, strings_at(&data->names, i))) {
-            data_close(data);
-            return NULL;
-        }
-    return data;
+    if (strings_add_all(&trainer->names, &data->names))
+        return data;
+    data_close(data);
+    return NULL;
+}
+
+const char *run_folder(const Trainer *trainer, const Data *data) {
+    return trainer->options.out ? trainer->options.out : data && data->backup ? data->backup : "backup";
 }
 
 InputShape input_shape(const Trainer *trainer) {
@@ -112,38 +104,4 @@ InputShape input_shape(const Trainer *trainer) {
                         !trainer->network->detector ? FIT_COVER
                         : letter_box                ? FIT_LETTERBOX
                                                     : FIT_STRETCH};
-}
-
-static bool anchors_of_split(Trainer *trainer, const Split *split, int count, int width, int height) {
-    BoxSize *boxes = NULL;
-    size_t box_count = 0, capacity = 0;
-    bool ok = true;
-    for (int image = 0, truth_count; ok && image < split_size(split); image++) {
-        const Truth *truths = split_truths(split, image, &truth_count);
-        ok = RESERVE(boxes, capacity, box_count + (size_t)truth_count);
-        for (int i = 0; ok && i < truth_count; i++)
-            boxes[box_count++] = (BoxSize){truths[i].box.w * (float)width, truths[i].box.h * (float)height};
-    }
-    Anchors found;
-    float *sizes = ok ? allocate_result(trainer, 1, sizeof found.sizes) : NULL;
-    ok = sizes && find_anchors(boxes, box_count, count, trainer->options.seed, &found);
-    free(boxes);
-    if (ok)
-        trainer->anchors =
-            (TrainerAnchors){count, memcpy(sizes, found.sizes, sizeof found.sizes), found.mean_iou, (int64_t)box_count};
-    return ok;
-}
-
-TrainerStatus trainer_anchors(Trainer *trainer, int count, int width, int height, const TrainerAnchors **anchors) {
-    if (count < 1 || count > MAX_ANCHORS || width < 1 || height < 1) {
-        error_set("anchors need a count from 1 to %d, and the network's width and height", MAX_ANCHORS);
-        return TRAINER_USAGE;
-    }
-    Path path;
-    DataRequest request = {.detector = true, .seed = trainer->options.seed, .train = true};
-    Data *data = begin_call(trainer) && find_data(trainer, &path) ? data_open(path.text, &request) : NULL;
-    bool ok = data && anchors_of_split(trainer, data->train, count, width, height);
-    data_close(data);
-    *anchors = &trainer->anchors;
-    return status_of(ok);
 }

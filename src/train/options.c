@@ -2,16 +2,15 @@
 
 #include "base/isa.h"
 #include "base/memory.h"
-#include "base/scheduler.h"
 #include "base/team.h"
 #include "base/text.h"
 #include "train/detections.h"
+#include "train/engine.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 Options default_options(void) {
     return (Options){.seed = 1,
@@ -77,11 +76,7 @@ static bool read_text(const Option *option, const char *value, void *field) {
 }
 
 static bool read_device(const Option *option, const char *value, void *field) {
-    int64_t index;
-    bool numbered = strncmp(value, "cuda:", 5) == 0 && parse_integer(value + 5, &index) && index >= 0 && index < 1000;
-    if (!numbered && strcmp(value, "auto") != 0 && strcmp(value, "cpu") != 0 && strcmp(value, "cuda") != 0)
-        return fail("choose auto, cpu, cuda or cuda:I");
-    return read_text(option, value, field);
+    return is_device_name(value) ? read_text(option, value, field) : fail("choose auto, cpu, cuda or cuda:I");
 }
 
 static bool read_precision(const Option *option, const char *value, void *field) {
@@ -126,22 +121,6 @@ static bool read_walltime(const Option *option, const char *value, void *field) 
         return fail("give HH:MM:SS");
     *(double *)field = seconds;
     return true;
-}
-
-bool parse_memory(const char *text, size_t *bytes) {
-    char digits[32];
-    size_t length = strspn(text, "0123456789.");
-    const char *units = "kmgt", *unit = text[length] ? strchr(units, tolower((unsigned char)text[length])) : NULL;
-    double number;
-    if (!unit || length >= sizeof digits)
-        return false;
-    snprintf(digits, sizeof digits, "%.*s", (int)length, text);
-    const char *rest = text + length + 1;
-    if (!parse_number(digits, &number) || (rest[0] && strcasecmp(rest, "b") != 0 && strcasecmp(rest, "ib") != 0))
-        return false;
-    number = ldexp(number, 10 * (int)(unit - units + 1));
-    *bytes = (size_t)fmin(number, 0x1p62);
-    return *bytes > 0;
 }
 
 static bool read_memory(const Option *option, const char *value, void *field) {

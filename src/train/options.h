@@ -3,7 +3,7 @@
 #define TRAIN_OPTIONS_H
 
 #include "backend.h"
-#include "data/data.h"
+#include "base/string_list.h"
 
 typedef struct {
     int threads;   // 0 takes the grant's
@@ -32,8 +32,5 @@ typedef struct {
 Options default_options(void);
 bool options_set(Options *options, const char *name, const char *value);
 void options_free(Options *options);
-
-// "15gb", "1536mb" or "2g", in powers of 1024 as schedulers count. It records no error.
-bool parse_memory(const char *text, size_t *bytes);
 
 #endif

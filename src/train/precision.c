@@ -85,7 +85,7 @@ static double recall_covered(int64_t found, int64_t truths, int points) {
 
 // Walks from the least confident detection up, so that the envelope is the best precision seen so far. Equally
 // confident detections make one point of the curve, since no threshold could part them.
-static double average_precision(const Match *ranked, const ClassPrecision *counts, int bit, int points) {
+static double average_precision(const Match *ranked, const TrainerClassScore *counts, int bit, int points) {
     int64_t found = 0;
     for (int64_t i = 0; i < counts->detections; i++)
         found += ranked[i].right >> bit & 1;
@@ -102,15 +102,15 @@ static double average_precision(const Match *ranked, const ClassPrecision *count
     return area;
 }
 
-static void set_ratios(ClassPrecision *result, double iou_sum) {
+static void set_ratios(TrainerClassScore *result, double iou_sum) {
     int64_t positives = result->true_positives + result->false_positives;
     result->precision = ratio((double)result->true_positives, positives);
     result->recall = ratio((double)result->true_positives, result->truths);
     result->mean_iou = ratio(iou_sum, positives);
 }
 
-static ClassPrecision measure_class(const Match *records, int64_t count, const PrecisionOptions *options) {
-    ClassPrecision result = {0};
+static TrainerClassScore measure_class(const Match *records, int64_t count, const PrecisionOptions *options) {
+    TrainerClassScore result = {0};
     while (result.truths < count && records[result.truths].is_truth)
         result.truths++;
     result.detections = count - result.truths;
@@ -130,18 +130,18 @@ static ClassPrecision measure_class(const Match *records, int64_t count, const P
     return result;
 }
 
-ClassPrecision measure_precision(Matches *matches, const PrecisionOptions *options, int classes,
-                                 ClassPrecision *per_class) {
+TrainerClassScore measure_precision(Matches *matches, const PrecisionOptions *options, int classes,
+                                    TrainerClassScore *per_class) {
     if (matches->count > 0)
         qsort(matches->items, matches->count, sizeof *matches->items, by_class);
-    ClassPrecision all = {0};
+    TrainerClassScore all = {0};
     double iou_sum = 0;
     size_t end = 0;
     for (int label = 0; label < classes; label++) {
         size_t start = end;
         while (end < matches->count && matches->items[end].label == label)
             end++;
-        ClassPrecision one = {0};
+        TrainerClassScore one = {0};
         if (end > start)
             one = measure_class(matches->items + start, (int64_t)(end - start), options);
         per_class[label] = one;

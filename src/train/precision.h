@@ -4,6 +4,7 @@
 #define TRAIN_PRECISION_H
 
 #include "train/detections.h"
+#include "trainer.h"
 
 // One detection with its verdicts, or one truth. Records are plain data: those of several tasks or ranks may be
 // concatenated, and their order never changes the result.
@@ -26,20 +27,6 @@ typedef struct {
     int points;                 // -points: 0 takes the area under the curve, and more its mean at that many recalls
 } PrecisionOptions;
 
-#define DEFAULT_PRECISION_OPTIONS ((PrecisionOptions){0.5f, PREDICTION_THRESHOLD, 0})
-
-// A ratio with nothing to divide by is 0.
-typedef struct {
-    double ap;      // at the chosen IoU threshold
-    double ap50;    // at 0.5
-    double ap50_95; // the mean over ten thresholds
-    int64_t truths, detections;
-    // Above the confidence threshold.
-    int64_t true_positives, false_positives;
-    double precision, recall;
-    double mean_iou; // with a false positive counting as 0
-} ClassPrecision;
-
 // Adds one image, whose detections are most confident first. Separate lists may be filled in separate tasks.
 bool matches_add_image(Matches *matches, const Detections *detections, const Truth *truths, int truth_count,
                        const PrecisionOptions *options);
@@ -47,7 +34,8 @@ bool matches_append(Matches *matches, const Match *items, size_t count);
 
 // Sorts the records, whose labels are below `classes`, and fills one result for each class. What it returns has the
 // mean of the classes' average precisions, where one without truths counts as 0, and their pooled counts and ratios.
-ClassPrecision measure_precision(Matches *matches, const PrecisionOptions *options, int classes,
-                                 ClassPrecision *per_class);
+// A ratio with nothing to divide by is 0, and a false positive has an IoU of 0.
+TrainerClassScore measure_precision(Matches *matches, const PrecisionOptions *options, int classes,
+                                    TrainerClassScore *per_class);
 
 #endif

@@ -1,5 +1,4 @@
-#include "train/predict.h"
-
+// Runs a network on single images, and saves what it found.
 #include "base/memory.h"
 #include "base/text.h"
 #include "data/draw.h"
@@ -60,16 +59,9 @@ static bool find_names(Trainer *trainer, int *top) {
             error_set("%s: there are %d names for the network's %d classes; mend the file, or name others with --data",
                       path.text, names->count, classes);
         strings_free(names);
-        *names = (Strings){0};
         return false;
     }
-    while (names->count < classes) {
-        ShortText number;
-        snprintf(number.text, sizeof number.text, "%d", names->count);
-        if (!strings_add(names, number.text))
-            return false;
-    }
-    return true;
+    return number_classes(names, classes);
 }
 
 static bool open_predictor(Trainer *trainer) {
@@ -175,5 +167,8 @@ static bool write_labels(FILE *stream, const void *context) {
 }
 
 TrainerStatus trainer_save_labels(const TrainerPrediction *prediction, const char *path) {
-    return status_of(write_file(path, write_labels, prediction));
+    locale_t users = uselocale(plain_numbers());
+    bool ok = write_file(path, write_labels, prediction);
+    uselocale(users);
+    return status_of(ok);
 }

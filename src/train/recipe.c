@@ -92,25 +92,6 @@ static void read_last_head(Recipe *recipe, const Network *network) {
 }
 
 bool recipe_read(Recipe *recipe, const Network *network) {
-    static const char *const refused[] = {"adversarial_lr",
-                                          "0",
-                                          "attention",
-                                          "0",
-                                          "contrastive",
-                                          "0",
-                                          "track",
-                                          "0",
-                                          "time_steps",
-                                          "1",
-                                          "weights_reject_freq",
-                                          "0",
-                                          "equidistant_point",
-                                          "0",
-                                          "badlabels_rejection_percentage",
-                                          "0",
-                                          "num_sigmas_reject_badlabels",
-                                          "0",
-                                          NULL};
     // These tune darknet's own use of a GPU, or its chart.
     static const char *const ignored[] = {"loss_scale",       "use_cuda_graph",          "max_chart_loss",
                                           "optimized_memory", "workspace_size_limit_MB", NULL};
@@ -121,7 +102,9 @@ bool recipe_read(Recipe *recipe, const Network *network) {
     read_augmentation(recipe, network->net);
     if (network->detector)
         read_last_head(recipe, network);
-    refuse_keys(network->net, refused);
+    refuse_keys(network->net, REFUSE("adversarial_lr", "0", "attention", "0", "contrastive", "0", "track", "0",
+                                     "time_steps", "1", "weights_reject_freq", "0", "equidistant_point", "0",
+                                     "badlabels_rejection_percentage", "0", "num_sigmas_reject_badlabels", "0"));
     ignore_keys(network->net, ignored);
     config_warn_unknown(network->config);
     return config_ok(network->config);
@@ -153,6 +136,7 @@ void recipe_warn(const Recipe *recipe, const Network *network) {
 void recipe_describe(const Recipe *recipe, char text[SCHEDULE_TEXT_BYTES]) {
     size_t size = SCHEDULE_TEXT_BYTES;
     Policy policy = recipe->policy;
+    locale_t users = uselocale(plain_numbers());
     snprintf(text, size, "max_batches=%d batch=%d subdivisions=%d learning_rate=%g policy=%s", recipe->max_batches,
              recipe->batch, recipe->subdivisions, (double)recipe->learning_rate, POLICY_NAMES[policy]);
     if (recipe->burn_in)
@@ -177,6 +161,7 @@ void recipe_describe(const Recipe *recipe, char text[SCHEDULE_TEXT_BYTES]) {
     append_text(text, size, " decay=%g", (double)recipe->decay);
     if (recipe->ema_alpha > 0)
         append_text(text, size, " ema_alpha=%g", (double)recipe->ema_alpha);
+    uselocale(users);
 }
 
 static double cosine_rate(const Recipe *recipe, int64_t step) {

@@ -2,7 +2,7 @@
 #ifndef TRAIN_RUN_PAGE_H
 #define TRAIN_RUN_PAGE_H
 
-#include "train/history.h"
+#include "report/history.h"
 #include "train/run.h"
 
 #include <cjson/cJSON.h>

@@ -11,7 +11,7 @@ enum { LEAST_VALIDATION_STEPS = 100, LONGEST_SUFFIX = 48 };
 
 static bool name_files(Run *run) {
     Trainer *trainer = run->trainer;
-    const char *folder = trainer->options.out ? trainer->options.out : run->data->backup ? run->data->backup : "backup";
+    const char *folder = run_folder(trainer, run->data);
     size_t length = strlen(folder);
     while (length > 1 && folder[length - 1] == '/')
         length--;

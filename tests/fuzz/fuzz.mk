@@ -6,7 +6,7 @@ FUZZ_PARSERS ?= cfg data list labels idx exif weights checkpoint
 FUZZ_SECONDS ?= 600
 FUZZ_BUILD := build/fuzz
 FUZZ_WORK := $(FUZZ_BUILD)/work
-FUZZ_CFLAGS := -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+FUZZ_CFLAGS := -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -Wno-pass-failed
 
 FUZZ_SEEDS_cfg := cfg/*.cfg tests/vectors/*/net.cfg
 FUZZ_SEEDS_data := tests/vectors/*/net.data

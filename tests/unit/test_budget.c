@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/process.h"
 #include "base/scheduler.h"
+#include "base/text.h"
 
 #include <ftw.h>
 #include <math.h>

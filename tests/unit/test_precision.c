@@ -33,9 +33,9 @@ static Matches worked_example(const PrecisionOptions *options) {
 
 static void the_area_and_the_counts_are_as_worked_by_hand(void **state) {
     (void)state;
-    PrecisionOptions options = DEFAULT_PRECISION_OPTIONS;
+    PrecisionOptions options = {0.5f, PREDICTION_THRESHOLD, 0};
     Matches matches = worked_example(&options);
-    ClassPrecision classes[4], all = measure_precision(&matches, &options, 4, classes);
+    TrainerClassScore classes[4], all = measure_precision(&matches, &options, 4, classes);
     const double ap = (1 + 0.6 + 0.6) / 4;
     assert_near(classes[0].ap, ap, 1e-12);
     assert_near(classes[0].ap50_95, ap, 1e-12);
@@ -58,12 +58,12 @@ static void the_area_and_the_counts_are_as_worked_by_hand(void **state) {
     free(matches.items);
 }
 
-static ClassPrecision measure_one_image(Detection *items, size_t count, const Truth *truths, int truth_count,
-                                        float iou_threshold) {
+static TrainerClassScore measure_one_image(Detection *items, size_t count, const Truth *truths, int truth_count,
+                                           float iou_threshold) {
     PrecisionOptions options = {iou_threshold, 0.25f, 0};
     Matches matches = {0};
     add(&matches, items, count, truths, truth_count, &options);
-    ClassPrecision result;
+    TrainerClassScore result;
     measure_precision(&matches, &options, 1, &result);
     free(matches.items);
     return result;
@@ -73,7 +73,7 @@ static ClassPrecision measure_one_image(Detection *items, size_t count, const Tr
 static void each_threshold_has_its_own_claims(void **state) {
     (void)state;
     Detection items[] = {{square_at(0.52f), 0, 0.9f}, {square_at(0.5f), 0, 0.8f}};
-    ClassPrecision result = measure_one_image(items, 2, &(Truth){0, 0, square_at(0.5f)}, 1, 0.75f);
+    TrainerClassScore result = measure_one_image(items, 2, &(Truth){0, 0, square_at(0.5f)}, 1, 0.75f);
     assert_near(result.ap, 0.5, 1e-12);
     assert_near(result.ap50, 1, 1e-12);
     assert_near(result.ap50_95, (4 + 6 * 0.5) / 10, 1e-12);

@@ -69,7 +69,6 @@ typedef struct {
     // it needs of the other just before use.
     Points inputs, weights;
     Points products;
-    int group_panels; // computed together
     Scratch own, products_scratch, turned;
     ChannelSums sums;
 } Job;
@@ -222,7 +221,7 @@ static ChannelSums run(Job job) {
         job.tiles = blocks_of(job.tiling.count, PANEL_TASK_TILES, GEMM_ROWS);
         job.outputs = (Blocks){job.target.c, PANEL, panels};
         job.weights = points_for(job.depths.size, PANEL);
-        job.turned = take_scratch(workspace, (size_t)9 * job.depths.size * PANEL);
+        job.turned = take_scratch(workspace, (size_t)9 * job.depths.size * PANEL); // Scratch lasts for one launch.
     }
     job.products = points_for(job.tiles.size, job.outputs.size);
     job.own = take_scratch(workspace, points_floats(many_tiles ? job.inputs : job.weights));

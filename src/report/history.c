@@ -1,6 +1,6 @@
-#include "train/history.h"
+#include "report/history.h"
 
-#include "base/text.h"
+#include "base/lines.h"
 
 #include <errno.h>
 #include <math.h>
@@ -22,11 +22,13 @@ static void write_heading(FILE *stream) {
 }
 
 static void write_row(FILE *stream, const HistoryRow *row) {
+    locale_t users = uselocale(plain_numbers());
     for (int i = 0; i < COLUMN_COUNT; i++) {
         if (isfinite(row->values[i]))
             fprintf(stream, i <= COLUMN_IMAGES ? "%.0f" : "%.7g", row->values[i]);
         fputc(i + 1 < COLUMN_COUNT ? ',' : '\n', stream);
     }
+    uselocale(users);
 }
 
 // False for the heading, and for a row that a kill or a full disk cut short.

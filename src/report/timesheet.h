@@ -1,6 +1,6 @@
 // Where the main thread's wall time goes.
-#ifndef TRAIN_TIMESHEET_H
-#define TRAIN_TIMESHEET_H
+#ifndef REPORT_TIMESHEET_H
+#define REPORT_TIMESHEET_H
 
 typedef enum {
     ACTIVITY_OTHER,

@@ -1,6 +1,6 @@
 // <base>.csv: a row for each logged step, over all the jobs of a run.
-#ifndef TRAIN_HISTORY_H
-#define TRAIN_HISTORY_H
+#ifndef REPORT_HISTORY_H
+#define REPORT_HISTORY_H
 
 #include "base/files.h"
 #include "report/verdict.h"

@@ -1,4 +1,4 @@
-#include "train/timesheet.h"
+#include "report/timesheet.h"
 
 #include "base/clock.h"
 #include "report/trace.h"
