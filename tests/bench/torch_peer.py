@@ -97,7 +97,7 @@ class Network(nn.Module):
             return nn.Dropout(float(section.get("probability", 0.5)))
         if kind == "upsample":
             return nn.Upsample(scale_factor=number(section, "stride", 2))
-        if kind in ("route", "shortcut", "softmax", "yolo", "cost"):
+        if kind in ("route", "shortcut", "scale_channels", "softmax", "yolo", "cost"):
             return activation
         raise SystemExit(f"section [{kind}] is not supported")
 
@@ -114,6 +114,8 @@ class Network(nn.Module):
                 other = other[:, : x.shape[1], ::step, ::step]
                 other = functional.pad(other, (0, 0, 0, 0, 0, x.shape[1] - other.shape[1]))
             x = x + other
+        elif section["type"] == "scale_channels":
+            x = x * sources[0]
         return self.blocks[index](x)
 
     def forward(self, x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
