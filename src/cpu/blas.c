@@ -12,9 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 
-enum { BUFFER_BYTES = 129 << 20 }; // the address space that OpenBLAS takes for each caller
+enum { BUFFER_BYTES = 129 << 20 };                   // the address space that OpenBLAS takes for each caller
+enum { PACKING_BYTES = 2 << 20, PAGE_BYTES = 4096 }; // Our products use no more of it.
 enum { BUILD_SERIAL, BUILD_PTHREAD, BUILD_OPENMP };
 
 static void *library;
@@ -95,19 +95,25 @@ const char *blas_description(void) {
     return description;
 }
 
+// OpenBLAS's kernels prefetch past what they have packed, and on a page that was never touched each such prefetch is a
+// walk of the page tables, which can halve their speed. Reading maps the shared page of zeros, and takes no memory.
+static void touch_buffer(const volatile char *buffer) {
+    for (size_t at = 0; buffer && at < PACKING_BYTES; at += PAGE_BYTES)
+        (void)buffer[at];
+}
+
 // Under a limit on address space OpenBLAS retries for ever when it cannot map a buffer. It keeps those that it has had,
 // so they are mapped now, while there is room. Returns for how many callers.
 static int map_buffers(int wanted) {
-    struct rlimit limit;
     void *(*take)(int) = (void *(*)(int))dlsym(library, "blas_memory_alloc");
     void (*give_back)(void *) = (void (*)(void *))dlsym(library, "blas_memory_free");
-    if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY || !take || !give_back)
+    if (!take || !give_back)
         return wanted;
     void *buffers[MAX_THREADS];
     int count = 0;
     // Each further caller must leave as much again for the rest of the run.
     for (; count < wanted && (count < callers || address_space_has((size_t)(count + 1) * BUFFER_BYTES)); count++)
-        buffers[count] = take(0);
+        touch_buffer(buffers[count] = take(0));
     for (int i = 0; i < count; i++)
         give_back(buffers[i]);
     return count;
@@ -120,7 +126,8 @@ bool blas_expect_callers(int workers) {
              "(Debian: libopenblas0-pthread)");
         warned = true;
     }
-    for (int possible = map_buffers(MIN(workers, most_callers)); callers < possible; callers++)
+    int wanted = MIN(workers, most_callers);
+    for (int possible = callers < wanted ? map_buffers(wanted) : callers; callers < possible; callers++)
         sem_post(&turns);
     return callers > 0 || too_little_address_space();
 }
