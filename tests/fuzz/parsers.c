@@ -16,6 +16,7 @@ static Path input;    // the file that the bytes are put in
 static Engine engine; // with the network that the fixtures' weights and checkpoint belong to
 
 static const char *as_file(const void *bytes, size_t size) {
+    remove(input.text); // A file that is cut and written again is sent to the disk at once.
     FILE *stream = fopen(input.text, "wbe");
     if (!stream || fwrite(bytes, 1, size, stream) != size || fclose(stream) != 0)
         abort();
