@@ -153,7 +153,7 @@ static void any_window(Builder *b) {
 
 static void grouped(Builder *b) {
     static const int depths[] = {1, 2, 4, 8, 9, 16, 17};
-    int groups = between(b, 2, 8);
+    int groups = b->variant % 5 == 4 ? 32 : between(b, 2, 8);
     net_between(b, 3, 9);
     stem(b, groups * depths[b->variant % COUNT_OF(depths)]);
     ADD(b, "[convolutional]\nfilters=%d\ngroups=%d\npad=1\n", groups * depths[between(b, 0, 6)], groups);
@@ -169,7 +169,7 @@ static void depthwise(Builder *b) {
     net_between(b, size, 13);
     stem(b, channels);
     ADD(b, "[convolutional]\nfilters=%d\ngroups=%d\nsize=%d\npad=%d\n", channels, channels, size, between(b, 0, 3) > 0);
-    ADD(b, "stride=%d\ndilation=%d\n", between(b, 1, 2), b->variant % 7 == 6 ? 2 : 1);
+    ADD(b, "stride=%d\ndilation=%d\n", b->variant % 8 == 5 ? 3 : between(b, 1, 2), b->variant % 7 == 6 ? 2 : 1);
     random_epilogue(b);
     maybe_pool(b);
     tail(b);
@@ -416,7 +416,7 @@ static const struct {
     {"large 3x3", large_three_by_three, 8, 0},
     {"large others", large_others, 4, 0},
     {"any window", any_window, 40, 4},
-    {"grouped", grouped, 14, 2},
+    {"grouped", grouped, 20, 2},
     {"depthwise", depthwise, 24, 2},
     {"activations", activations, COUNT_OF(ACTIVATIONS), 4},
     {"pools", pools, 18, 3},

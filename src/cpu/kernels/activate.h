@@ -10,8 +10,9 @@ INLINE Vector exponential(Vector x) {
     x = maximum(splat(-87), minimum(splat(87), x));
     Vector shifted = x * 1.44269504f + rounder, n = shifted - rounder;
     Vector r = x - n * 0.693359375f + n * 2.12194440e-4f;
-    Vector series = ((r * (1.0f / 5040) + 1.0f / 720) * r + 1.0f / 120) * r + 1.0f / 24;
-    series = (((series * r + 1.0f / 6) * r + 0.5f) * r + 1) * r + 1;
+    Vector square = r * r; // Terms go in pairs, since one long chain would leave the multipliers waiting.
+    Vector high = (r * (1.0f / 5040) + 1.0f / 720) * square + (r * (1.0f / 120) + 1.0f / 24);
+    Vector series = (high * square + (r * (1.0f / 6) + 0.5f)) * square + r + 1;
     typedef uint32_t Bits __attribute__((vector_size(sizeof(Vector))));
     return series * (Vector)(((Bits)shifted + 127) << 23);
 }

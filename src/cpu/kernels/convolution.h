@@ -8,6 +8,7 @@
 #define winograd_method ISA_NAME(winograd_method)
 #define depthwise_method ISA_NAME(depthwise_method)
 #define connected_method ISA_NAME(connected_method)
+#define grouped_method ISA_NAME(grouped_method)
 
 // In both backward functions `raw` holds its delta.
 typedef struct {
@@ -17,7 +18,7 @@ typedef struct {
     void (*input_delta)(const Call *call);
 } Method;
 
-extern const Method direct_method, winograd_method, depthwise_method, connected_method;
+extern const Method direct_method, winograd_method, depthwise_method, grouped_method, connected_method;
 
 // One dimension of a sweep: place i of `count` writes target position first + i * target_step, from the source
 // positions origin + i * source_step + j * tap_step, with the weights at first_weight + j * weight_step, for j < taps.

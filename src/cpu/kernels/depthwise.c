@@ -1,212 +1,230 @@
-// Convolution with one filter for each channel. A task copies a band of rows, one vector of channels at a time, into a
-// plane with a border of zeros, so that the inner loops meet no edges and stay in the first-level cache.
+// Convolution with one filter for each channel. It works on a run of a few pixels at a time, through all their
+// channels, so that memory is read in order and neighbouring outputs share their loads.
 #include "cpu/kernels/convolution.h"
 #include "cpu/kernels/gemm.h"
 
-enum { RUN = 4, PLANE_VECTORS = 512 }; // outputs computed together, and the size that a plane aims for
+enum { RUN = 4 };
 
 static bool suits(const Call *call) {
     int groups = call->node->operation.window.groups;
     return groups > 1 && groups == call->in[0].c && groups == call->raw.c;
 }
 
+typedef enum {
+    GIVE_TARGET,
+    GIVE_TARGET_AND_SUMS,
+    GIVE_WEIGHTS // The target holds deltas, and `weights` is added to.
+} Aim;
+
+// One row of a sweep's target. Only the rows of its window that lie inside the source count.
+typedef struct {
+    Axis x;
+    int source_width, channels, window_rows;
+    const float *source;
+    float *target, *weights, *sums;
+    ptrdiff_t source_stride, source_down, target_stride, weights_across, weights_down, sums_stride;
+    bool add;
+} Row;
+
+// `weights` is [tap][channel], with whole vectors of channels.
+static Row row_of(const Sweep *sweep, const Window *window, int image, int y, float *weights) {
+    const Map *source = &sweep->source, *target = &sweep->target;
+    int top = sweep->y.origin + y * sweep->y.source_step, first = 0, end = sweep->y.taps;
+    while (first < end && top + first * sweep->y.tap_step < 0)
+        first++;
+    while (end > first && top + (end - 1) * sweep->y.tap_step >= source->h)
+        end--;
+    ptrdiff_t tap_floats = whole_vectors(target->c);
+    int first_tap = (sweep->y.first_weight + first * sweep->y.weight_step) * window->size_x + sweep->x.first_weight;
+    return (Row){.x = sweep->x,
+                 .source_width = source->w,
+                 .channels = target->c,
+                 .window_rows = end - first,
+                 .source = pixel_at(source, image, end > first ? top + first * sweep->y.tap_step : 0, 0),
+                 .target = pixel_at(target, image, sweep->y.first + y * sweep->y.target_step, sweep->x.first),
+                 .weights = weights + (end > first ? first_tap * tap_floats : 0),
+                 .source_stride = (ptrdiff_t)source->stride,
+                 .source_down = (ptrdiff_t)source->stride * source->w * sweep->y.tap_step,
+                 .target_stride = (ptrdiff_t)target->stride * sweep->x.target_step,
+                 .weights_across = tap_floats * sweep->x.weight_step,
+                 .weights_down = tap_floats * sweep->y.weight_step * window->size_x,
+                 .add = sweep->add};
+}
+
+// Some neighbouring taps of one row of the window, against the run. `left` is the source's pixel for the first of both.
+INLINE void meet_taps(const Row *row, Aim aim, int taps, int step, bool inside, const float *source, int left,
+                      float *weights, Vector run[RUN]) {
+    Vector window[5];
+    UNROLLED_FOR (int tap = 0; tap < taps; tap++)
+        window[tap] = load(weights + tap * row->weights_across);
+    int loads = taps == 1 ? RUN : (RUN - 1) * step + taps;
+    UNROLLED_FOR (int at = 0; at < loads; at++) {
+        int x = taps == 1 ? at * step : at; // A lone tap may have any step.
+        if (!inside && (unsigned)(left + x) >= (unsigned)row->source_width)
+            continue;
+        Vector value = load(source + (left + x) * row->source_stride);
+        UNROLLED_FOR (int i = 0; i < RUN; i++) {
+            int tap = taps == 1 ? at - i : at - i * step;
+            if (tap >= 0 && tap < taps && aim == GIVE_WEIGHTS)
+                window[tap] += run[i] * value;
+            else if (tap >= 0 && tap < taps)
+                run[i] += window[tap] * value;
+        }
+    }
+    UNROLLED_FOR (int tap = 0; aim == GIVE_WEIGHTS && tap < taps; tap++)
+        store(weights + tap * row->weights_across, window[tap]);
+}
+
+// `taps` and `step` are constants for the usual windows; with `taps` 0 it goes tap by tap. `inside` rules out edges.
+INLINE void work_on_run(const Row *row, Aim aim, int taps, int step, bool inside, int x) {
+    int left = row->x.origin + x * step, count = inside ? RUN : row->x.count - x;
+    float *target = row->target + x * row->target_stride;
+    const float *newest = row->source + (row->window_rows - 1) * row->source_down + left * row->source_stride;
+    for (int channel = 0; channel < row->channels; channel += LANES) {
+        UNROLLED_FOR (int line = 0; line < RUN * LANES; line += LINE_FLOATS) {
+            __builtin_prefetch(newest + FLOATS_AHEAD + (channel * RUN + line) * step);
+            __builtin_prefetch(target + FLOATS_AHEAD + channel * RUN + line);
+        }
+        Vector run[RUN];
+        UNROLLED_FOR (int i = 0; i < RUN; i++)
+            run[i] = aim == GIVE_WEIGHTS && i < count ? load(target + i * row->target_stride + channel) : splat(0);
+        const float *source = row->source + channel;
+        float *weights = row->weights + channel;
+        for (int y = 0; y < row->window_rows; y++, source += row->source_down, weights += row->weights_down) {
+            if (taps > 0)
+                meet_taps(row, aim, taps, step, inside, source, left, weights, run);
+            for (int tap = 0; taps == 0 && tap < row->x.taps; tap++)
+                meet_taps(row, aim, 1, step, false, source, left + tap * row->x.tap_step,
+                          weights + tap * row->weights_across, run);
+        }
+        Vector total = {0}, squares = {0};
+        UNROLLED_FOR (int i = 0; aim != GIVE_WEIGHTS && i < RUN; i++)
+            if (i < count) {
+                store_or_add(target + i * row->target_stride + channel, run[i], row->channels - channel, row->add);
+                total += run[i], squares += run[i] * run[i];
+            }
+        if (aim == GIVE_TARGET_AND_SUMS) {
+            store_or_add(row->sums + channel, total, LANES, true);
+            store_or_add(row->sums + row->sums_stride + channel, squares, LANES, true);
+        }
+    }
+}
+
+INLINE void work_on_runs(const Row *row, Aim aim, int taps, int step) {
+    for (int x = 0; x < row->x.count; x += RUN) {
+        int left = row->x.origin + x * step;
+        if (taps > 0 && left >= 0 && left + (RUN - 1) * step + taps <= row->source_width && x + RUN <= row->x.count)
+            work_on_run(row, aim, taps, step, true, x);
+        else
+            work_on_run(row, aim, taps, step, false, x);
+    }
+}
+
+// A stride of 2 gives the input's delta windows of 1 to 3 taps.
+INLINE void work_on_row(Row row, Aim aim) {
+    int taps = row.x.tap_step == 1 ? row.x.taps : 0, step = row.x.source_step;
+    if (taps == 3 && step == 1)
+        work_on_runs(&row, aim, 3, 1);
+    else if (taps == 5 && step == 1)
+        work_on_runs(&row, aim, 5, 1);
+    else if (aim != GIVE_TARGET && taps == 3 && step == 2)
+        work_on_runs(&row, aim, 3, 2);
+    else if (aim == GIVE_TARGET && taps == 2 && step == 1)
+        work_on_runs(&row, aim, 2, 1);
+    else if (aim == GIVE_TARGET && taps == 1 && step == 1)
+        work_on_runs(&row, aim, 1, 1);
+    else
+        work_on_runs(&row, aim, 0, step);
+}
+
 typedef struct {
     const Call *call;
-    Sweep sweep;
-    int taps;        // of the whole window
-    float *weights;  // [tap][channel]
-    Blocks bands;    // of one image's rows
-    Blocks tasks;    // of all images' bands
-    int plane_width; // vectors
-    Scratch plane, deltas, totals;
+    const Window *window;
+    int taps;
+    float *weights;
+    Blocks rows; // of all the images
+    Scratch totals;
     ChannelSums sums;
     Partials partials;
 } Job;
 
-static int span(const Axis *axis, int count) {
-    return (count - 1) * axis->source_step + (MAX(axis->taps, 1) - 1) * axis->tap_step + 1;
-}
-
-static Job job_for(const Call *call, Sweep sweep) {
+static Job job_for(const Call *call, const Map *target) {
     const Window *window = &call->node->operation.window;
-    Job job = {.call = call, .sweep = sweep, .taps = window->size_y * window->size_x};
-    job.plane_width = span(&sweep.x, (int)round_up((size_t)sweep.x.count, RUN));
-    job.bands = blocks_of(sweep.y.count, MAX(4, PLANE_VECTORS / job.plane_width / sweep.y.source_step), 1);
-    job.tasks = blocks_for_tasks(sweep.source.n * job.bands.count, TASK_TARGET, 1, 1);
-    job.plane = take_scratch(call->workspace, (size_t)span(&sweep.y, job.bands.size) * job.plane_width * LANES);
-    return job;
+    return (Job){call, window, window->size_y * window->size_x, .rows = row_blocks(target)};
 }
 
-// Copies `rows` x `width` pixels from (top, left) on, which may lie outside the map.
-static void fill_plane(Vector *plane, const Map *map, int image, int channel, int top, int left, int rows, int width) {
-    int before = MIN(MAX(-left, 0), width), inside = MAX(MIN(map->w - left, width) - before, 0);
-    size_t stride = map->stride;
-    for (int y = top; y < top + rows; y++, plane += width) {
-        int x = 0;
-        if (y >= 0 && y < map->h && inside > 0) {
-            const float *from = pixel_at(map, image, y, left + before) + channel;
-            for (; x < before; x++)
-                plane[x] = splat(0);
-            for (; x < before + inside; x++, from += stride)
-                plane[x] = load(from);
-        }
-        for (; x < width; x++)
-            plane[x] = splat(0);
-    }
+static void turn_weights(Job *job) {
+    int channels = job->call->raw.c;
+    job->weights = take_shared(job->call->workspace, (size_t)job->taps * whole_vectors(channels));
+    if (job->weights)
+        transpose(job->weights, (size_t)whole_vectors(channels), job->call->parameters.weights, (size_t)job->taps,
+                  channels, job->taps);
 }
 
-static void fill_source_plane(const Job *job, Vector *plane, int image, int channel, Range rows) {
-    const Sweep *sweep = &job->sweep;
-    fill_plane(plane, &sweep->source, image, channel, sweep->y.origin + rows.first * sweep->y.source_step,
-               sweep->x.origin, span(&sweep->y, rows.count), job->plane_width);
-}
-
-// `taps` and `step` are constants for the usual windows, which unrolls a row of taps and shares its loads.
-INLINE void convolve_plane(const Job *job, const Vector *plane, const Vector *weights, int image, int channel,
-                           Range rows, int taps, int step, int tap_step, Vector sums[2]) {
-    const Sweep sweep = job->sweep;
-    int lanes = sweep.target.c - channel, down = sweep.y.tap_step * job->plane_width;
-    size_t to_step = sweep.x.target_step * sweep.target.stride;
-    Vector total = sums[0], squares = sums[1];
-    for (int y = rows.first; y < rows.end; y++, plane += (size_t)sweep.y.source_step * job->plane_width) {
-        float *to = pixel_at(&sweep.target, image, sweep.y.first + y * sweep.y.target_step, sweep.x.first) + channel;
-        for (int x = 0; x < sweep.x.count; x += RUN) {
-            Vector results[RUN] = {{0}};
-            const Vector *from = plane + (size_t)x * step, *weight = weights;
-            for (int tap_y = 0; tap_y < sweep.y.taps; tap_y++, from += down, weight += taps)
-#pragma GCC unroll 5
-                for (int tap = 0; tap < taps; tap++) {
-                    UNROLLED_FOR (int i = 0; i < RUN; i++)
-                        results[i] += weight[tap] * from[i * step + tap * tap_step];
-                }
-            UNROLLED_FOR (int i = 0; i < RUN; i++, to += to_step) {
-                if (x + i >= sweep.x.count)
-                    break;
-                store_or_add(to, results[i], lanes, sweep.add);
-                total += results[i], squares += results[i] * results[i];
-            }
-        }
-    }
-    sums[0] = total, sums[1] = squares;
-}
-
-static void sweep_task(void *context, int task, int worker) {
+static void forward_task(void *context, int task, int worker) {
+    (void)worker;
     const Job *job = context;
-    const Sweep *sweep = &job->sweep;
-    const Axis *x = &sweep->x;
-    Vector *plane = (Vector *)scratch_of(job->plane, worker), *weights = (Vector *)scratch_of(job->totals, worker);
-    Range bands = block_at(job->tasks, task);
-    for (int band = bands.first; band < bands.end; band++)
-        for (int channel = 0; channel < sweep->target.c; channel += LANES) {
-            int image = band / job->bands.count;
-            Range rows = block_at(job->bands, band % job->bands.count);
-            for (int tap = 0; tap < sweep->y.taps * x->taps; tap++) {
-                size_t row = (size_t)weight_tap(sweep, &job->call->node->operation.window, tap);
-                weights[tap] = load(job->weights + row * sweep->target.c + channel);
-            }
-            fill_source_plane(job, plane, image, channel, rows);
-            Vector sums[2] = {{0}};
-            bool plain = x->source_step == 1 && x->tap_step == 1;
-            if (plain && x->taps == 3)
-                convolve_plane(job, plane, weights, image, channel, rows, 3, 1, 1, sums);
-            else if (plain && x->taps == 5)
-                convolve_plane(job, plane, weights, image, channel, rows, 5, 1, 1, sums);
-            else
-                convolve_plane(job, plane, weights, image, channel, rows, x->taps, x->source_step, x->tap_step, sums);
-            for (size_t i = 0; job->sums.values && i < 2; i++)
-                store_or_add(sums_row(&job->sums, task) + i * job->sums.stride + channel, sums[i], LANES,
-                             band > bands.first);
-        }
-}
-
-static float *turn_weights(const Call *call) {
-    const Window *window = &call->node->operation.window;
-    int taps = window->size_y * window->size_x, channels = call->raw.c;
-    float *turned = take_shared(call->workspace, (size_t)taps * channels);
-    if (turned)
-        transpose(turned, (size_t)channels, call->parameters.weights, (size_t)taps, channels, taps);
-    return turned;
-}
-
-static ChannelSums run_sweep(const Call *call, Sweep sweep, float *weights, bool backward) {
-    Job job = job_for(call, sweep);
-    job.weights = weights;
-    job.totals = take_scratch(call->workspace, (size_t)job.taps * LANES);
-    job.sums = backward ? (ChannelSums){0} : take_statistics(call, job.tasks.count);
-    launch(call->workspace, backward ? "depthwise input delta" : "depthwise", job.tasks.count, sweep_task, &job);
-    return job.sums;
+    Sweep sweep = forward_sweep(job->call);
+    Range rows = block_at(job->rows, task);
+    memset(sums_row(&job->sums, task), 0, 2 * job->sums.stride * sizeof(float));
+    for (int y = rows.first; y < rows.end; y++) {
+        Row row = row_of(&sweep, job->window, y / sweep.y.count, y % sweep.y.count, job->weights);
+        row.sums = sums_row(&job->sums, task), row.sums_stride = (ptrdiff_t)job->sums.stride;
+        work_on_row(row, GIVE_TARGET_AND_SUMS);
+    }
 }
 
 static ChannelSums forward(const Call *call) {
-    return run_sweep(call, forward_sweep(call), turn_weights(call), false);
+    Job job = job_for(call, &call->raw);
+    turn_weights(&job);
+    job.sums =
+        take_sums(call->workspace, job.rows.count, call->raw.c); // They cost less than a second copy of the code.
+    launch(call->workspace, "depthwise", job.rows.count, forward_task, &job);
+    return wants_statistics(call) ? job.sums : (ChannelSums){0};
+}
+
+// All the phases of a row together, while it is in cache.
+static void input_task(void *context, int task, int worker) {
+    (void)worker;
+    const Job *job = context;
+    int height = job->call->in_delta[0].h, stride_y = job->window->stride_y, stride_x = job->window->stride_x;
+    Range rows = block_at(job->rows, task);
+    for (int y = rows.first; y < rows.end; y++)
+        for (int phase = 0; phase < stride_x; phase++) {
+            Sweep sweep = backward_sweep(job->call, y % height % stride_y * stride_x + phase);
+            work_on_row(row_of(&sweep, job->window, y / height, y % height / stride_y, job->weights), GIVE_TARGET);
+        }
 }
 
 static void input_delta(const Call *call) {
-    float *weights = turn_weights(call);
-    for (int phase = 0; phase < phase_count(call); phase++) {
-        Sweep sweep = backward_sweep(call, phase);
-        if (sweep.y.count > 0 && sweep.x.count > 0)
-            run_sweep(call, sweep, weights, true);
-    }
-}
-
-// Adds to `taps` neighbouring totals of one row of the window.
-INLINE void correlate_plane(const Job *job, const Vector *plane, const Vector *deltas, int rows, int taps, int step,
-                            Vector *totals) {
-    int width = (int)round_up((size_t)job->sweep.x.count, RUN);
-    Vector sums[2][5] = {{{0}}};
-    for (int y = 0; y < rows; y++, plane += (size_t)job->sweep.y.source_step * job->plane_width, deltas += width)
-        for (int x = 0; x < width; x += 2)
-            UNROLLED_FOR (int i = 0; i < 2; i++) {
-                UNROLLED_FOR (int tap = 0; tap < taps; tap++)
-                    sums[i][tap] += deltas[x + i] * plane[(x + i) * step + tap];
-            }
-    UNROLLED_FOR (int tap = 0; tap < taps; tap++)
-        totals[tap] += sums[0][tap] + sums[1][tap];
-}
-
-static void correlate_band(const Job *job, int band, int channel, int worker, Vector *totals) {
-    const Axis *y = &job->sweep.y, *x = &job->sweep.x;
-    Vector *plane = (Vector *)scratch_of(job->plane, worker), *deltas = (Vector *)scratch_of(job->deltas, worker);
-    int image = band / job->bands.count;
-    Range rows = block_at(job->bands, band % job->bands.count);
-    fill_source_plane(job, plane, image, channel, rows);
-    fill_plane(deltas, &job->call->raw, image, channel, rows.first, 0, rows.count,
-               (int)round_up((size_t)x->count, RUN));
-    for (int tap_y = 0; tap_y < y->taps; tap_y++, totals += x->taps, plane += (size_t)y->tap_step * job->plane_width) {
-        if (x->tap_step == 1 && x->taps == 3)
-            correlate_plane(job, plane, deltas, rows.count, 3, x->source_step, totals);
-        else if (x->tap_step == 1 && x->taps == 5)
-            correlate_plane(job, plane, deltas, rows.count, 5, x->source_step, totals);
-        else
-            for (size_t tap = 0; tap < (size_t)x->taps; tap++)
-                correlate_plane(job, plane + tap * x->tap_step, deltas, rows.count, 1, x->source_step, totals + tap);
-    }
+    Job job = job_for(call, &call->in_delta[0]);
+    turn_weights(&job);
+    launch(call->workspace, "depthwise input delta", job.rows.count, input_task, &job);
 }
 
 static void weight_task(void *context, int task, int worker) {
     const Job *job = context;
-    int channels = job->sweep.target.c;
-    Vector *totals = (Vector *)scratch_of(job->totals, worker); // [vector of channels][tap]
-    zero_vectors((float *)totals, job->taps * whole_vectors(channels));
-    Range bands = block_at(job->tasks, task);
-    for (int band = bands.first; band < bands.end; band++)
-        for (int channel = 0; channel < channels; channel += LANES)
-            correlate_band(job, band, channel, worker, totals + (size_t)(channel / LANES) * job->taps);
-    float *to = partial_at(&job->partials, task);
+    Sweep sweep = forward_sweep(job->call);
+    int channels = sweep.target.c, padded = whole_vectors(channels);
+    float *totals = scratch_of(job->totals, worker), *to = partial_at(&job->partials, task);
+    zero_vectors(totals, job->taps * padded);
+    Range rows = block_at(job->rows, task);
+    for (int y = rows.first; y < rows.end; y++)
+        work_on_row(row_of(&sweep, job->window, y / sweep.y.count, y % sweep.y.count, totals), GIVE_WEIGHTS);
+    bool add = partial_adds(&job->partials);
     for (int channel = 0; channel < channels; channel++)
         for (int tap = 0; tap < job->taps; tap++, to++)
-            *to = totals[channel / LANES * job->taps + tap][channel % LANES] + (partial_adds(&job->partials) ? *to : 0);
+            *to = totals[tap * padded + channel] + (add ? *to : 0);
 }
 
 static void weight_deltas(const Call *call) {
     Workspace *workspace = call->workspace;
-    Job job = job_for(call, forward_sweep(call));
-    job.deltas = take_scratch(workspace, job.bands.size * round_up((size_t)call->raw.w, RUN) * LANES);
+    Job job = job_for(call, &call->raw);
+    job.rows = blocks_for_tasks(job.rows.total, TASK_TARGET, 256 / call->raw.w, 1); // Each task hands in all weights.
     job.totals = take_scratch(workspace, (size_t)job.taps * whole_vectors(call->raw.c));
     job.partials = take_partials(workspace, call->deltas.weights, call->pass->accumulate,
-                                 (size_t)job.taps * call->raw.c, job.tasks.count);
-    launch_backwards(workspace, "depthwise weight deltas", job.tasks.count, weight_task, &job);
+                                 (size_t)job.taps * call->raw.c, job.rows.count);
+    launch_backwards(workspace, "depthwise weight deltas", job.rows.count, weight_task, &job);
     add_partials(workspace, &job.partials);
 }
 

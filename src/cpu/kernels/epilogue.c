@@ -1,8 +1,9 @@
 #include "cpu/kernels/epilogue.h"
 
 #include "cpu/kernels/activate.h"
+#include "cpu/kernels/lookahead.h"
 
-enum { CHANNELS_PER_TASK = 128 };
+enum { CHANNELS_PER_TASK = 128, RUN = 4 };
 
 void add_to_sums(const ChannelSums *sums, int row, const Map *map, Range pixels, Range channels, bool add) {
     if (!sums->values)
@@ -125,16 +126,23 @@ typedef enum {
     STAGE_NORM_BACKWARD  // and gives raw's delta in a second pass.
 } Stage;
 
-// One vector of channels at one pixel of `out`, which comes from one pixel of `raw` or, with a pool, from four.
-INLINE void run_vector(const Epilogue *job, Stage stage, bool pool, bool rectifier, Activation kind, float *const *raw,
-                       float *out, const float *biases, float *sums, int channel, int count) {
+// What a vector of channels keeps in registers over a run of pixels.
+typedef struct {
+    Activation kind;
+    int count; // of channels that exist
+    Vector mean, gain, bias, tilt, shift;
+    Vector delta_sum, product_sum;
+} Channels;
+
+// One pixel of `out`, which comes from one pixel of `raw` or, with a pool, from four.
+INLINE void run_pixel(Channels *channels, Stage stage, bool pool, bool rectifier, float *const *raw, float *out) {
     int corners = pool ? 4 : 1;
-    Vector mean = load(job->means + channel), gain = load(job->gains + channel), bias = load(biases + channel);
+    Activation kind = channels->kind;
     Vector centred[4], best_centred = {0}, best = {0};
     Mask beats_earlier[4] = {{0}};
     UNROLLED_FOR (int i = 0; i < corners; i++) {
-        centred[i] = load(raw[i] + channel) - mean;
-        Vector value = centred[i] * gain + bias;
+        centred[i] = load(raw[i]) - channels->mean;
+        Vector value = centred[i] * channels->gain + channels->bias;
         if (!rectifier && (pool || stage == STAGE_FORWARD))
             value = activate_vector(kind, false, value); // A rectifier keeps the order, so it can follow the pool.
         beats_earlier[i] = i == 0 ? ~(Mask){0} : value > best;
@@ -142,49 +150,85 @@ INLINE void run_vector(const Epilogue *job, Stage stage, bool pool, bool rectifi
         best = i == 0 ? value : maximum(value, best);
     }
     if (stage == STAGE_FORWARD) {
-        store_part(out + channel, rectifier ? activate_vector(kind, true, best) : best, count);
+        store_part(out, rectifier ? activate_vector(kind, true, best) : best, channels->count);
         return;
     }
-    Vector delta = through_activation(kind, rectifier, best_centred * gain + bias, load(out + channel));
-    if (stage != STAGE_NORM_BACKWARD)
-        store(sums + channel, load(sums + channel) + delta);
+    // A smooth activation's slope is dear, so the pass for the sums leaves the delta behind with the slope applied.
+    Vector delta = load(out);
+    if (rectifier || stage != STAGE_NORM_BACKWARD)
+        delta = through_activation(kind, rectifier, best_centred * channels->gain + channels->bias, delta);
+    channels->delta_sum += delta;
+    channels->product_sum += delta * best_centred;
     if (stage == STAGE_NORM_SUMS) {
-        float *second = sums + job->sums.stride + channel;
-        store(second, load(second) + delta * best_centred);
+        if (!rectifier)
+            store_part(out, delta, channels->count);
         return;
     }
-    Vector tilt = load(job->tilts + channel), shift = load(job->shifts + channel);
     // Last corner first: the winner is the last that beat those before it. On an odd edge two corners are one pixel,
     // and the earlier, which is the one that can win, is stored last.
     UNROLLED_FOR (int i = corners - 1; i >= 0; i--) {
         Vector own = (Vector)((Mask)delta & beats_earlier[i]);
         delta = (Vector)((Mask)delta & ~beats_earlier[i]);
-        store_part(raw[i] + channel, stage == STAGE_BIAS_BACKWARD ? own : gain * own + (centred[i] * tilt + shift),
-                   count);
+        if (stage == STAGE_NORM_BACKWARD)
+            own = channels->gain * own + (centred[i] * channels->tilt + channels->shift);
+        store_part(raw[i], own, channels->count);
     }
+}
+
+// A row of `out`, with what it comes from. Without a pool, all of a task's rows are one.
+typedef struct {
+    Activation kind;
+    const float *biases;
+    float *raw, *out, *sums;
+    size_t raw_stride, out_stride, down;
+    int raw_width;
+} Row;
+
+INLINE void run_channels(const Epilogue *job, const Row *row, Stage stage, bool pool, bool rectifier, Range pixels,
+                         int at, int count) {
+    Channels channels = {row->kind, count, load(job->means + at), load(job->gains + at),
+                         .bias = load(row->biases + at)};
+    if (stage == STAGE_NORM_BACKWARD)
+        channels.tilt = load(job->tilts + at), channels.shift = load(job->shifts + at);
+    for (int i = 0, x = pixels.first; i < pixels.count; i++, x++) {
+        float *raw = row->raw + (size_t)x * (pool ? 2 : 1) * row->raw_stride + at,
+              *out = row->out + x * row->out_stride + at;
+        size_t right = 2 * x + 1 < row->raw_width ? row->raw_stride : 0;
+        if (!pool) {
+            __builtin_prefetch(raw + FLOATS_AHEAD);
+            __builtin_prefetch(out + FLOATS_AHEAD);
+        }
+        run_pixel(&channels, stage, pool, rectifier,
+                  (float *[]){raw, raw + right, raw + row->down, raw + row->down + right}, out);
+    }
+    if (stage == STAGE_BIAS_BACKWARD || stage == STAGE_NORM_SUMS)
+        store_or_add(row->sums + at, channels.delta_sum, LANES, true);
+    if (stage == STAGE_NORM_SUMS)
+        store_or_add(row->sums + job->sums.stride + at, channels.product_sum, LANES, true);
 }
 
 INLINE void run_rows(const Epilogue *shared, int task, Stage stage, bool pool, bool rectifier) {
     const Epilogue job = *shared; // Local copies, which the compiler knows that no store can change.
     const Map raw = job.call->raw, out = stage == STAGE_FORWARD ? job.call->out : job.call->out_delta;
-    const float *biases = job.call->parameters.biases;
-    Activation kind = job.call->node->operation.activation;
-    float *sums = stage == STAGE_FORWARD ? NULL : sums_row(&job.sums, task);
-    if (stage == STAGE_BIAS_BACKWARD || stage == STAGE_NORM_SUMS)
-        memset(sums, 0, 2 * job.sums.stride * sizeof *sums);
+    Row row = {job.call->node->operation.activation, job.call->parameters.biases, .raw_stride = raw.stride,
+               .out_stride = out.stride, .raw_width = raw.w};
+    bool summing = stage == STAGE_BIAS_BACKWARD || stage == STAGE_NORM_SUMS;
+    if (summing)
+        row.sums = memset(sums_row(&job.sums, task), 0, 2 * job.sums.stride * sizeof(float));
     Range rows = block_at(job.rows, task);
-    for (int row = rows.first; row < rows.end; row++) {
-        int y = row % out.h * (pool ? 2 : 1);
-        float *top = pixel_at(&raw, row / out.h, y, 0), *to = pixel(&out, row * out.w);
-        size_t down = y + 1 < raw.h ? raw.w * raw.stride : 0;
-        for (int x = 0; x < out.w; x++, top += (pool ? 2 : 1) * raw.stride, to += out.stride) {
-            size_t right = 2 * x + 1 < raw.w ? raw.stride : 0;
-            float *const corners[4] = {top, top + right, top + down, top + down + right};
-            int channel = 0;
-            for (; channel + LANES <= raw.c; channel += LANES)
-                run_vector(&job, stage, pool, rectifier, kind, corners, to, biases, sums, channel, LANES);
-            if (channel < raw.c)
-                run_vector(&job, stage, pool, rectifier, kind, corners, to, biases, sums, channel, raw.c - channel);
+    // Backward has more to keep in registers, so it takes a few pixels for each vector of channels.
+    int width = pool ? out.w : out.w * rows.count, run = stage == STAGE_FORWARD || pool ? 1 : RUN;
+    for (int index = rows.first; index < (pool ? rows.end : rows.first + 1); index++) {
+        int y = index % out.h * (pool ? 2 : 1);
+        row.raw = pixel_at(&raw, index / out.h, y, 0), row.out = pixel(&out, index * out.w);
+        row.down = y + 1 < raw.h ? raw.w * raw.stride : 0;
+        for (int x = 0; x < width; x += run) {
+            Range pixels = {x, 0, run == 1 ? 1 : MIN(run, width - x)};
+            int at = 0;
+            for (; at + LANES <= raw.c; at += LANES)
+                run_channels(&job, &row, stage, pool, rectifier, pixels, at, LANES);
+            if (at < raw.c)
+                run_channels(&job, &row, stage, pool, rectifier, pixels, at, raw.c - at);
         }
     }
 }

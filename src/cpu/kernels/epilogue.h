@@ -22,9 +22,12 @@ static inline ChannelSums take_sums(Workspace *workspace, int rows, int channels
     return (ChannelSums){take_shared(workspace, 2 * stride * (size_t)rows), rows, channels, stride};
 }
 
+static inline bool wants_statistics(const Call *call) {
+    return call->node->operation.batch_norm && call->node->learns;
+}
+
 static inline ChannelSums take_statistics(const Call *call, int rows) {
-    bool wanted = call->node->operation.batch_norm && call->node->learns;
-    return wanted ? take_sums(call->workspace, rows, call->raw.c) : (ChannelSums){0};
+    return wants_statistics(call) ? take_sums(call->workspace, rows, call->raw.c) : (ChannelSums){0};
 }
 
 // The second sums follow the first at sums->stride.

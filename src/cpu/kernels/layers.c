@@ -64,6 +64,15 @@ INLINE void move_pixel(const Movement *movement, float *in, float *out, float sc
     }
 }
 
+// By a mask, since the compiler turns a choice into a branch, and then leaves the loop scalar.
+INLINE float dropout_factor(uint64_t key, uint32_t element, float probability, float scale) {
+    uint32_t bits;
+    memcpy(&bits, &scale, sizeof bits);
+    bits &= -(uint32_t)dropout_keeps(key, element, probability);
+    memcpy(&scale, &bits, sizeof bits);
+    return scale;
+}
+
 static void dropout_row(const Call *call, const Movement *movement, int image, int y) {
     const Map *from = movement->backward ? &movement->out : &movement->in;
     const Map *to = movement->backward ? &movement->in : &movement->out;
@@ -75,9 +84,12 @@ static void dropout_row(const Call *call, const Movement *movement, int image, i
         const float *restrict values = pixel_at(from, image, y, x);
         float *restrict results = pixel_at(to, image, y, x);
         uint32_t first = (uint32_t)((y * to->w + x) * to->c);
-        for (int i = 0; i < run; i++)
-            results[i] =
-                values[i] * (dropout_keeps(key, first + (uint32_t)i, probability) ? scale : 0) + (add ? results[i] : 0);
+        if (add)
+            for (int i = 0; i < run; i++)
+                results[i] += values[i] * dropout_factor(key, first + (uint32_t)i, probability, scale);
+        else
+            for (int i = 0; i < run; i++)
+                results[i] = values[i] * dropout_factor(key, first + (uint32_t)i, probability, scale);
     }
 }
 
@@ -200,12 +212,28 @@ static void shortcut_backward_row(const Call *call, int image, int y) {
         shortcut_row(call, image, y, true, false);
 }
 
+// Where all tensors are dense and alike, a row is one wide pixel, and few channels waste no lanes.
+static Call with_rows_as_pixels(const Call *call) {
+    Call wide = *call;
+    Map *maps[] = {&wide.in[0], &wide.in[1], &wide.in_delta[0], &wide.in_delta[1], &wide.out, &wide.out_delta};
+    for (int i = 0; i < COUNT_OF(maps); i++) {
+        Map *map = maps[i];
+        if (map->n &&
+            (map->h != call->out.h || map->w != call->out.w || map->c != call->out.c || map->stride != (size_t)map->c))
+            return *call;
+        *map = (Map){map->data, map->n, map->h, 1, map->w * map->c, map->w * map->stride};
+    }
+    return wide;
+}
+
 void shortcut_forward(const Call *call) {
-    for_each_row(call, "shortcut", &call->out, false, shortcut_forward_row);
+    Call wide = with_rows_as_pixels(call);
+    for_each_row(&wide, "shortcut", &wide.out, false, shortcut_forward_row);
 }
 
 void shortcut_backward(const Call *call) {
-    for_each_row(call, "shortcut delta", &call->out, false, shortcut_backward_row);
+    Call wide = with_rows_as_pixels(call);
+    for_each_row(&wide, "shortcut delta", &wide.out, false, shortcut_backward_row);
 }
 
 INLINE void multiply_row(const Call *call, int image, int y, bool backward) {

@@ -6,6 +6,8 @@
 #include "cpu/kernels/vector.h"
 
 enum { LINE_FLOATS = 16, MOST_SPANS = 64 };
+// For a pass that reads in order. The hardware starts afresh at each page, and then stalls.
+enum { FLOATS_AHEAD = 768 };
 
 // `rows` runs of `floats`, `stride` apart.
 typedef struct {

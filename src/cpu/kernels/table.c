@@ -3,7 +3,7 @@
 #include "cpu/kernels/layers.h"
 
 static const Method *method_for(const Call *call) {
-    const Method *const special[] = {&connected_method, &depthwise_method, &winograd_method};
+    const Method *const special[] = {&connected_method, &depthwise_method, &grouped_method, &winograd_method};
     for (int i = 0; i < COUNT_OF(special); i++)
         if (special[i]->suits(call))
             return special[i];

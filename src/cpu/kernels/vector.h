@@ -117,7 +117,13 @@ INLINE Vector maximum(Vector a, Vector b) {
 }
 
 INLINE Vector minimum(Vector a, Vector b) {
+#if defined(__AVX512F__)
+    return _mm512_min_ps(a, b);
+#elif LANES == 8
+    return _mm256_min_ps(a, b);
+#else
     return choose(a < b, a, b);
+#endif
 }
 
 // to[j][i] = from[i][j], for 8 rows and 8 columns.
