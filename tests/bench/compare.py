@@ -50,8 +50,12 @@ def measure(command: list[str], environment: dict[str, str]) -> Timing:
     return Timing(row["images_per_second"], row["peak_rss_mib"], row.get("torch", ""))
 
 
+def cfg_of(workload: str) -> Path:
+    return HERE / "workloads" / f"{workload}.cfg" if workload in WORKLOADS else Path(workload)
+
+
 def contenders(workload: str, options: argparse.Namespace) -> dict[str, list[str]]:
-    job = [str(HERE / "workloads" / f"{workload}.cfg"), "--steps", str(WORKLOADS[workload]), "--device", "cpu"]
+    job = [str(cfg_of(workload)), "--steps", str(options.steps or WORKLOADS.get(workload, 3)), "--device", "cpu"]
     ours = [options.trainer, "bench", *job, "--json", *(["--isa", "avx2"] if options.avx2 else [])]
     peer = [options.peer_python, str(HERE / "torch_peer.py"), *job, "--threads", str(options.threads)]
     commands = {"trainer": [*ours, "--threads", str(options.threads)]}
@@ -72,7 +76,7 @@ def time_workload(workload: str, options: argparse.Namespace) -> Timings:
             timings[name].append(measure(command, PEER_AVX2 if options.avx2 else {}))
         speeds = ", ".join(f"{name} {timings[name][-1].speed:.1f}" for name, _ in commands)
         print(f"{workload}, round {turn + 1} of {options.rounds}, images/s: {speeds}", file=sys.stderr)
-    cfg = HERE / "workloads" / f"{workload}.cfg"
+    cfg = cfg_of(workload)
     # Once, since a step can take a minute. That darknet is older than the detectors' layers, and would misread them.
     if options.darknet and "[yolo]" not in cfg.read_text():
         timings["darknet"].append(measure([sys.executable, str(HERE / "darknet_peer.py"), str(cfg)], {}))
@@ -97,7 +101,7 @@ def table_row(workload: str, timings: Timings, options: argparse.Namespace) -> d
     speed = statistics.median(timing.speed for timing in timings["trainer"])
     memory, peer_memory = (statistics.median(timing.memory for timing in side) for side in (timings["trainer"], peer))
     row = {
-        "network": workload,
+        "network": cfg_of(workload).stem,
         "images/s": f"{speed:.1f}",
         "PyTorch": f"{statistics.median(timing.speed for timing in peer):.1f}",
         "ratio (range)": spread(ratios(timings, peer)),
@@ -134,7 +138,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trainer", required=True)
     parser.add_argument("--peer-python", required=True, help="a Python that has PyTorch")
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS), help="names, or the paths of other cfgs")
+    parser.add_argument("--steps", type=int, help="timed steps, in place of each workload's own count")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
@@ -143,6 +148,9 @@ def main() -> None:
     options = parser.parse_args()
     if options.rounds < 1 or options.threads < 1:
         parser.error("--rounds and --threads must be at least 1")
+    for workload in options.workloads:
+        if not cfg_of(workload).is_file():
+            parser.error(f"{workload} is neither a cfg nor one of {', '.join(WORKLOADS)}")
     if options.darknet and not Path(darknet_peer.LIBRARY).exists():
         parser.error(f"there is no {darknet_peer.LIBRARY}; install Debian's darknet package")
     print_results({workload: time_workload(workload, options) for workload in options.workloads}, options)
