@@ -105,6 +105,7 @@ typedef struct {
         double seconds;
     } split[9];
     int ranks; // Under MPI the cores used and the split are the first rank's. 0 if the run had finished before.
+    int64_t score_step; // the step that `score` is of, which after a stop may be before `steps`
 } TrainerRun;
 
 // Trains, fine-tunes or resumes. `run` is also set with TRAINER_STOPPED.
@@ -164,7 +165,8 @@ typedef struct {
 // Returns TRAINER_OK to go on; anything else ends the prediction with that status.
 typedef TrainerStatus TrainerPredictionHandler(const TrainerPrediction *prediction, void *user);
 
-// `path` is an image, or a folder whose images are taken in sorted order.
+// `path` is an image, or a folder whose images are taken in sorted order. One of those that cannot be read earns a
+// warning, and TRAINER_ERROR after the rest.
 TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredictionHandler *handler, void *user);
 // For use in the handler. The first draws boxes and names, into a JPEG or PNG by the extension; the second writes a
 // detector's boxes as a label file.

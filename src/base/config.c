@@ -159,6 +159,11 @@ const char *section_name(const Section *section) {
     return section->name;
 }
 
+int section_line(const Section *section, const char *key) {
+    const Entry *entry = find_entry(section, key);
+    return entry ? entry->line : section->line;
+}
+
 bool section_override(Section *section, const char *assignment) {
     char *copy = copy_string(assignment);
     bool ok = copy && add_entry(section, copy, OVERRIDE_LINE);
@@ -168,8 +173,7 @@ bool section_override(Section *section, const char *assignment) {
 
 static void describe(char text[ERROR_CAPACITY], const Section *section, const char *key, const char *format,
                      va_list arguments) {
-    const Entry *entry = find_entry(section, key);
-    int line = entry ? entry->line : section->line;
+    int line = section_line(section, key);
     if (line == OVERRIDE_LINE)
         snprintf(text, ERROR_CAPACITY, "--set: ");
     else

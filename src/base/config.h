@@ -26,7 +26,8 @@ bool config_ok(const Config *config);
 // Warns of each key that no getter asked for, with the nearest key that one did ask for.
 void config_warn_unknown(const Config *config);
 
-const char *section_name(const Section *section); // in lower case
+const char *section_name(const Section *section);          // in lower case
+int section_line(const Section *section, const char *key); // the section's own where the key is NULL or absent
 // Replaces or adds a key from "key=value". Messages about it name --set in place of a line.
 bool section_override(Section *section, const char *assignment);
 

@@ -13,7 +13,7 @@ static const Flag FLAGS[] = {
     {"data", "PATH", "takes the class names from this data (default: the .names beside the weights)", false},
     {"thresh", "P", "the least confidence of a detection (default: 0.25)", false},
     {"top", "K", "how many of a classifier's classes to show (default: 5)", false},
-    {"save", "DIR", "write each picture with its boxes and names drawn, and its label file", true},
+    {"save", "DIR", "write each picture with its boxes and names drawn, and a detector's label file", true},
     {0}};
 
 typedef struct {

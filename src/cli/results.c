@@ -92,7 +92,7 @@ void describe_score(const TrainerScore *score, char *text, size_t capacity) {
         return;
     }
     snprintf(text, capacity, "top-1 %.4f", score->top1);
-    if (score->k > 1 && score->k != score->class_count)
+    if (score->k > 1 && (score->class_count ? score->k != score->class_count : score->top_k < 1))
         append_text(text, capacity, ", top-%d %.4f", score->k, score->top_k);
     append_text(text, capacity, ", loss %.4f", score->loss);
 }

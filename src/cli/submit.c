@@ -2,6 +2,7 @@
 
 #include "base/budget.h"
 #include "base/memory.h"
+#include "base/plugin.h"
 #include "base/team.h"
 #include "base/text.h"
 
@@ -224,6 +225,14 @@ static TrainerStatus print_script(const JobRequest *request, bool json) {
     return status;
 }
 
+// Only warnings, since the plug-ins may yet be built while the job waits.
+static void warn_of_missing_plugins(const JobRequest *request) {
+    if ((request->gpus > 0 || names_gpu_resource(request)) && !plugin_exists("cuda"))
+        warn("the job asks for a GPU, and would leave it idle: %s", error_message());
+    if (request->nodes * request->ranks_per_node > 1 && !plugin_exists("mpi"))
+        warn("the job has several ranks, and would fail: %s", error_message());
+}
+
 static TrainerStatus settle_and_send(Trainer *trainer, const Arguments *arguments, JobRequest *request,
                                      GivenFlag *passed) {
     TrainerStatus status = choose_scheduler(arguments, &request->scheduler);
@@ -239,6 +248,7 @@ static TrainerStatus settle_and_send(Trainer *trainer, const Arguments *argument
     status = plan_job(trainer, arguments, request);
     if (status != TRAINER_OK)
         return status;
+    warn_of_missing_plugins(request);
     return flag_value(arguments, "dry-run") ? print_script(request, arguments->json)
                                             : queue_chain(request, arguments->json);
 }

@@ -32,8 +32,10 @@ static TrainerStatus print_run_json(const TrainerRun *run, const TrainerInfo *in
     cJSON *split = cJSON_AddObjectToObject(object, "split");
     for (int i = 0; i < COUNT_OF(run->split) && run->split[i].name; i++)
         add_figure(split, run->split[i].name, run->split[i].seconds);
-    if (run->score)
+    if (run->score) {
         add_score(object, run->score);
+        cJSON_AddNumberToObject(object, "score_step", (double)run->score_step);
+    }
     return print_json(object);
 }
 
@@ -47,7 +49,10 @@ static void print_run(const TrainerRun *run, const TrainerInfo *info) {
     if (run->score) {
         char text[256];
         describe_score(run->score, text, sizeof text);
-        printf("score     %s, on %lld images\n", text, (long long)run->score->images);
+        append_text(text, sizeof text, ", on %lld images", (long long)run->score->images);
+        if (run->score_step != run->steps)
+            append_text(text, sizeof text, ", as of step %lld", (long long)run->score_step);
+        printf("score     %s\n", text);
     }
     printf("weights   %s\n", printable(run->weights));
 }

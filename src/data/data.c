@@ -63,8 +63,9 @@ static bool settle_class_count(Opening *opening) {
         append_text(counts, sizeof counts, ", %s has %d %s",
                     opening->classes_are_folders ? layout->train.text : layout->names.text, named,
                     opening->classes_are_folders ? "class folders" : "names");
-    return strings_format(opening->faults, "%s: the counts of classes disagree:%s; make them equal", opening->path,
-                          counts + 1);
+    const char *place = opening->request->classes_place ? opening->request->classes_place : "";
+    return strings_format(opening->faults, "%s: the counts of classes disagree:%s; make them equal%s%s", opening->path,
+                          counts + 1, place[0] ? ". The network's count is " : "", place);
 }
 
 static bool label(const Opening *opening, Catalog *catalog) {

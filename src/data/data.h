@@ -24,6 +24,7 @@ typedef struct {
     uint64_t seed; // splits a folder that has no validation images of its own
     // The splits to open. Asking for `valid` alone makes its absence an error.
     bool train, valid;
+    const char *classes_place; // where the cfg sets `classes`, for a message; NULL or "" if unknown
 } DataRequest;
 
 typedef struct {

@@ -87,13 +87,11 @@ typedef struct {
     bool starved;
 } LabelReader;
 
-static bool add_box(Labels *labels, double *values) {
+static bool add_box(Labels *labels, double *values, const char *name, int line) {
     double excess = fmax(clip_to_image(&values[1], &values[3]), clip_to_image(&values[2], &values[4]));
     Box box = {(float)values[1], (float)values[2], (float)values[3], (float)values[4]};
-    if (box.w <= 0 || box.h <= 0) {
-        labels->dropped++;
-        return true;
-    }
+    if (box.w <= 0 || box.h <= 0)
+        return labels->dropped++ > 0 || strings_format(&labels->first_dropped, "%s:%d", name, line);
     labels->clipped += excess > ROUNDING;
     if (!RESERVE(labels->truths, labels->capacity, labels->count + 1))
         return false;
@@ -110,7 +108,7 @@ static bool read_row(void *context, char *line, int number) {
         return fail("there are more than the limit of %d boxes in one image", MAX_IMAGE_BOXES);
     double values[BOX_FIELDS];
     if (parse_row(reader->labels, line, values))
-        reader->starved = !add_box(reader->labels, values);
+        reader->starved = !add_box(reader->labels, values, reader->name, number);
     else if (++reader->faults == MAX_FILE_FAULTS)
         return fail("%s (after %d faults, the rest of the file was not read)", error_message(), MAX_FILE_FAULTS);
     else
@@ -127,6 +125,7 @@ bool labels_read(Labels *labels, FILE *stream, const char *name) {
 void labels_free(Labels *labels) {
     free(labels->truths);
     strings_free(&labels->faults);
+    strings_free(&labels->first_dropped);
 }
 
 static const char *last_image_folder(const char *path) {
@@ -204,7 +203,8 @@ static bool report_totals(const Catalog *catalog, const Labels *total, Strings *
     if (total->clipped > 0)
         warn("%s: boxes clipped because they reach outside their image: %zu", source, total->clipped);
     if (total->dropped > 0)
-        warn("%s: boxes dropped because they have no area inside their image: %zu", source, total->dropped);
+        warn("%s: boxes dropped because they have no area inside their image: %zu, the first at %s", source,
+             total->dropped, strings_at(&total->first_dropped, 0));
     return true;
 }
 
@@ -219,6 +219,7 @@ static bool join_parts(Catalog *catalog, const Labels *parts, int count, Strings
         for (size_t i = 0; i < part->count; i++)
             catalog->truths[total.count++] = part->truths[i];
         total.clipped += part->clipped;
+        total.first_dropped = total.dropped ? total.first_dropped : part->first_dropped;
         total.dropped += part->dropped;
         total.missing += part->missing;
         total.has_class_zero |= part->has_class_zero;

@@ -10,6 +10,7 @@ typedef struct {
     Truth *truths;
     size_t count, capacity;
     Strings faults;
+    Strings first_dropped; // the file and the line of that box
     size_t clipped, dropped, missing;
     bool has_class_zero, has_class_past_end;
 } Labels;

@@ -103,6 +103,8 @@ static bool find_files(const char *folder, bool detector, Layout *layout) {
         Path *part = NULL;
         if (strcasecmp(path_extension(name), ".names") == 0 || strcasecmp(name, "classes.txt") == 0)
             part = &layout->names;
+        else if (strcasecmp(path_extension(name), ".data") == 0)
+            part = &layout->unread;
         else if (!detector && strstr(name, "images") && strstr(name, "idx"))
             part =
                 strstr(name, "t10k") || strstr(name, "test") || strstr(name, "val") ? &layout->valid : &layout->train;
@@ -130,6 +132,9 @@ static bool read_folder(const char *folder, const DataRequest *request, Layout *
             layout->names = labels;
     }
     layout->hold_out = !layout->valid.text[0];
+    if (layout->hold_out && layout->unread.text[0] && request->train)
+        warn("%s is not read, so the seed chooses the validation images; to use its split, give it as --data",
+             layout->unread.text);
     return true;
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     Path train, valid;
     Path names, labels; // Darknet shows the first, and looks for the second in a classifier's paths.
     Path home;
+    Path unread;   // a .data file inside a folder that was given in its place
     bool hold_out; // Validation images are to be taken from `train`.
     int classes;   // 0 where it is not stated
 } Layout;

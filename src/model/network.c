@@ -4,6 +4,7 @@
 #include "math/random.h"
 #include "model/layers.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -79,6 +80,15 @@ static bool lay_out(Network *network) {
     return config_ok(network->config);
 }
 
+static void find_classes_place(Network *network, const Layer *layer) {
+    while (!layer->head && !layer->filters && layer->index > 0)
+        layer--;
+    const char *key = layer->head ? "classes" : layer->operation.op == OP_CONNECTED ? "output" : "filters";
+    if (layer->head || layer->filters == network->classes)
+        snprintf(network->classes_place, sizeof network->classes_place, "%s at %s:%d", key,
+                 config_path(network->config), section_line(layer->section, key));
+}
+
 static void add_head(Network *network, Layer *layer, float smoothing) {
     bool detector = layer->operation.op == OP_DETECT;
     int classes = detector ? layer->head->classes : layer->out.c;
@@ -91,6 +101,7 @@ static void add_head(Network *network, Layer *layer, float smoothing) {
     network->head_count++;
     network->detector = detector;
     network->classes = classes;
+    find_classes_place(network, layer);
 }
 
 static bool find_heads(Network *network) {

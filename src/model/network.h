@@ -51,7 +51,8 @@ typedef struct {
     size_t learned_count;   // weights, biases and scales
     int head_count;
     bool detector;
-    int classes; // a classifier's outputs, or a detector's classes; 0 without a head
+    int classes;             // a classifier's outputs, or a detector's classes; 0 without a head
+    char classes_place[512]; // the key that sets them, such as "output at net.cfg:61", or ""
 } Network;
 
 // `overrides` are key=value texts for [net]. The other keys of [net] are left to whoever trains.

@@ -31,7 +31,7 @@ $(NCCL_PLUGIN): src/mpi/nccl.c $(RANK_PLUGIN_INPUTS)
 	$(CC) $(RANK_PLUGIN_FLAGS) $(NCCL_CPPFLAGS) $< $(NCCL_LDFLAGS) -lnccl -o $@
 
 mpi: $(if $(MPI_COMPILER),$(MPI_PLUGIN))
-	@$(if $(MPI_COMPILER),:,echo "The MPI plug-in needs $(MPICC). Load your MPI's module, or set MPICC." >&2; exit 1)
+	@$(if $(MPI_COMPILER),:,echo "The MPI plug-in needs MPI's compiler, and MPICC=$(MPICC) is not one. Load your MPI's module, or set MPICC." >&2; exit 1)
 
 nccl: $(if $(NCCL_HEADER),$(NCCL_PLUGIN))
 	@$(if $(NCCL_HEADER),:,echo "The NCCL plug-in needs CUDA and NCCL; set CUDA=DIR or NCCL=DIR." >&2; exit 1)

@@ -52,6 +52,9 @@ void announce_run(const Run *run) {
     note("augment   %s%s", augmentation, trainer->recipe.size_range > 0 ? "; random input size" : "");
     announce_memory(trainer, &run->stepper.footprint);
     note("schedule  %s", run->state.schedule);
+    if (trainer->recipe.max_batches > 0)
+        note("          which is %.1f epochs",
+             (double)trainer->recipe.max_batches * trainer->recipe.batch / split_size(run->data->train));
     if (isfinite(run->walltime))
         note("walltime  %s", format_duration(run->walltime).text);
     note("files     %s", run_path(run, "*").text);

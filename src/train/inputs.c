@@ -77,7 +77,8 @@ DataRequest data_request(const Trainer *trainer, bool train, bool valid) {
                          .classes = trainer->network->classes,
                          .seed = trainer->options.seed,
                          .train = train,
-                         .valid = valid};
+                         .valid = valid,
+                         .classes_place = trainer->network->classes_place};
 }
 
 Data *open_data(Trainer *trainer, bool train, bool valid) {

@@ -221,6 +221,7 @@ TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **run) {
         trainer->run.steps_trained = job.state.step - job.first_step;
         trainer->run.loss = job.state.average_loss;
         trainer->run.score = job.state.validated_step > 0 ? &trainer->score : NULL;
+        trainer->run.score_step = job.state.validated_step;
         trainer->run.weights = trainer->result_path.text;
     }
     trainer->weights_ready &= ok;

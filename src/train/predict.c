@@ -61,6 +61,8 @@ static bool find_names(Trainer *trainer, int *top) {
         strings_free(names);
         return false;
     }
+    if (names->count == 0)
+        note("classes go by number: there is no .names file beside the weights; --data can name them");
     return number_classes(names, classes);
 }
 
@@ -88,13 +90,22 @@ static bool list_detections(Predictor *predictor, ImageSize size, float threshol
     return true;
 }
 
-static TrainerStatus predict_file(Trainer *trainer, const char *path, TrainerPredictionHandler *handler, void *user) {
+// With `unreadable`, an image that cannot be read is named and counted there, and ends nothing.
+static TrainerStatus predict_file(Trainer *trainer, const char *path, int *unreadable,
+                                  TrainerPredictionHandler *handler, void *user) {
     Predictor *predictor = trainer->predictor;
     Inference *inference = &predictor->inference;
     Batch batch;
     ImageSize size;
-    if (!runner_borrow_batch(&inference->runner, &batch) || !load_input(path, &inference->input, batch.floats, &size) ||
-        !inference_run(inference))
+    if (!runner_borrow_batch(&inference->runner, &batch))
+        return TRAINER_ERROR;
+    bool loaded = load_input(path, &inference->input, batch.floats, &size);
+    if (!loaded && unreadable) {
+        warn("%s", error_message());
+        ++*unreadable;
+        return TRAINER_OK;
+    }
+    if (!loaded || !inference_run(inference))
         return TRAINER_ERROR;
     TrainerPrediction prediction = {.file = path,
                                     .width = size.width,
@@ -118,12 +129,16 @@ TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredict
     for (int i = 0; i < trainer->network->classes; i++)
         trainer->predictor->names[i] = strings_at(&trainer->names, i);
     if (!is_folder(path))
-        return predict_file(trainer, path, handler, user);
+        return predict_file(trainer, path, NULL, handler, user);
     Strings files = {0};
+    int unreadable = 0;
     TrainerStatus status = status_of(list_images(path, &files) &&
                                      (files.count > 0 || fail("%s: the folder has no JPEG, PNG or BMP images", path)));
     for (int i = 0; status == TRAINER_OK && i < files.count; i++)
-        status = predict_file(trainer, strings_at(&files, i), handler, user);
+        status = predict_file(trainer, strings_at(&files, i), &unreadable, handler, user);
+    if (status == TRAINER_OK && unreadable > 0)
+        status = status_of(
+            fail("%s: %d of its %d images cannot be read; replace or remove them", path, unreadable, files.count));
     strings_free(&files);
     return status;
 }

@@ -129,6 +129,11 @@ void recipe_warn(const Recipe *recipe, const Network *network) {
                      "try batch=64, and raise subdivisions to fit the memory");
     if (recipe->max_batches == 0)
         section_warn(net, "max_batches", "without max_batches, training goes on until it is stopped");
+    if (recipe->max_batches > 0 && recipe->burn_in > recipe->max_batches)
+        section_warn(net, "burn_in",
+                     "burn_in=%d outlasts max_batches=%d, so the rate never reaches learning_rate; lower it to a tenth "
+                     "of max_batches",
+                     recipe->burn_in, recipe->max_batches);
     if (recipe->ema_alpha > 0 && !recipe_averaging(recipe).last)
         section_warn(net, "ema_alpha", "ema_alpha does nothing unless max_batches is above 2000");
 }

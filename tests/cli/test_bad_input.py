@@ -83,6 +83,9 @@ class Cfgs(ProgramTest):
             "effective batch is 6", self.train_text(TINY_CFG.replace("batch=8", "batch=8\nsubdivisions=3"))[1]
         )
         self.assertIn("setting for testing", self.train_text(TINY_CFG.replace("batch=8", "batch=1"))[1])
+        self.assertIn(
+            "net.cfg:6: burn_in=31 outlasts", self.train_text(TINY_CFG.replace("batch=8", "batch=8\nburn_in=31"))[1]
+        )
         self.assertIn("--set: unknown key max_batch", self.trainer(*self.tiny_job(), "--set=max_batch=3").stderr)
 
     def test_too_little_memory_names_the_smallest_subdivisions_that_fits(self):
@@ -121,6 +124,19 @@ class Runs(ProgramTest):
         self.assertEqual(self.trainer(*job).stderr.count("broken.png"), 1)
         error = self.trainer("predict", "net.cfg", "out/net_final.weights", "colours/train/red/broken.png", status=1)
         self.assertIn("broken.png", error.stderr)
+        self.write("colours/train/red/1.png", "")
+        result = self.trainer("predict", "net.cfg", "out/net_final.weights", "colours/train/red", "--json", status=1)
+        self.assertEqual(len(result.stdout.splitlines()), 11)
+        self.assert_says(result.stderr, "1.png: the file is empty", "broken.png", "2 of its 13 images")
+
+    def test_a_wrong_count_of_classes_names_the_key_to_change(self):
+        error = self.trainer(*self.tiny_job(TINY_CFG.replace("output=3", "output=10")), status=1).stderr
+        self.assert_says(error, "10 outputs", "3 class folders", "output at net.cfg:34")
+
+    def test_a_data_file_inside_the_folder_is_not_passed_over_silently(self):
+        job = [*self.tiny_job(), "--data=colours/train"]
+        self.write("colours/train/mine.data", "train=.")
+        self.assertIn("colours/train/mine.data is not read", self.trainer(*job).stderr)
 
     def test_a_diverged_run_names_its_step_and_keeps_its_checkpoint(self):
         job = [*self.tiny_job(), "--set=policy=steps", "--set=steps=12,13", "--set=scales=1e9,1e9"]

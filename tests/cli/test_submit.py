@@ -3,11 +3,12 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 from jobs import ENDLESS, PATIENCE_SECONDS, running, wait_for_a_step
-from support import TINY_CFG, ProgramTest, clean_environment, write_colour_folders
+from support import TINY_CFG, TRAINER, ProgramTest, clean_environment, write_colour_folders
 
 PBS_JOB = {"PBS_JOBID": "7.server", "NCPUS": "2", "OMP_NUM_THREADS": "2", "PBS_ENVIRONMENT": "PBS_BATCH"}
 VERSIONS = {
@@ -151,6 +152,13 @@ class Queueing(SubmitTest):
         result = self.submit("--chain", 3, status=1)
         self.assert_says(result.stderr, f"{refusal}\n", "first 1 of the 3")
         self.assertIn("qdel 101.server\n", result.stdout)
+
+    def test_a_request_that_this_build_cannot_use_earns_a_warning(self):
+        alone = shutil.copy(TRAINER, self.folder / "bin")
+        for flags, expected in (([], []), (["--gpus=1"], ["cuda"]), (["--nodes=2", "--gpus=2"], ["cuda", "mpi"])):
+            command = [alone, "submit", *self.job, "--dry-run", "--scheduler=pbs", *flags]
+            result = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=True)
+            self.assertEqual(re.findall(r"warning: .* no trainer-(\w+)\.so", result.stderr), expected)
 
     def test_nothing_is_queued_for_a_wrong_cfg_or_missing_data(self):
         self.imitate("qsub", "pbs")

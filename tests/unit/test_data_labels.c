@@ -99,9 +99,11 @@ static void label_files_are_found_clipped_and_counted(void **state) {
     int64_t counts[3];
     split_count_classes(data->valid, 3, counts);
     assert_true(counts[0] == 1 && counts[1] == 2 && counts[2] == 1);
-    assert_string_equal(warnings(), "list.txt: 1 of 5 images have no label file, and count as background\n"
-                                    "list.txt: boxes clipped because they reach outside their image: 2\n"
-                                    "list.txt: boxes dropped because they have no area inside their image: 2\n");
+    assert_string_equal(warnings(),
+                        "list.txt: 1 of 5 images have no label file, and count as background\n"
+                        "list.txt: boxes clipped because they reach outside their image: 2\n"
+                        "list.txt: boxes dropped because they have no area inside their image: 2, the first at "
+                        "images/set/labels/a.b.txt:3\n");
     data_close(data);
 
     write_text("list.txt", "images/e.jpg");
