@@ -96,29 +96,15 @@ void unpin_thread(void) {
         (void)sched_setaffinity(0, sizeof mask, &mask); // A refusal leaves a smaller budget, which is safe.
 }
 
-typedef struct {
-    const char *label;
-    size_t bytes;
-} StatusField;
-
-static bool read_status_line(void *context, char *line, int number) {
+static bool read_peak(void *bytes, char *line, int number) {
     (void)number;
-    StatusField *field = context;
-    if (strncmp(line, field->label, strlen(field->label)) == 0)
-        field->bytes = strtoull(line + strlen(field->label), NULL, 10) * 1024;
+    if (strncmp(line, "VmHWM:", strlen("VmHWM:")) == 0)
+        *(size_t *)bytes = strtoull(line + strlen("VmHWM:"), NULL, 10) * 1024;
     return true;
 }
 
 // Not getrusage(), whose peak survives exec and so may be that of a large parent.
-static size_t status_bytes(const char *label) {
-    StatusField field = {label, 0};
-    return read_lines("/proc/self/status", read_status_line, &field) ? field.bytes : 0;
-}
-
-size_t resident_bytes(void) {
-    return status_bytes("VmRSS:");
-}
-
 size_t peak_resident_bytes(void) {
-    return status_bytes("VmHWM:");
+    size_t bytes = 0;
+    return read_lines("/proc/self/status", read_peak, &bytes) ? bytes : 0;
 }

@@ -32,7 +32,6 @@ void unpin_thread(void);
 // the scheduler's own command, so ask once.
 double grant_seconds_left(void);
 
-size_t resident_bytes(void);
 size_t peak_resident_bytes(void);
 
 #endif

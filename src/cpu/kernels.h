@@ -4,6 +4,7 @@
 
 #include "backend.h"
 #include "base/isa.h"
+#include "cpu/blocks.h"
 #include "cpu/workspace.h"
 
 // A tensor in memory. An absent one has n == 0.

@@ -11,8 +11,6 @@
 
 // Vector loads may read this far past the end of any array, and every allocation leaves room for that.
 enum { SLACK_FLOATS = 64 };
-// Enough to keep 32 to 64 workers busy. Never derived from the thread count: sums are cut where tasks are.
-enum { TASK_TARGET = 128 };
 
 typedef struct {
     float *start;
@@ -72,31 +70,6 @@ static inline void reversed_task(void *context, int task, int worker) {
 // Last task first. Passes over one tensor take turns in direction, so that each starts on what is still in cache.
 static inline void launch_backwards(Workspace *workspace, const char *name, int count, Task *task, void *job) {
     launch(workspace, name, count, reversed_task, &(Reversal){task, job, count});
-}
-
-// Items cut into blocks of one size, but for the last.
-typedef struct {
-    int total, size, count;
-} Blocks;
-
-typedef struct {
-    int first, end, count;
-} Range;
-
-// Blocks of at most about `most` items, as even as `multiple` allows.
-static inline Blocks blocks_of(int total, int most, int multiple) {
-    int size = (int)round_up((size_t)divide_up(MAX(total, 1), divide_up(MAX(total, 1), most)), (size_t)multiple);
-    return (Blocks){total, size, divide_up(total, size)};
-}
-
-// Up to `tasks` blocks, but none so small that starting it costs more than doing it.
-static inline Blocks blocks_for_tasks(int total, int tasks, int least, int multiple) {
-    return blocks_of(total, MAX(divide_up(total, MAX(tasks, 1)), MAX(least, 1)), multiple);
-}
-
-static inline Range block_at(Blocks blocks, int index) {
-    int first = index * blocks.size, count = MIN(blocks.size, blocks.total - first);
-    return (Range){first, first + count, count};
 }
 
 #endif

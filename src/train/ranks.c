@@ -39,7 +39,7 @@ static bool wait_at_most(double seconds) {
     return false;
 }
 
-bool ranks_wait(void) {
+static bool ranks_wait(void) {
     return wait_at_most(INFINITY);
 }
 

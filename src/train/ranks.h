@@ -32,7 +32,6 @@ bool ranks_join(void);
 // After ranks_meet(), or after a failure. Returns false if the others did not answer in time, and must be aborted.
 bool ranks_leave(bool failed);
 
-bool ranks_wait(void); // for what was started through the table
 bool ranks_meet(void);
 enum { MOST_SUMMED = 4 };
 bool ranks_sum(double *values, int count);

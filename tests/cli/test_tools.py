@@ -1,6 +1,7 @@
-"""The test runner and the check for packages, on which every other result rests."""
+"""The test runner and the check for packages, on which every other result rests, and the shape of the source."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -57,7 +58,22 @@ class Tools(unittest.TestCase):
         return result.stderr
 
     def test_a_missing_library_is_named_with_the_way_to_get_it(self):
-        self.assertRegex(self.check_packages_with("cjson/cJSON.h", "#error hidden\n"), r"(?s)Missing: .*cJSON\..*make setup")
+        self.assertRegex(
+            self.check_packages_with("cjson/cJSON.h", "#error hidden\n"), r"(?s)Missing: .*cJSON\..*make setup"
+        )
 
     def test_the_header_of_another_blas_does_not_pass_for_openblas(self):
         self.assertIn("Missing: OpenBLAS", self.check_packages_with("cblas.h", "void cblas_sgemm();\n"))
+
+
+class Layers(unittest.TestCase):
+    def test_dependencies_point_one_way(self):
+        below = {"base": [], "math": [], "data": ["base", "math"]}
+        below |= dict.fromkeys(["model", "report", "cpu", "cuda", "mpi"], ("base", "math", "backend.h"))
+        below["train"] = ["base", "math", "backend.h", "model", "report", "data", "cpu", "mpi", "trainer.h"]
+        below["cli"] = ["base", "report", "data", "train", "trainer.h"]
+        self.assertEqual(set(below), {path.name for path in (ROOT / "src").iterdir() if path.is_dir()})
+        for folder, allowed in below.items():
+            for path in (ROOT / "src" / folder).rglob("*.[ch]*"):
+                included = set(re.findall(r'^#include "([^/"]+)', path.read_text(), re.MULTILINE))
+                self.assertEqual(included - {folder, *allowed}, set(), path)

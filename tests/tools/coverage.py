@@ -18,9 +18,9 @@ def main() -> int:
                 ran[source["file"], line["line_number"]] |= line["count"] > 0
     folders: dict[str, list[bool]] = defaultdict(list)
     for (name, _), covered in sorted(ran.items()):
-        folders[name.split("/")[1]].append(covered)
+        folders[str(Path(*Path(name).parent.parts[:2]))].append(covered)
     for folder, lines in [*folders.items(), ("all", list(ran.values()))]:
-        print(f"{folder:<10}{sum(lines):>6} of {len(lines):>6} lines  {sum(lines) / len(lines):6.1%}")
+        print(f"{folder:<12}{sum(lines):>6} of {len(lines):>6} lines  {sum(lines) / len(lines):6.1%}")
     return int(sum(ran.values()) < TARGET * len(ran))
 
 

@@ -299,13 +299,12 @@ static void a_program_that_hangs_is_ended(void **state) {
 
 static void resident_memory_is_measured(void **state) {
     (void)state;
-    size_t before = resident_bytes(), size = 64 << 20;
+    size_t before = peak_resident_bytes(), size = before + (64 << 20);
     char *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     assert_ptr_not_equal(pages, MAP_FAILED); // NOLINT(performance-no-int-to-ptr): POSIX defines it so.
     memset(pages, 1, size);
-    assert_in_range(resident_bytes() - before, size * 3 / 4, size * 3 / 2);
     assert_int_equal(munmap(pages, size), 0);
-    assert_true(peak_resident_bytes() > resident_bytes() + size / 2);
+    assert_in_range(peak_resident_bytes(), size, size * 3 / 2 + before);
 }
 
 #define IN_FOLDER(test) cmocka_unit_test_setup_teardown(test, make_root, remove_root)

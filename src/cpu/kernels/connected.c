@@ -1,6 +1,7 @@
 // Connected layers: three products, each cut into blocks that are single-threaded calls of OpenBLAS.
+#include "cpu/blas.h"
 #include "cpu/kernels/convolution.h"
-#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/partials.h"
 
 enum { BLOCK_SIDE = 256, LEAST_BLOCK_DEPTH = 256 };
 

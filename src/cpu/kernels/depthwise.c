@@ -2,6 +2,7 @@
 // channels, so that memory is read in order and neighbouring outputs share their loads.
 #include "cpu/kernels/convolution.h"
 #include "cpu/kernels/gemm.h"
+#include "cpu/kernels/partials.h"
 
 enum { RUN = 4 };
 
@@ -71,8 +72,9 @@ INLINE void meet_taps(const Row *row, Aim aim, int taps, int step, bool inside, 
                 run[i] += window[tap] * value;
         }
     }
-    UNROLLED_FOR (int tap = 0; aim == GIVE_WEIGHTS && tap < taps; tap++)
-        store(weights + tap * row->weights_across, window[tap]);
+    UNROLLED_FOR (int tap = 0; tap < taps; tap++)
+        if (aim == GIVE_WEIGHTS)
+            store(weights + tap * row->weights_across, window[tap]);
 }
 
 // `taps` and `step` are constants for the usual windows; with `taps` 0 it goes tap by tap. `inside` rules out edges.
@@ -98,8 +100,8 @@ INLINE void work_on_run(const Row *row, Aim aim, int taps, int step, bool inside
                           weights + tap * row->weights_across, run);
         }
         Vector total = {0}, squares = {0};
-        UNROLLED_FOR (int i = 0; aim != GIVE_WEIGHTS && i < RUN; i++)
-            if (i < count) {
+        UNROLLED_FOR (int i = 0; i < RUN; i++)
+            if (aim != GIVE_WEIGHTS && i < count) {
                 store_or_add(target + i * row->target_stride + channel, run[i], row->channels - channel, row->add);
                 total += run[i], squares += run[i] * run[i];
             }

@@ -2,6 +2,7 @@
 // so there is never a whole im2col matrix.
 #include "cpu/kernels/convolution.h"
 #include "cpu/kernels/gemm.h"
+#include "cpu/kernels/partials.h"
 
 enum {
     TILE_FLOATS = 32768, // of gathered patches

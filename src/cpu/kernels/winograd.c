@@ -3,6 +3,7 @@
 // product over the channels, and the products come back as pixels.
 #include "cpu/kernels/convolution.h"
 #include "cpu/kernels/gemm.h"
+#include "cpu/kernels/partials.h"
 #include "cpu/kernels/winograd_tiles.h"
 #include "cpu/kernels/winograd_transforms.h"
 

@@ -1,0 +1,36 @@
+// How work is cut into tasks.
+#ifndef CPU_BLOCKS_H
+#define CPU_BLOCKS_H
+
+#include "base/error.h"
+#include "base/memory.h"
+
+// Enough to keep 32 to 64 workers busy. Never derived from the thread count: sums are cut where tasks are.
+enum { TASK_TARGET = 128 };
+
+// Items cut into blocks of one size, but for the last.
+typedef struct {
+    int total, size, count;
+} Blocks;
+
+typedef struct {
+    int first, end, count;
+} Range;
+
+// Blocks of at most about `most` items, as even as `multiple` allows.
+static inline Blocks blocks_of(int total, int most, int multiple) {
+    int size = (int)round_up((size_t)divide_up(MAX(total, 1), divide_up(MAX(total, 1), most)), (size_t)multiple);
+    return (Blocks){total, size, divide_up(total, size)};
+}
+
+// Up to `tasks` blocks, but none so small that starting it costs more than doing it.
+static inline Blocks blocks_for_tasks(int total, int tasks, int least, int multiple) {
+    return blocks_of(total, MAX(divide_up(total, MAX(tasks, 1)), MAX(least, 1)), multiple);
+}
+
+static inline Range block_at(Blocks blocks, int index) {
+    int first = index * blocks.size, count = MIN(blocks.size, blocks.total - first);
+    return (Range){first, first + count, count};
+}
+
+#endif
