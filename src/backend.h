@@ -92,7 +92,7 @@ typedef struct {
     int layer; // in the cfg, from 0; -1 for the input
     Operand in[2], out;
 
-    // Nodes with an epilogue. Backward may overwrite `raw` with its delta.
+    // Nodes with an epilogue. Backward may overwrite `raw` with its delta, and leaves `out`'s delta undefined.
     Tensor raw;
     Parameters parameters;
     bool pool;   // A fused maxpool of size 2 and stride 2: `out` is half of `raw`, rounded up.

@@ -23,14 +23,17 @@ static char description[160];
 static int most_callers, callers;
 static sem_t turns; // one for each of `callers`
 
-static bool address_space_has(size_t bytes) {
-    void *probe = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+// Only writable memory counts against ulimit -d.
+static bool address_space_has(size_t bytes, bool writable) {
+    void *probe = mmap(NULL, bytes, writable ? PROT_READ | PROT_WRITE : PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     return probe != MAP_FAILED && munmap(probe, bytes) == 0;
 }
 
 static bool too_little_address_space(void) {
-    return fail("the limit on address space (ulimit -v, or a job's vmem) leaves no room for OpenBLAS, which would "
-                "hang; raise it by 512 MiB, or ask for mem in place of vmem");
+    return fail(
+        "the limit on address space (ulimit -v or -d, or a job's vmem) leaves no room for OpenBLAS, which would "
+        "hang; raise it by 512 MiB, or ask for mem in place of vmem");
 }
 
 // Kernels to match our own. Left to itself, an OpenBLAS older than the CPU falls back to SSE.
@@ -66,7 +69,7 @@ static bool open_library(void) {
 bool blas_load(void) {
     if (sgemm)
         return true;
-    if (!address_space_has(2 * (size_t)BUFFER_BYTES))
+    if (!address_space_has(2 * (size_t)BUFFER_BYTES, false))
         return too_little_address_space();
     team_resize(team_size()); // for its hold on OpenMP's defaults
     if (!open_library())
@@ -112,7 +115,7 @@ static int map_buffers(int wanted) {
     void *buffers[MAX_THREADS];
     int count = 0;
     // Each further caller must leave as much again for the rest of the run.
-    for (; count < wanted && (count < callers || address_space_has((size_t)(count + 1) * BUFFER_BYTES)); count++)
+    for (; count < wanted && (count < callers || address_space_has((size_t)(count + 1) * BUFFER_BYTES, true)); count++)
         touch_buffer(buffers[count] = take(0));
     for (int i = 0; i < count; i++)
         give_back(buffers[i]);

@@ -171,12 +171,19 @@ static bool grow(Region *region, size_t bytes) {
     return region->memory != NULL;
 }
 
+static bool calls_blas(const Device *device, const Plan *plan) {
+    bool connected = false;
+    for (int i = 0; i < plan->node_count; i++)
+        connected |= plan->nodes[i].operation.op == OP_CONNECTED;
+    return connected || device->kernels == &cpu_kernels_portable;
+}
+
 // After prepare() this allocates only if the team has grown since.
 static bool make_room(Device *device, const Program *program) {
     for (int i = 0; i < REGION_COUNT; i++)
         if (!grow(&device->regions[i], need_of(program, i)))
             return false;
-    return blas_expect_callers(team_size());
+    return !calls_blas(device, program->plan) || blas_expect_callers(team_size());
 }
 
 static Program *prepare(Device *device, const Plan *plan) {

@@ -57,6 +57,17 @@ class Interruption(ProgramTest):
         self.assertEqual(logged_steps(self.out), sorted(set(logged_steps(self.out))))
         return said
 
+    def test_a_stopped_run_says_which_step_its_score_is_of(self):
+        self.train(5)
+        for flags, phrase in (([], "as of step 5"), (["--json"], '"score_step":5')):
+            with running(
+                train_command(self.job, self.out, *ENDLESS, "--validate-every=9999999", *flags), self.log
+            ) as process:
+                wait_for_a_step(process, self.log)
+                process.terminate()
+                self.assertEqual(process.wait(PATIENCE_SECONDS), 75)
+            self.assertIn(phrase, self.log.read_text())
+
     def test_each_signal_saves_and_ends_with_75(self):
         for how in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2):
             with self.subTest(how.name), running(train_command(self.job, self.out, *ENDLESS), self.log) as process:

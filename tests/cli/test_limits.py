@@ -5,6 +5,7 @@ import os
 import resource
 import struct
 import subprocess
+import unittest
 from pathlib import Path
 
 from support import ROOT, TRAINER, ProgramTest, clean_environment, write_png
@@ -43,6 +44,14 @@ class Limits(ProgramTest):
         )
         self.assertEqual(result.returncode, 1, result.stderr)
         self.assert_says(result.stderr, "limit", *phrases)
+
+    @unittest.skipIf(SANITIZED, "its shadow memory passes any such limit")
+    def test_a_limit_without_room_for_every_threads_blas_buffer_still_trains(self):
+        command = [TRAINER, *self.tiny_job(), "--threads=8", "--device=cpu"]
+        for flag in ("-d", "-v"):
+            limited = ["bash", "-c", f'ulimit {flag} 800000 && exec "$@"', "bash", *command, "--fresh"]
+            result = subprocess.run(limited, cwd=self.folder, capture_output=True, text=True, timeout=60, check=False)
+            self.assertEqual(result.returncode, 0, result.stderr)
 
     def test_cfgs(self):
         wide = NET.replace("16", "16384")

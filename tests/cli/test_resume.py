@@ -93,13 +93,6 @@ class Resuming(ProgramTest):
         self.assertLess(ruined["top1"], 1)
         self.assertEqual(self.read("out/net_best.weights"), best)
 
-    def test_a_stopped_run_says_which_step_its_score_is_of(self):
-        self.trainer(*self.job)
-        longer = [*self.job, "--set=max_batches=9999999", "--validate-every=9999999", "--walltime=2"]
-        run = self.trainer_json(*longer, status=75)
-        self.assertEqual(run["score_step"], 30)
-        self.assertIn("as of step 30", self.trainer(*longer, status=75).stdout)
-
     def test_snapshots_and_patience(self):
         job = [*self.job, "--set=max_batches=900", "--validate-every=20", "--patience=2", "--keep-every=25"]
         run = self.trainer_json(*job)
