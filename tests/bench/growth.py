@@ -86,9 +86,9 @@ def main() -> None:
         vgg8, small = write_cfg(VGG8, folder), write_cfg(SMALL, folder)
         few, many = f"--data={folder / 'few'}", f"--data={folder / 'many'}"
         compare("vgg8 from JPEGs, over random data", trainer, rounds, [vgg8, "--steps=8"], [vgg8, "--steps=8", many])
-        steps = [small, "--steps=160"]
+        steps = [small, "--steps=60"]  # inside the first epoch of both, so that neither gains from the cache
         compare("small, 50,000 images over 5,000", trainer, rounds, [*steps, few], [*steps, many])
-        tenfold: list[object] = [small, "--steps=16", many, "--set=batch=640", "--set=subdivisions=10"]
+        tenfold: list[object] = [small, "--steps=6", many, "--set=batch=640", "--set=subdivisions=10"]
         compare("small, batch 640 in 10 passes over 64", trainer, rounds, [*steps, many], tenfold)
         for count in (130000, 1300000):
             start_with_list(trainer, folder, small, count)
