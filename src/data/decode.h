@@ -25,6 +25,7 @@ typedef struct {
     int channels, least_width, least_height;
     WindowFinder *find_window; // With one, the pixels outside the window may be left undefined.
     const void *context;
+    bool known_sound; // The file has been decoded to its end before, so this time may stop below the window.
 } DecodeTarget;
 
 // These errors leave the naming of the file to the caller.

@@ -76,14 +76,17 @@ static void read_rows(struct jpeg_decompress_struct *jpeg, const Image *image, i
     }
 }
 
-// Saves the transforms and the colour conversion of the rest. All the compressed data is still read, so that whether
-// a file is broken does not depend on the window.
-static void read_window(struct jpeg_decompress_struct *jpeg, const Image *image, Area window) {
+// Saves the transforms and the colour conversion of the rest. The first time, all the compressed data is still read, so
+// that whether a file is broken does not depend on the window.
+static void read_window(struct jpeg_decompress_struct *jpeg, const Image *image, const DecodeTarget *target) {
+    Area window = target->find_window(target->context, image);
     JDIMENSION left = (JDIMENSION)MAX(window.left - WINDOW_MARGIN, 0);
     JDIMENSION width = (JDIMENSION)MIN(window.right + WINDOW_MARGIN, image->width) - left;
     jpeg_crop_scanline(jpeg, &left, &width);
     jpeg_skip_scanlines(jpeg, (JDIMENSION)window.top);
     read_rows(jpeg, image, (int)left, window.bottom);
+    if (target->known_sound)
+        return;
     if (window.bottom < image->height) // A skip to the very end would read nothing.
         jpeg_skip_scanlines(jpeg, (JDIMENSION)(image->height - 1 - window.bottom));
     read_rows(jpeg, image, (int)left, image->height);
@@ -114,7 +117,7 @@ static bool read_pixels(Decoder *decoder, struct jpeg_decompress_struct *jpeg, c
         return false;
     image->pixels = decoder->pixels.bytes;
     if (target->find_window && CAN_SKIP && stored->orientation == 1 && stored->reduction == 1 && !inks)
-        read_window(jpeg, image, target->find_window(target->context, image));
+        read_window(jpeg, image, target);
     else
         read_rows(jpeg, image, 0, image->height);
     if (inks)

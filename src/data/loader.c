@@ -215,7 +215,7 @@ size_t loader_working_bytes(const Split *split, const LoaderOptions *options, bo
         training ? training_target(options, is_detector(split)) : (DecodeTarget){.channels = input->channels};
     size_t decoding = probe(split, target).decoding_bytes;
     size_t canvas = image_bytes(&(Image){input->width, input->height, input->channels, NULL});
-    size_t tables = (size_t)split->size * (sizeof(Image *) + sizeof(bool)) + MAX_THREADS * sizeof(Worker);
+    size_t tables = (size_t)split->size * (sizeof(Image *) + sizeof(atomic_uchar)) + MAX_THREADS * sizeof(Worker);
     return tables + (size_t)threads * (decoding + canvas);
 }
 

@@ -32,9 +32,9 @@ bool split_in_memory(const Split *split, int channels) {
 
 bool store_open(Store *store, const Split *split, int channels, size_t cache_budget) {
     *store = (Store){.split = split, .cache_budget = cache_budget};
-    store->broken = allocate((size_t)split->size, sizeof *store->broken);
-    if (!store->broken || cache_budget == 0 || split_in_memory(split, channels))
-        return store->broken != NULL;
+    store->states = allocate((size_t)split->size, sizeof *store->states);
+    if (!store->states || cache_budget == 0 || split_in_memory(split, channels))
+        return store->states != NULL;
     store->cached = allocate((size_t)split->size, sizeof *store->cached);
     return store->cached != NULL;
 }
@@ -43,7 +43,7 @@ void store_close(Store *store) {
     for (int i = 0; store->cached && i < store->split->size; i++)
         free(store->cached[i]);
     free(store->cached);
-    free(store->broken);
+    free(store->states);
 }
 
 static bool read_idx_image(const Idx *idx, Worker *worker, int item, int channels, Image *image) {
@@ -108,7 +108,7 @@ static void remember(Store *store, int index, const Image *image) {
 
 static Fetch skip(Store *store, int index) {
     int size = store->split->size;
-    if (!atomic_exchange(&store->broken[index], true))
+    if (atomic_exchange(&store->states[index], FILE_BROKEN) != FILE_BROKEN)
         warn("%s (skipped; %d so far)", error_message(), ++store->broken_count);
     int count = store->broken_count;
     if (count < size && count <= MAX(ALWAYS_TOLERATED, size / 100))
@@ -126,14 +126,18 @@ Fetch store_fetch(Store *store, Worker *worker, int index, DecodeTarget target, 
         worker->usage.cache_hits++;
         return FETCH_DONE;
     }
-    if (store->broken[index])
+    unsigned char state = store->states[index];
+    if (state == FILE_BROKEN)
         return skip(store, index);
+    target.known_sound = state == FILE_SOUND;
     caching = caching && !store->cache_full;
     if (caching)
         target.find_window = NULL;
     worker->decoder.starved = false;
     if (!read_split_image(store->split, worker, index, &target, image))
         return worker->decoder.starved ? FETCH_FAILED : skip(store, index);
+    if (state == FILE_UNREAD)
+        atomic_compare_exchange_strong(&store->states[index], &state, FILE_SOUND);
     if (caching)
         remember(store, index, image);
     return FETCH_DONE;
@@ -147,7 +151,7 @@ bool store_reads_ahead(const Store *store) {
 
 void store_read_ahead(const Store *store, Worker *worker, int index) {
     const Idx *idx = store->split->catalog->idx;
-    if ((store->cached && store->cached[index]) || store->broken[index])
+    if ((store->cached && store->cached[index]) || store->states[index] == FILE_BROKEN)
         return;
     double start = clock_seconds();
     if (idx) {

@@ -14,13 +14,15 @@ typedef struct {
     LoaderUsage usage;
 } Worker;
 
+enum { FILE_UNREAD, FILE_SOUND, FILE_BROKEN };
+
 typedef struct {
     const Split *split;
     _Atomic(Image *) *cached; // NULL without a cache
     size_t cache_budget;
     atomic_size_t cache_bytes;
     atomic_bool cache_full;
-    atomic_bool *broken;
+    atomic_uchar *states; // of each image's file
     atomic_int broken_count;
 } Store;
 
