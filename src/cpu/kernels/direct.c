@@ -30,6 +30,11 @@ static bool is_identity(const Axis *axis, int source_length) {
     return axis->taps == 1 && axis->origin == 0 && axis->source_step == 1 && axis->count == source_length;
 }
 
+// Whether each patch is one pixel of the source, so that the source is already the matrix.
+static bool is_pointwise(const Sweep *sweep) {
+    return is_identity(&sweep->y, sweep->source.h) && is_identity(&sweep->x, sweep->source.w);
+}
+
 // Rows that are a multiple of 128 bytes apart would crowd a few sets of the cache.
 static size_t tile_stride(int floats) {
     return round_up((size_t)floats, 32) + (floats > 16 ? 16 : -16);
@@ -77,7 +82,7 @@ static const float *gather(const Patches *shared, int group, Range places, Range
     const Map *source = &sweep->source;
     size_t first_channel = (size_t)group * patches.channels;
     *stride = source->stride;
-    if (is_identity(&sweep->y, source->h) && is_identity(&sweep->x, source->w))
+    if (is_pointwise(sweep))
         return pixel(source, places.first) + first_channel + depth.first;
     size_t row_stride = *stride = tile_stride(depth.count), down = source->w * source->stride * sweep->y.tap_step;
     // In a first layer a row of taps is one short run of memory.
@@ -243,7 +248,7 @@ static void input_delta(const Call *call) {
     }
 }
 
-enum { MOST_DELTA_FILTERS = 96, MOST_DELTA_DEPTH = 288, DELTA_TILE_PIXELS = 96 };
+enum { MOST_DELTA_FILTERS = 132, MOST_DELTA_DEPTH = 288, DELTA_TILE_PIXELS = 128, MOST_UNCOPIED_STRIDE = 64 };
 
 typedef struct {
     const Call *call;
@@ -253,39 +258,58 @@ typedef struct {
     Scratch tile, deltas, total;
 } WeightJob;
 
+// A product that walks down the pixels of a wide map would crowd a few sets of the cache, so it gets a narrow copy.
+static const float *compact(const Map *map, Range pixels, Range channels, float *tile, size_t *stride) {
+    const float *from = pixel(map, pixels.first) + channels.first;
+    *stride = map->stride;
+    if (map->stride <= MOST_UNCOPIED_STRIDE)
+        return from;
+    *stride = tile_stride(channels.count);
+    for (int i = 0; i < pixels.count; i++)
+        copy_vectors(tile + i * *stride, from + i * map->stride, channels.count);
+    return tile;
+}
+
+static Range in_group(Range channels, int group, int group_channels) {
+    int offset = group * group_channels;
+    return (Range){offset + channels.first, offset + channels.end, channels.count};
+}
+
 static void weight_task(void *context, int task, int worker) {
     const WeightJob *job = context;
     const Map *raw = &job->call->raw;
+    const Sweep *sweep = &job->patches.sweep;
     Range depth = block_at(job->depths, task % job->depths.count);
     task /= job->depths.count;
     Range filters = block_at(job->filters, task % job->filters.count);
     task /= job->filters.count;
     int group = task % job->patches.groups, part = task / job->patches.groups;
-    int first_filter = group * job->filters.total + filters.first;
+    filters = in_group(filters, group, job->filters.total);
     Range all = block_at(job->places, part);
-    float *deltas = scratch_of(job->deltas, worker);
+    float *tile = scratch_of(job->tile, worker);
     Product product = {.m = filters.count, .n = whole_vectors(depth.count), .transpose_a = true};
     product.c = scratch_of(job->total, worker), product.c_stride = tile_stride(depth.count);
     for (int first = all.first; first < all.end; first += DELTA_TILE_PIXELS, product.add = true) {
         product.k = MIN(DELTA_TILE_PIXELS, all.end - first);
-        product.a = pixel(raw, first) + first_filter, product.a_stride = raw->stride;
-        if (raw->stride > 64) {
-            product.a = deltas, product.a_stride = tile_stride(filters.count);
-            for (int i = 0; i < product.k; i++)
-                copy_vectors(deltas + i * product.a_stride, pixel(raw, first + i) + first_filter, filters.count);
-        }
-        product.b = gather(&job->patches, group, (Range){first, first + product.k, product.k}, depth,
-                           scratch_of(job->tile, worker), &product.b_stride);
-        product.n = MIN(product.n, (int)product.b_stride);
+        Range places = {first, first + product.k, product.k};
+        product.a = compact(raw, places, filters, scratch_of(job->deltas, worker), &product.a_stride);
         Lookahead ahead;
         lookahead_reset(&ahead);
-        int next_count = MIN(product.k, all.end - first - product.k);
-        lookahead_add(&ahead, raw, first + product.k, next_count, (Range){first_filter, 0, filters.count});
-        if (job->patches.groups == 1)
-            look_at_places(&ahead, &job->patches.sweep, first + product.k, next_count);
+        int next_count = MIN(product.k, all.end - places.end);
+        lookahead_add(&ahead, raw, places.end, next_count, filters);
+        if (is_pointwise(sweep)) {
+            Range channels = in_group(depth, group, job->patches.channels);
+            product.b = compact(&sweep->source, places, channels, tile, &product.b_stride);
+            lookahead_add(&ahead, &sweep->source, places.end, next_count, channels);
+        } else {
+            product.b = gather(&job->patches, group, places, depth, tile, &product.b_stride);
+            if (job->patches.groups == 1)
+                look_at_places(&ahead, sweep, places.end, next_count);
+        }
+        product.n = MIN(product.n, (int)product.b_stride);
         gemm(&product, PANEL, &ahead);
     }
-    float *to = partial_at(&job->partials, part) + (size_t)first_filter * job->patches.depth + depth.first;
+    float *to = partial_at(&job->partials, part) + (size_t)filters.first * job->patches.depth + depth.first;
     for (size_t i = 0; i < (size_t)filters.count; i++)
         copy_or_add(to + i * job->patches.depth, product.c + i * product.c_stride, depth.count,
                     partial_adds(&job->partials));
