@@ -42,7 +42,7 @@ int main(int argc, char **argv) {
             OpCase op_case;
             OpResult result;
             op_case_make(family, variant, &op_case);
-            if (!is_chosen(argv[2], family, &op_case))
+            if (!is_chosen(argv[2], family, &op_case) || (op_case.fp32_only && target.precision != PRECISION_FP32))
                 continue;
             cases++;
             if (!check_case(op_case, &target, &result, &redrawn)) {

@@ -136,6 +136,18 @@ static void large_others(Builder *b) {
     tail(b);
 }
 
+// Several blocks of pixels, filters and channels in the weights' deltas, with ragged edges.
+static void wide_pointwise(Builder *b) {
+    static const struct { int channels, filters, groups; } rows[] = {{301, 139, 1}, {150, 274, 2}, {594, 38, 2}};
+    int row = b->variant % COUNT_OF(rows);
+    b->op_case->batch = 3;
+    b->op_case->passes = 1;
+    net(b, 7, 9);
+    conv(b, rows[row].channels, 1, "tanh");
+    ADD(b, "[convolutional]\nfilters=%d\ngroups=%d\nsize=1\nactivation=tanh\n", rows[row].filters, rows[row].groups);
+    tail(b);
+}
+
 static void any_window(Builder *b) {
     int size = between(b, 1, 5), dilation = between(b, 0, 2) ? 1 : between(b, 2, 3), groups = between(b, 0, 1) + 1;
     net_between(b, size, 13);
@@ -405,6 +417,20 @@ static void tangles(Builder *b) {
     tail(b);
 }
 
+// Each logistic narrows its channels, until their means are about a hundred times their deviations. Ordinary channels
+// stand beside them.
+static void flat_channels(Builder *b) {
+    b->op_case->fp32_only = true;
+    b->op_case->passes = 1 + b->variant % 2;
+    net(b, 9, 7);
+    stem(b, 5);
+    for (int i = 0; i < 3; i++)
+        conv(b, b->variant % 3 ? 18 : 130, 1, "logistic");
+    ADD(b, "stopbackward=1\n[route]\nlayers=0,-1\n[batchnorm]\n");
+    maybe_pool(b);
+    tail(b);
+}
+
 static const struct {
     const char *name;
     void (*build)(Builder *);
@@ -415,6 +441,7 @@ static const struct {
     {"3x3", three_by_three, 24, 3},
     {"large 3x3", large_three_by_three, 8, 0},
     {"large others", large_others, 4, 0},
+    {"wide 1x1", wide_pointwise, 3, 0},
     {"any window", any_window, 40, 4},
     {"grouped", grouped, 20, 2},
     {"depthwise", depthwise, 24, 2},
@@ -429,6 +456,7 @@ static const struct {
     {"updates", updates, 9, 2},
     {"overlaps", overlaps, 10, 2},
     {"tangles", tangles, 120, 6},
+    {"flat channels", flat_channels, 6, 1},
 };
 
 int op_family_count(void) {

@@ -12,6 +12,7 @@ typedef struct {
     bool adam, average;
     int growth;     // The second update's input is this much higher and wider, as with random=1.
     bool essential; // in a subset of small cases that still has every op, for a slow device
+    bool fp32_only; // Its values differ by less than fp16 can store.
 } OpCase;
 
 int op_family_count(void);

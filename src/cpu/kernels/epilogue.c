@@ -3,16 +3,22 @@
 #include "cpu/kernels/activate.h"
 #include "cpu/kernels/lookahead.h"
 
+#include <stdatomic.h>
+
 enum { CHANNELS_PER_TASK = 128, RUN = 4 };
 
-void add_to_sums(const ChannelSums *sums, int row, const Map *map, Range pixels, Range channels, bool add) {
-    if (!sums->values)
-        return;
+// A variance from sums of squares loses the digits by which the squared mean exceeds it. Past this ratio, which is
+// rare, a second pass takes the sums about the mean.
+enum { MOST_CANCELLATION = 100 };
+
+// Of each value less its channel's centre, if there are centres.
+INLINE void sum_pixels(const ChannelSums *sums, int row, const Map *map, Range pixels, Range channels, bool add,
+                       const float *centres) {
     for (int channel = channels.first; channel < channels.end; channel += LANES) {
-        Vector totals[2] = {{0}}, squares[2] = {{0}};
+        Vector totals[2] = {{0}}, squares[2] = {{0}}, centre = centres ? load(centres + channel) : splat(0);
         const float *values = pixel(map, pixels.first) + channel;
         for (int left = pixels.count; left > 0; left -= 2, values += 2 * map->stride) {
-            Vector even = load(values), odd = left > 1 ? load(values + map->stride) : splat(0);
+            Vector even = load(values) - centre, odd = left > 1 ? load(values + map->stride) - centre : splat(0);
             totals[0] += even, squares[0] += even * even;
             totals[1] += odd, squares[1] += odd * odd;
         }
@@ -22,6 +28,11 @@ void add_to_sums(const ChannelSums *sums, int row, const Map *map, Range pixels,
     }
 }
 
+void add_to_sums(const ChannelSums *sums, int row, const Map *map, Range pixels, Range channels, bool add) {
+    if (sums->values)
+        sum_pixels(sums, row, map, pixels, channels, add, NULL);
+}
+
 // Before the activation a value is (raw - mean) * gain + bias. Its delta g becomes raw's delta as
 // gain * g + (raw - mean) * tilt + shift, where the last two carry the batch statistics' part.
 typedef struct {
@@ -29,6 +40,8 @@ typedef struct {
     Blocks rows; // of `out`
     ChannelSums sums;
     float *means, *gains, *inverse_deviations, *tilts, *shifts;
+    const float *centres;      // that the sums were taken about, the second time
+    atomic_bool some_too_flat; // for the first sums. Those channels are left with an inverse deviation of 0.
 } Epilogue;
 
 static Epilogue epilogue_of(const Call *call) {
@@ -48,8 +61,8 @@ static void sum_rows(void *context, int task, int worker) {
     const Map *raw = &job->call->raw;
     Range rows = block_at(job->rows, task);
     for (int row = rows.first; row < rows.end; row++)
-        add_to_sums(&job->sums, task, raw, (Range){row * raw->w, (row + 1) * raw->w, raw->w},
-                    (Range){0, raw->c, raw->c}, row > rows.first);
+        sum_pixels(&job->sums, task, raw, (Range){row * raw->w, (row + 1) * raw->w, raw->w}, (Range){0, raw->c, raw->c},
+                   row > rows.first, job->centres);
 }
 
 ChannelSums sum_raw(const Call *call) {
@@ -79,20 +92,30 @@ static void give_delta(const Call *call, float *delta, double value) {
 
 static void find_gains(void *context, int task, int worker) {
     (void)worker;
-    const Epilogue *job = context;
+    Epilogue *job = context;
     const Call *call = job->call;
     double totals[2][CHANNELS_PER_TASK], count = pixel_count(&call->raw);
     Range channels = total_sums(job, task, totals);
     for (int i = 0, channel = channels.first; i < channels.count; i++, channel++) {
+        if (job->centres && job->inverse_deviations[channel] != 0)
+            continue;
+        double centre = job->centres ? job->centres[channel] : 0;
         job->means[channel] = 0;
         job->gains[channel] = 1;
         if (!call->node->operation.batch_norm)
             continue;
         double mean = call->parameters.means[channel], variance = call->parameters.variances[channel];
         if (job->sums.values) {
-            mean = totals[0][i] / count;
-            variance = totals[1][i] / count - mean * mean;
+            double offset = totals[0][i] / count;
+            mean = centre + offset;
+            variance = totals[1][i] / count - offset * offset;
             variance = variance < 0 ? 0 : variance;
+            if (!job->centres && mean * mean > MOST_CANCELLATION * (variance + BATCH_NORM_EPSILON)) {
+                job->means[channel] = (float)mean;
+                job->inverse_deviations[channel] = 0;
+                job->some_too_flat = true;
+                continue;
+            }
             give_delta(call, &call->deltas.means[channel], mean);
             give_delta(call, &call->deltas.variances[channel], variance * count / MAX(count - 1, 1));
         }
@@ -253,6 +276,13 @@ void epilogue_forward(const Call *call, const ChannelSums *statistics) {
     Epilogue job = epilogue_of(call);
     job.sums = *statistics;
     launch(call->workspace, "gains", divide_up(call->raw.c, CHANNELS_PER_TASK), find_gains, &job);
+    Epilogue again = epilogue_of(call);
+    again.rows = row_blocks(&call->raw), again.centres = job.means;
+    again.sums = take_statistics(call, again.rows.count);
+    if (job.some_too_flat) {
+        launch(call->workspace, "centred statistics", again.rows.count, sum_rows, &again);
+        launch(call->workspace, "gains", divide_up(call->raw.c, CHANNELS_PER_TASK), find_gains, &again);
+    }
     launch_backwards(call->workspace, "epilogue", job.rows.count, forward_rows, &job);
 }
 

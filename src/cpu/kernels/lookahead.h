@@ -1,5 +1,5 @@
-// Pixels that a task will soon touch, to be fetched a few lines at a time while it multiplies. One core gets about
-// 12 GB/s from memory, so a transform or a gather that starts cold spends longer waiting than working.
+// Pixels that a task will soon touch, to be fetched a few lines at a time while it multiplies. A transform or a
+// gather that starts cold spends longer waiting for memory than working.
 #ifndef CPU_KERNELS_LOOKAHEAD_H
 #define CPU_KERNELS_LOOKAHEAD_H
 
