@@ -175,6 +175,19 @@ static void grouped(Builder *b) {
     tail(b);
 }
 
+// As in ResNeXt: as many filters as channels, in groups of a few.
+static void narrow_groups(Builder *b) {
+    static const int sizes[] = {3, 3, 1, 5, 2};
+    int groups = between(b, 2, 9), channels = groups * (2 << b->variant % 3),
+        size = sizes[b->variant % COUNT_OF(sizes)];
+    net_between(b, size, 21);
+    stem(b, channels);
+    ADD(b, "[convolutional]\nfilters=%d\ngroups=%d\nsize=%d\npad=1\n", channels, groups, size);
+    ADD(b, "stride=%d\ndilation=%d\n", b->variant % 8 == 5 ? 3 : 1 + b->variant % 2, b->variant % 7 == 6 ? 2 : 1);
+    random_epilogue(b);
+    tail(b);
+}
+
 static void depthwise(Builder *b) {
     static const int sizes[] = {3, 5, 3, 2, 7};
     int channels = WIDTHS[(b->variant + 4) % COUNT_OF(WIDTHS)], size = sizes[b->variant % COUNT_OF(sizes)];
@@ -457,6 +470,7 @@ static const struct {
     {"overlaps", overlaps, 10, 2},
     {"tangles", tangles, 120, 6},
     {"flat channels", flat_channels, 6, 1},
+    {"narrow groups", narrow_groups, 18, 0},
 };
 
 int op_family_count(void) {

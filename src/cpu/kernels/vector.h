@@ -105,6 +105,20 @@ INLINE Vector choose(Mask mask, Vector yes, Vector no) {
 #endif
 }
 
+// Lane i gets lane `lanes[i]` of the value.
+INLINE Vector permute(Vector value, Mask lanes) {
+#if defined(__AVX512F__)
+    return _mm512_permutexvar_ps((__m512i)lanes, value);
+#elif LANES == 8
+    return _mm256_permutevar8x32_ps(value, (__m256i)lanes);
+#else
+    Vector result;
+    UNROLLED_FOR (int i = 0; i < LANES; i++)
+        result[i] = value[lanes[i]];
+    return result;
+#endif
+}
+
 // Both give `b` when either is NaN.
 INLINE Vector maximum(Vector a, Vector b) {
 #if defined(__AVX512F__)
