@@ -230,11 +230,11 @@ INLINE void run_channels(const Epilogue *job, const Row *row, Stage stage, bool 
         store_or_add(row->sums + job->sums.stride + at, channels.product_sum, LANES, true);
 }
 
-INLINE void run_rows(const Epilogue *shared, int task, Stage stage, bool pool, bool rectifier) {
+INLINE void run_rows(const Epilogue *shared, int task, Stage stage, bool pool, bool rectifier, Activation kind) {
     const Epilogue job = *shared; // Local copies, which the compiler knows that no store can change.
     const Map raw = job.call->raw, out = stage == STAGE_FORWARD ? job.call->out : job.call->out_delta;
-    Row row = {job.call->node->operation.activation, job.call->parameters.biases, .raw_stride = raw.stride,
-               .out_stride = out.stride, .raw_width = raw.w};
+    Row row = {kind, job.call->parameters.biases, .raw_stride = raw.stride, .out_stride = out.stride,
+               .raw_width = raw.w};
     bool summing = stage == STAGE_BIAS_BACKWARD || stage == STAGE_NORM_SUMS;
     if (summing)
         row.sums = memset(sums_row(&job.sums, task), 0, 2 * job.sums.stride * sizeof(float));
@@ -256,15 +256,25 @@ INLINE void run_rows(const Epilogue *shared, int task, Stage stage, bool pool, b
     }
 }
 
+// Swish and mish get copies of their own: beside the other activations' calls, their constants would leave the
+// registers.
+INLINE void run_stage(const Epilogue *job, int task, Stage stage) {
+    Activation kind = job->call->node->operation.activation;
+    bool rectifier = is_rectifier(kind), activates = stage != STAGE_NORM_BACKWARD;
+    if (job->call->node->pool)
+        rectifier ? run_rows(job, task, stage, true, true, kind) : run_rows(job, task, stage, true, false, kind);
+    else if (activates && kind == ACTIVATION_SWISH)
+        run_rows(job, task, stage, false, false, ACTIVATION_SWISH);
+    else if (activates && kind == ACTIVATION_MISH)
+        run_rows(job, task, stage, false, false, ACTIVATION_MISH);
+    else
+        rectifier ? run_rows(job, task, stage, false, true, kind) : run_rows(job, task, stage, false, false, kind);
+}
+
 #define STAGE_TASK(name, stage)                                                                                        \
     static void name(void *context, int task, int worker) {                                                            \
         (void)worker;                                                                                                  \
-        const Node *node = ((const Epilogue *)context)->call->node;                                                    \
-        bool rectifier = is_rectifier(node->operation.activation);                                                     \
-        if (node->pool)                                                                                                \
-            rectifier ? run_rows(context, task, stage, true, true) : run_rows(context, task, stage, true, false);      \
-        else                                                                                                           \
-            rectifier ? run_rows(context, task, stage, false, true) : run_rows(context, task, stage, false, false);    \
+        run_stage(context, task, stage);                                                                               \
     }
 
 STAGE_TASK(forward_rows, STAGE_FORWARD)
