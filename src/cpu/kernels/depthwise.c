@@ -46,7 +46,7 @@ static Row row_of(const Sweep *sweep, const Window *window, int image, int y, fl
     while (end > first && top + (end - 1) * sweep->y.tap_step >= source->h)
         end--;
     int members = target->c / window->groups;
-    Mask first_members;
+    Mask first_members = {0};
     for (int lane = 0; lane < LANES; lane++)
         first_members[lane] = lane & -members;
     ptrdiff_t tap_floats = (ptrdiff_t)members * weights_stride(target->c);

@@ -112,7 +112,7 @@ INLINE Vector permute(Vector value, Mask lanes) {
 #elif LANES == 8
     return _mm256_permutevar8x32_ps(value, (__m256i)lanes);
 #else
-    Vector result;
+    Vector result = {0};
     UNROLLED_FOR (int i = 0; i < LANES; i++)
         result[i] = value[lanes[i]];
     return result;
