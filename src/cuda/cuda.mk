@@ -28,7 +28,9 @@ CUDA_CPPFLAGS := -D_GNU_SOURCE -Isrc $(addprefix -isystem ,$(CUDA_INCLUDE_FOLDER
 # An old-style rpath wins over LD_LIBRARY_PATH, where another cuDNN 9 of the same file name may be.
 CUDA_LDFLAGS := $(foreach folder,$(CUDA_LIBRARY_FOLDERS),-L$(folder) -Wl,-rpath,$(folder)) -Wl,--disable-new-dtags
 # Left to itself, cuDNN would look for its parts in LD_LIBRARY_PATH first, and mix two versions.
-CUDNN_LIBRARIES := -Wl,--push-state,--no-as-needed -lcudnn -lcudnn_graph -lcudnn_ops -lcudnn_cnn -Wl,--pop-state
+# The libraries go by their versioned names, since the copy in NVIDIA's Python packages has no others.
+CUDNN_LIBRARIES := -Wl,--push-state,--no-as-needed $(foreach part,cudnn cudnn_graph cudnn_ops cudnn_cnn,-l:lib$(part).so.9) \
+                   -Wl,--pop-state
 
 .PHONY: cuda cuda12 cuda-if-possible cuda-settings-check
 
