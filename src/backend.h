@@ -8,7 +8,7 @@
 #include "math/truth.h"
 #include "math/update.h"
 
-enum { BACKEND_VERSION = 2 }; // Raise it when a type here changes, so that a stale plug-in is refused.
+enum { BACKEND_VERSION = 3 }; // Raise it when a type here changes, so that a stale plug-in is refused.
 
 enum {
     TENSOR_ALIGNMENT = 256,  // bytes; of each buffer in the arena
@@ -99,6 +99,7 @@ typedef struct {
     bool learns; // Backward gives its parameters' deltas. Batch norm then normalises with the batch's statistics, and
                  // gives their mean and sample variance as deltas; otherwise it uses the rolling ones.
     bool has_backward;
+    bool feeds_next; // A convolution whose `out` is the next node's in[0], and is read by nothing else.
 } Node;
 
 typedef struct {

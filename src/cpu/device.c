@@ -90,27 +90,35 @@ static LayerArrays arrays_of(float *state, const Parameters *at) {
                          state + at->variances};
 }
 
-static void run_kernel(Device *device, Program *program, int index, NodeKernel *const *kernels) {
+static Call call_of(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     Workspace *workspace = &program->workspace;
     const Device *memory = workspace->measuring ? NULL : device;
-    Call call = {.node = node,
-                 .plan = program->plan,
-                 .pass = &device->pass,
-                 .batch = &device->batch,
-                 .workspace = workspace,
-                 .in = {map_of(memory, &node->in[0].value), map_of(memory, &node->in[1].value)},
-                 .in_delta = {map_of(memory, &node->in[0].delta), map_of(memory, &node->in[1].delta)},
-                 .raw = map_of(memory, &node->raw),
-                 .out = map_of(memory, &node->out.value),
-                 .out_delta = map_of(memory, &node->out.delta),
-                 .parameters = arrays_of(device->states[STATE_PARAMETERS], &node->parameters),
-                 .deltas = arrays_of(device->states[STATE_DELTAS], &node->parameters),
-                 .kept = memory ? (float *)device->regions[KEPT].memory + program->kept_offsets[index] : NULL,
-                 .loss = &device->loss};
-    workspace->shared.used = 0;
-    if (kernels[node->operation.op])
-        kernels[node->operation.op](&call);
+    return (Call){.node = node,
+                  .plan = program->plan,
+                  .pass = &device->pass,
+                  .batch = &device->batch,
+                  .workspace = workspace,
+                  .in = {map_of(memory, &node->in[0].value), map_of(memory, &node->in[1].value)},
+                  .in_delta = {map_of(memory, &node->in[0].delta), map_of(memory, &node->in[1].delta)},
+                  .raw = map_of(memory, &node->raw),
+                  .out = map_of(memory, &node->out.value),
+                  .out_delta = map_of(memory, &node->out.delta),
+                  .parameters = arrays_of(device->states[STATE_PARAMETERS], &node->parameters),
+                  .deltas = arrays_of(device->states[STATE_DELTAS], &node->parameters),
+                  .kept = memory ? (float *)device->regions[KEPT].memory + program->kept_offsets[index] : NULL,
+                  .loss = &device->loss};
+}
+
+static void run_kernel(Device *device, Program *program, int index, NodeKernel *const *kernels) {
+    Call call = call_of(device, program, index), producer, consumer;
+    if (index > 0 && call.node[-1].feeds_next)
+        producer = call_of(device, program, index - 1), call.producer = &producer;
+    if (call.node->feeds_next)
+        consumer = call_of(device, program, index + 1), call.consumer = &consumer;
+    program->workspace.shared.used = 0;
+    if (kernels[call.node->operation.op])
+        kernels[call.node->operation.op](&call);
 }
 
 static bool forward(Device *device, Program *program, int node) {

@@ -26,6 +26,10 @@ static inline float *pixel_at(const Map *map, int image, int y, int x) {
     return pixel(map, (image * map->h + y) * map->w + x);
 }
 
+static inline Range pixels_of_rows(const Map *map, Range rows) {
+    return (Range){rows.first * map->w, rows.end * map->w, rows.count * map->w};
+}
+
 // Whole rows of a map, counted through all its images, for a pass that is bound by memory.
 static inline Blocks row_blocks(const Map *map) {
     return blocks_for_tasks(map->n * map->h, TASK_TARGET, 8192 / (map->w * map->c), 1);
@@ -36,7 +40,7 @@ typedef struct {
 } LayerArrays;
 
 // One node in one pass.
-typedef struct {
+typedef struct Call {
     const Node *node;
     const Plan *plan;
     const Pass *pass;
@@ -44,13 +48,15 @@ typedef struct {
     Workspace *workspace;
     Map in[2], in_delta[2], raw, out, out_delta;
     LayerArrays parameters, deltas;
-    float *kept;  // kept_floats() that last from the node's forward to its backward
-    double *loss; // Heads add to it.
+    float *kept;                            // kept_floats() that last from the node's forward to its backward
+    double *loss;                           // Heads add to it.
+    const struct Call *producer, *consumer; // its neighbours, where Node.feeds_next joins them
 } Call;
 
-// An epilogue keeps three numbers for each channel.
+enum { KEPT_ARRAYS = 5 }; // of an epilogue, each with a number for every channel
+
 static inline size_t kept_floats(const Node *node) {
-    return 3 * (round_up((size_t)node->raw.c, 16) + SLACK_FLOATS);
+    return KEPT_ARRAYS * (round_up((size_t)node->raw.c, 16) + SLACK_FLOATS);
 }
 
 typedef void NodeKernel(const Call *call);

@@ -157,6 +157,12 @@ static bool pool_fuses(const Planner *planner, const Layer *layer) {
            output[1].view.shape.w == divide_up(output->view.shape.w, 2);
 }
 
+static bool feeds_next(const Planner *planner, const Layer *layer) {
+    const Output *output = &planner->outputs[layer->index];
+    return output->readers == 1 && layer->index + 1 < planner->network->layer_count && !output[1].alias &&
+           layer[1].operation.op != OP_COPY && layer[1].sources[0] == layer->index;
+}
+
 // Returns the count of layers that the node covers.
 static int add_epilogue_node(Planner *planner, const Layer *layer, View in) {
     bool pool = layer->operation.op == OP_CONVOLUTION && pool_fuses(planner, layer);
@@ -164,6 +170,7 @@ static int add_epilogue_node(Planner *planner, const Layer *layer, View in) {
     View raw = new_buffer(planner, output->view.shape, false, planner->rules.element);
     Node *node = add_node(planner, layer, (NodeViews){.in = {in}, .out = output[pool].view, .raw = raw});
     node->pool = pool;
+    node->feeds_next = layer->operation.op == OP_CONVOLUTION && feeds_next(planner, layer + pool);
     if (node->learns) {
         const Parameters *at = &layer->parameters;
         size_t statistics = layer->operation.batch_norm ? at->means : layer->parameters_end;

@@ -444,6 +444,26 @@ static void flat_channels(Builder *b) {
     tail(b);
 }
 
+// Normalised 1x1 and depthwise layers in a row, where the CPU leaves each epilogue to the next layer. A second reader,
+// a pool or a frozen layer breaks the chain.
+static void chains(Builder *b) {
+    static const char *const breaks[] = {
+        "", "", "[shortcut]\nfrom=-2\n", "[route]\nlayers=-1\n", "stopbackward=1\n", "[maxpool]\nsize=2\nstride=2\n"};
+    int channels = b->variant % 4 == 3 ? 2 * between(b, 2, 12) : any_width(b), members = b->variant % 4 == 3 ? 2 : 1;
+    net_between(b, 9, channels > 32 ? 13 : 27);
+    for (int layer = 0; layer < 5; layer++) {
+        bool by_channel = layer == 1 || layer == 2 + b->variant % 2 * 2;
+        int filters = layer == 3 && b->variant % 2 == 0 ? between(b, 4, 20) : channels;
+        conv(b, filters, layer == 0 || by_channel ? 3 + 2 * (b->variant % 5 == layer) : 1,
+             ACTIVATIONS[between(b, 0, 5) ? 2 * between(b, 0, 1) : 4]);
+        ADD(b, "batch_normalize=%d\n", between(b, 0, 7) > 0);
+        if (by_channel)
+            ADD(b, "groups=%d\nstride=%d\n", channels / members, layer > 1 ? between(b, 1, 2) : 1);
+        ADD(b, "%s", layer == 1 ? breaks[b->variant % COUNT_OF(breaks)] : "");
+    }
+    tail(b);
+}
+
 static const struct {
     const char *name;
     void (*build)(Builder *);
@@ -471,6 +491,7 @@ static const struct {
     {"tangles", tangles, 120, 6},
     {"flat channels", flat_channels, 6, 1},
     {"narrow groups", narrow_groups, 18, 0},
+    {"chains", chains, 24, 1},
 };
 
 int op_family_count(void) {

@@ -71,4 +71,4 @@ static void input_delta(const Call *call) {
                        .add = call->node->in[0].add});
 }
 
-const Method connected_method = {suits, forward, weight_deltas, input_delta};
+const Method connected_method = {suits, forward, weight_deltas, input_delta, NULL};

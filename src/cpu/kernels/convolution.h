@@ -7,18 +7,21 @@
 #define direct_method ISA_NAME(direct_method)
 #define winograd_method ISA_NAME(winograd_method)
 #define depthwise_method ISA_NAME(depthwise_method)
+#define pointwise_method ISA_NAME(pointwise_method)
 #define connected_method ISA_NAME(connected_method)
 #define grouped_method ISA_NAME(grouped_method)
 
-// In both backward functions `raw` holds its delta.
+// A method has either the two backward functions, in which `raw` holds its delta, or one that streams (epilogue.h).
 typedef struct {
     bool (*suits)(const Call *call);
     ChannelSums (*forward)(const Call *call);
     void (*weight_deltas)(const Call *call);
     void (*input_delta)(const Call *call);
+    ChannelSums (*streamed_backward)(const Call *call); // It returns the producer's sums.
 } Method;
 
-extern const Method direct_method, winograd_method, depthwise_method, grouped_method, connected_method;
+extern const Method direct_method, winograd_method, depthwise_method, pointwise_method, grouped_method,
+    connected_method;
 
 // One dimension of a sweep: place i of `count` writes target position first + i * target_step, from the source
 // positions origin + i * source_step + j * tap_step, with the weights at first_weight + j * weight_step, for j < taps.
@@ -72,7 +75,7 @@ static inline int phase_count(const Call *call) {
 
 static inline Sweep backward_sweep(const Call *call, int phase) {
     const Window *window = &call->node->operation.window;
-    const Map *target = &call->in_delta[0];
+    const Map *target = call->in_delta[0].n ? &call->in_delta[0] : &call->in[0]; // whose shape still counts
     return (Sweep){call->raw, *target,
                    backward_axis(target->h, phase / window->stride_x, window->size_y, window->stride_y, window),
                    backward_axis(target->w, phase % window->stride_x, window->size_x, window->stride_x, window),

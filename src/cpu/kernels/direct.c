@@ -35,11 +35,6 @@ static bool is_pointwise(const Sweep *sweep) {
     return is_identity(&sweep->y, sweep->source.h) && is_identity(&sweep->x, sweep->source.w);
 }
 
-// Rows that are a multiple of 128 bytes apart would crowd a few sets of the cache.
-static size_t tile_stride(int floats) {
-    return round_up((size_t)floats, 32) + (floats > 16 ? 16 : -16);
-}
-
 typedef struct {
     int image, y, x;
 } Place;
@@ -332,4 +327,4 @@ static void weight_deltas(const Call *call) {
     add_partials(workspace, &job.partials);
 }
 
-const Method direct_method = {NULL, forward, weight_deltas, input_delta};
+const Method direct_method = {NULL, forward, weight_deltas, input_delta, NULL};

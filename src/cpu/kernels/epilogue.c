@@ -3,144 +3,7 @@
 #include "cpu/kernels/activate.h"
 #include "cpu/kernels/lookahead.h"
 
-#include <stdatomic.h>
-
-enum { CHANNELS_PER_TASK = 128, RUN = 4 };
-
-// A variance from sums of squares loses the digits by which the squared mean exceeds it. Past this ratio, which is
-// rare, a second pass takes the sums about the mean.
-enum { MOST_CANCELLATION = 100 };
-
-// Of each value less its channel's centre, if there are centres.
-INLINE void sum_pixels(const ChannelSums *sums, int row, const Map *map, Range pixels, Range channels, bool add,
-                       const float *centres) {
-    for (int channel = channels.first; channel < channels.end; channel += LANES) {
-        Vector totals[2] = {{0}}, squares[2] = {{0}}, centre = centres ? load(centres + channel) : splat(0);
-        const float *values = pixel(map, pixels.first) + channel;
-        for (int left = pixels.count; left > 0; left -= 2, values += 2 * map->stride) {
-            Vector even = load(values) - centre, odd = left > 1 ? load(values + map->stride) - centre : splat(0);
-            totals[0] += even, squares[0] += even * even;
-            totals[1] += odd, squares[1] += odd * odd;
-        }
-        float *to = sums_row(sums, row) + channel;
-        store_or_add(to, totals[0] + totals[1], channels.end - channel, add);
-        store_or_add(to + sums->stride, squares[0] + squares[1], channels.end - channel, add);
-    }
-}
-
-void add_to_sums(const ChannelSums *sums, int row, const Map *map, Range pixels, Range channels, bool add) {
-    if (sums->values)
-        sum_pixels(sums, row, map, pixels, channels, add, NULL);
-}
-
-// Before the activation a value is (raw - mean) * gain + bias. Its delta g becomes raw's delta as
-// gain * g + (raw - mean) * tilt + shift, where the last two carry the batch statistics' part.
-typedef struct {
-    const Call *call;
-    Blocks rows; // of `out`
-    ChannelSums sums;
-    float *means, *gains, *inverse_deviations, *tilts, *shifts;
-    const float *centres;      // that the sums were taken about, the second time
-    atomic_bool some_too_flat; // for the first sums. Those channels are left with an inverse deviation of 0.
-} Epilogue;
-
-static Epilogue epilogue_of(const Call *call) {
-    Epilogue job = {.call = call, .rows = row_blocks(&call->out)};
-    if (call->kept) {
-        size_t stride = kept_floats(call->node) / 3;
-        job.means = call->kept;
-        job.gains = call->kept + stride;
-        job.inverse_deviations = call->kept + 2 * stride;
-    }
-    return job;
-}
-
-static void sum_rows(void *context, int task, int worker) {
-    (void)worker;
-    const Epilogue *job = context;
-    const Map *raw = &job->call->raw;
-    Range rows = block_at(job->rows, task);
-    for (int row = rows.first; row < rows.end; row++)
-        sum_pixels(&job->sums, task, raw, (Range){row * raw->w, (row + 1) * raw->w, raw->w}, (Range){0, raw->c, raw->c},
-                   row > rows.first, job->centres);
-}
-
-ChannelSums sum_raw(const Call *call) {
-    Epilogue job = {.call = call, .rows = row_blocks(&call->raw)};
-    job.sums = take_statistics(call, job.rows.count);
-    if (job.sums.values)
-        launch(call->workspace, "batch statistics", job.rows.count, sum_rows, &job);
-    return job.sums;
-}
-
-// Adds the rows in order, in double precision, for one task's channels.
-static Range total_sums(const Epilogue *job, int task, double totals[2][CHANNELS_PER_TASK]) {
-    Range channels = block_at((Blocks){job->call->raw.c, CHANNELS_PER_TASK, 0}, task);
-    memset(totals, 0, 2 * sizeof *totals);
-    for (int row = 0; row < job->sums.rows; row++)
-        for (int which = 0; which < 2; which++) {
-            const float *values = sums_row(&job->sums, row) + which * job->sums.stride + channels.first;
-            for (int i = 0; i < channels.count; i++)
-                totals[which][i] += values[i];
-        }
-    return channels;
-}
-
-static void give_delta(const Call *call, float *delta, double value) {
-    *delta = (float)value + (call->pass->accumulate ? *delta : 0);
-}
-
-static void find_gains(void *context, int task, int worker) {
-    (void)worker;
-    Epilogue *job = context;
-    const Call *call = job->call;
-    double totals[2][CHANNELS_PER_TASK], count = pixel_count(&call->raw);
-    Range channels = total_sums(job, task, totals);
-    for (int i = 0, channel = channels.first; i < channels.count; i++, channel++) {
-        if (job->centres && job->inverse_deviations[channel] != 0)
-            continue;
-        double centre = job->centres ? job->centres[channel] : 0;
-        job->means[channel] = 0;
-        job->gains[channel] = 1;
-        if (!call->node->operation.batch_norm)
-            continue;
-        double mean = call->parameters.means[channel], variance = call->parameters.variances[channel];
-        if (job->sums.values) {
-            double offset = totals[0][i] / count;
-            mean = centre + offset;
-            variance = totals[1][i] / count - offset * offset;
-            variance = variance < 0 ? 0 : variance;
-            if (!job->centres && mean * mean > MOST_CANCELLATION * (variance + BATCH_NORM_EPSILON)) {
-                job->means[channel] = (float)mean;
-                job->inverse_deviations[channel] = 0;
-                job->some_too_flat = true;
-                continue;
-            }
-            give_delta(call, &call->deltas.means[channel], mean);
-            give_delta(call, &call->deltas.variances[channel], variance * count / MAX(count - 1, 1));
-        }
-        job->means[channel] = (float)mean;
-        job->inverse_deviations[channel] = (float)(1 / sqrt(variance + BATCH_NORM_EPSILON));
-        job->gains[channel] = call->parameters.scales[channel] * job->inverse_deviations[channel];
-    }
-}
-
-static void find_parameter_deltas(void *context, int task, int worker) {
-    (void)worker;
-    const Epilogue *job = context;
-    const Call *call = job->call;
-    double totals[2][CHANNELS_PER_TASK], count = pixel_count(&call->raw);
-    Range channels = total_sums(job, task, totals);
-    for (int i = 0, channel = channels.first; i < channels.count; i++, channel++) {
-        give_delta(call, &call->deltas.biases[channel], totals[0][i]);
-        if (!call->node->operation.batch_norm)
-            continue;
-        double inverse = job->inverse_deviations[channel], gain = job->gains[channel];
-        give_delta(call, &call->deltas.scales[channel], totals[1][i] * inverse);
-        job->tilts[channel] = (float)(-gain * inverse * inverse * totals[1][i] / count);
-        job->shifts[channel] = (float)(-gain * totals[0][i] / count);
-    }
-}
+enum { RUN_FLOATS = 1024, UNROLLED = 4 };
 
 typedef enum {
     STAGE_FORWARD,
@@ -153,18 +16,20 @@ typedef enum {
 typedef struct {
     Activation kind;
     int count; // of channels that exist
-    Vector mean, gain, bias, tilt, shift;
+    Vector minus_mean, gain, bias, tilt, shift;
     Vector delta_sum, product_sum;
 } Channels;
 
-// One pixel of `out`, which comes from one pixel of `raw` or, with a pool, from four.
-INLINE void run_pixel(Channels *channels, Stage stage, bool pool, bool rectifier, float *const *raw, float *out) {
+// One pixel of `out`, which comes from one pixel of `raw` or, with a pool, from four. In backward `out` is its
+// delta, and a pool's result replaces `raw`.
+INLINE void run_pixel(Channels *channels, Stage stage, bool pool, bool rectifier, float *const *raw, float *out,
+                      float *to) {
     int corners = pool ? 4 : 1;
     Activation kind = channels->kind;
     Vector centred[4], best_centred = {0}, best = {0};
     Mask beats_earlier[4] = {{0}};
     UNROLLED_FOR (int i = 0; i < corners; i++) {
-        centred[i] = load(raw[i]) - channels->mean;
+        centred[i] = load(raw[i]) + channels->minus_mean;
         Vector value = centred[i] * channels->gain + channels->bias;
         if (!rectifier && (pool || stage == STAGE_FORWARD))
             value = activate_vector(kind, false, value); // A rectifier keeps the order, so it can follow the pool.
@@ -173,7 +38,7 @@ INLINE void run_pixel(Channels *channels, Stage stage, bool pool, bool rectifier
         best = i == 0 ? value : maximum(value, best);
     }
     if (stage == STAGE_FORWARD) {
-        store_part(out, rectifier ? activate_vector(kind, true, best) : best, channels->count);
+        store_part(to, rectifier ? activate_vector(kind, true, best) : best, channels->count);
         return;
     }
     // A smooth activation's slope is dear, so the pass for the sums leaves the delta behind with the slope applied.
@@ -194,117 +59,185 @@ INLINE void run_pixel(Channels *channels, Stage stage, bool pool, bool rectifier
         delta = (Vector)((Mask)delta & ~beats_earlier[i]);
         if (stage == STAGE_NORM_BACKWARD)
             own = channels->gain * own + (centred[i] * channels->tilt + channels->shift);
-        store_part(raw[i], own, channels->count);
+        store_part(pool ? raw[i] : to, own, channels->count);
     }
 }
 
-// A row of `out`, with what it comes from. Without a pool, all of a task's rows are one.
+// Some pixels of `out`, and where their results go. With a pool they are whole rows.
 typedef struct {
-    Activation kind;
-    const float *biases;
-    float *raw, *out, *sums;
-    size_t raw_stride, out_stride, down;
-    int raw_width;
-} Row;
+    const Call *call;
+    Range pixels;
+    Destination to;
+    float *sums;
+    size_t sums_stride;
+} Stretch;
 
-INLINE void run_channels(const Epilogue *job, const Row *row, Stage stage, bool pool, bool rectifier, Range pixels,
-                         int at, int count) {
-    Channels channels = {row->kind, count, load(job->means + at), load(job->gains + at),
-                         .bias = load(row->biases + at)};
-    if (stage == STAGE_NORM_BACKWARD)
-        channels.tilt = load(job->tilts + at), channels.shift = load(job->shifts + at);
-    for (int i = 0, x = pixels.first; i < pixels.count; i++, x++) {
-        float *raw = row->raw + (size_t)x * (pool ? 2 : 1) * row->raw_stride + at,
-              *out = row->out + x * row->out_stride + at;
-        size_t right = 2 * x + 1 < row->raw_width ? row->raw_stride : 0;
-        if (!pool) {
-            __builtin_prefetch(raw + FLOATS_AHEAD);
-            __builtin_prefetch(out + FLOATS_AHEAD);
+// Some neighbouring pixels of a stretch, which stay in cache while each vector of channels goes through them.
+typedef struct {
+    int count;
+    float *raw, *out, *to;
+    size_t raw_stride, out_stride, right, down; // The last two lead to a pool's other corners.
+    ptrdiff_t ahead;                            // floats past `raw` and `out`, to fetch next
+} Run;
+
+INLINE void run_vector(const Stretch *stretch, Run *run, Channels *channels, Stage stage, bool pool, bool rectifier,
+                       int at) {
+    float *raw = run->raw + at, *out = run->out + at, *to = run->to + at / LANES * stretch->to.vector_stride;
+    const size_t raw_stride = run->raw_stride, out_stride = run->out_stride, to_stride = stretch->to.pixel_stride;
+    const float *first_ahead = run->raw + run->ahead,
+                *second_ahead = (stage == STAGE_FORWARD ? run->to : run->out) + run->ahead;
+    int left = run->count;
+    run->ahead += left * LANES;
+    for (; !pool && left >= UNROLLED; left -= UNROLLED) {
+        UNROLLED_FOR (int line = 0; line < UNROLLED * LANES; line += LINE_FLOATS) {
+            __builtin_prefetch(first_ahead + line);
+            __builtin_prefetch(second_ahead + line);
         }
-        run_pixel(&channels, stage, pool, rectifier,
-                  (float *[]){raw, raw + right, raw + row->down, raw + row->down + right}, out);
+        first_ahead += UNROLLED * LANES, second_ahead += UNROLLED * LANES;
+        UNROLLED_FOR (size_t i = 0; i < UNROLLED; i++)
+            run_pixel(channels, stage, false, rectifier, (float *[]){raw + i * raw_stride}, out + i * out_stride,
+                      to + i * to_stride);
+        ADVANCE(raw, UNROLLED * raw_stride);
+        if (stage != STAGE_FORWARD)
+            ADVANCE(out, UNROLLED * out_stride);
+        if (stage != STAGE_NORM_SUMS)
+            ADVANCE(to, UNROLLED * to_stride);
     }
-    if (stage == STAGE_BIAS_BACKWARD || stage == STAGE_NORM_SUMS)
-        store_or_add(row->sums + at, channels.delta_sum, LANES, true);
-    if (stage == STAGE_NORM_SUMS)
-        store_or_add(row->sums + job->sums.stride + at, channels.product_sum, LANES, true);
+    for (; left > 0; left--, raw += raw_stride, out += out_stride, to += to_stride)
+        run_pixel(channels, stage, pool, rectifier,
+                  (float *[]){raw, raw + run->right, raw + run->down, raw + run->down + run->right}, out, to);
 }
 
-INLINE void run_rows(const Epilogue *shared, int task, Stage stage, bool pool, bool rectifier, Activation kind) {
-    const Epilogue job = *shared; // Local copies, which the compiler knows that no store can change.
-    const Map raw = job.call->raw, out = stage == STAGE_FORWARD ? job.call->out : job.call->out_delta;
-    Row row = {kind, job.call->parameters.biases, .raw_stride = raw.stride, .out_stride = out.stride,
-               .raw_width = raw.w};
-    bool summing = stage == STAGE_BIAS_BACKWARD || stage == STAGE_NORM_SUMS;
-    if (summing)
-        row.sums = memset(sums_row(&job.sums, task), 0, 2 * job.sums.stride * sizeof(float));
-    Range rows = block_at(job.rows, task);
-    // Backward has more to keep in registers, so it takes a few pixels for each vector of channels.
-    int width = pool ? out.w : out.w * rows.count, run = stage == STAGE_FORWARD || pool ? 1 : RUN;
-    for (int index = rows.first; index < (pool ? rows.end : rows.first + 1); index++) {
-        int y = index % out.h * (pool ? 2 : 1);
-        row.raw = pixel_at(&raw, index / out.h, y, 0), row.out = pixel(&out, index * out.w);
-        row.down = y + 1 < raw.h ? raw.w * raw.stride : 0;
-        for (int x = 0; x < width; x += run) {
-            Range pixels = {x, 0, run == 1 ? 1 : MIN(run, width - x)};
+INLINE void run_channels(const Stretch *stretch, Run *run, const Coefficients *of, const float *biases, Stage stage,
+                         bool pool, bool rectifier, Activation kind, int at, int count) {
+    Channels channels = {kind, count, 0 - load(of->means + at), load(of->gains + at), .bias = load(biases + at)};
+    if (stage == STAGE_NORM_BACKWARD)
+        channels.tilt = load(of->tilts + at), channels.shift = load(of->shifts + at);
+    run_vector(stretch, run, &channels, stage, pool, rectifier, at);
+    if (stage == STAGE_BIAS_BACKWARD || stage == STAGE_NORM_SUMS)
+        store_or_add(stretch->sums + at, channels.delta_sum, LANES, true);
+    if (stage == STAGE_NORM_SUMS)
+        store_or_add(stretch->sums + stretch->sums_stride + at, channels.product_sum, LANES, true);
+}
+
+INLINE void run_rows(const Stretch *shared, Stage stage, bool pool, bool rectifier, Activation kind) {
+    const Stretch stretch = *shared; // Local copies, which the compiler knows that no store can change.
+    const Map raw = stretch.call->raw, out = stage == STAGE_FORWARD ? stretch.call->out : stretch.call->out_delta;
+    const Coefficients coefficients = coefficients_of(stretch.call);
+    const float *biases = stretch.call->parameters.biases;
+    int width = pool ? out.w : stretch.pixels.count;
+    int longest = pool ? 1 : MAX(RUN_FLOATS / raw.c / UNROLLED, 2) * UNROLLED;
+    Run run = {.raw_stride = raw.stride, .out_stride = out.stride};
+    for (int first = stretch.pixels.first; first < stretch.pixels.end; first += width) {
+        int y = pool ? first / out.w % out.h * 2 : 0;
+        float *raw_row = pool ? pixel_at(&raw, first / out.w / out.h, y, 0) : pixel(&raw, first);
+        run.down = y + 1 < raw.h ? raw.w * raw.stride : 0;
+        for (int x = 0; x < width; x += longest) {
+            run.count = pool ? 1 : MIN(longest, width - x), run.ahead = run.count * (ptrdiff_t)raw.stride;
+            run.right = 2 * x + 1 < raw.w ? raw.stride : 0;
+            run.raw = raw_row + (size_t)x * (pool ? 2 : 1) * raw.stride, run.out = pixel(&out, first + x);
+            run.to = stretch.to.start + (size_t)(first + x - stretch.pixels.first) * stretch.to.pixel_stride;
             int at = 0;
             for (; at + LANES <= raw.c; at += LANES)
-                run_channels(&job, &row, stage, pool, rectifier, pixels, at, LANES);
+                run_channels(&stretch, &run, &coefficients, biases, stage, pool, rectifier, kind, at, LANES);
             if (at < raw.c)
-                run_channels(&job, &row, stage, pool, rectifier, pixels, at, raw.c - at);
+                run_channels(&stretch, &run, &coefficients, biases, stage, pool, rectifier, kind, at, raw.c - at);
         }
     }
 }
 
 // Swish and mish get copies of their own: beside the other activations' calls, their constants would leave the
 // registers.
-INLINE void run_stage(const Epilogue *job, int task, Stage stage) {
-    Activation kind = job->call->node->operation.activation;
+INLINE void run_stage(const Stretch *stretch, Stage stage) {
+    Activation kind = stretch->call->node->operation.activation;
     bool rectifier = is_rectifier(kind), activates = stage != STAGE_NORM_BACKWARD;
-    if (job->call->node->pool)
-        rectifier ? run_rows(job, task, stage, true, true, kind) : run_rows(job, task, stage, true, false, kind);
+    if (stretch->call->node->pool)
+        rectifier ? run_rows(stretch, stage, true, true, kind) : run_rows(stretch, stage, true, false, kind);
     else if (activates && kind == ACTIVATION_SWISH)
-        run_rows(job, task, stage, false, false, ACTIVATION_SWISH);
+        run_rows(stretch, stage, false, false, ACTIVATION_SWISH);
     else if (activates && kind == ACTIVATION_MISH)
-        run_rows(job, task, stage, false, false, ACTIVATION_MISH);
+        run_rows(stretch, stage, false, false, ACTIVATION_MISH);
     else
-        rectifier ? run_rows(job, task, stage, false, true, kind) : run_rows(job, task, stage, false, false, kind);
+        rectifier ? run_rows(stretch, stage, false, true, kind) : run_rows(stretch, stage, false, false, kind);
 }
 
-#define STAGE_TASK(name, stage)                                                                                        \
-    static void name(void *context, int task, int worker) {                                                            \
-        (void)worker;                                                                                                  \
-        run_stage(context, task, stage);                                                                               \
+static void run_stretch(const Stretch *stretch, Stage stage) {
+    switch (stage) {
+    case STAGE_FORWARD: run_stage(stretch, STAGE_FORWARD); break;
+    case STAGE_BIAS_BACKWARD: run_stage(stretch, STAGE_BIAS_BACKWARD); break;
+    case STAGE_NORM_SUMS: run_stage(stretch, STAGE_NORM_SUMS); break;
+    case STAGE_NORM_BACKWARD: run_stage(stretch, STAGE_NORM_BACKWARD); break;
     }
-
-STAGE_TASK(forward_rows, STAGE_FORWARD)
-STAGE_TASK(bias_backward_rows, STAGE_BIAS_BACKWARD)
-STAGE_TASK(norm_sum_rows, STAGE_NORM_SUMS)
-STAGE_TASK(norm_backward_rows, STAGE_NORM_BACKWARD)
-
-void epilogue_forward(const Call *call, const ChannelSums *statistics) {
-    Epilogue job = epilogue_of(call);
-    job.sums = *statistics;
-    launch(call->workspace, "gains", divide_up(call->raw.c, CHANNELS_PER_TASK), find_gains, &job);
-    Epilogue again = epilogue_of(call);
-    again.rows = row_blocks(&call->raw), again.centres = job.means;
-    again.sums = take_statistics(call, again.rows.count);
-    if (job.some_too_flat) {
-        launch(call->workspace, "centred statistics", again.rows.count, sum_rows, &again);
-        launch(call->workspace, "gains", divide_up(call->raw.c, CHANNELS_PER_TASK), find_gains, &again);
-    }
-    launch_backwards(call->workspace, "epilogue", job.rows.count, forward_rows, &job);
 }
 
-void epilogue_backward(const Call *call) {
-    Workspace *workspace = call->workspace;
-    Epilogue job = epilogue_of(call);
-    bool norm = call->node->operation.batch_norm;
-    job.sums = take_sums(workspace, job.rows.count, call->raw.c);
-    job.tilts = take_shared(workspace, (size_t)call->raw.c);
-    job.shifts = take_shared(workspace, (size_t)call->raw.c);
-    launch_backwards(workspace, "epilogue sums", job.rows.count, norm ? norm_sum_rows : bias_backward_rows, &job);
-    launch(workspace, "bias deltas", divide_up(call->raw.c, CHANNELS_PER_TASK), find_parameter_deltas, &job);
-    if (norm)
-        launch(workspace, "epilogue delta", job.rows.count, norm_backward_rows, &job);
+static void run_in_place(const Call *call, Stage stage, Range pixels, const ChannelSums *sums, int row, bool add) {
+    const Map *to = stage == STAGE_FORWARD ? &call->out : &call->raw;
+    Stretch stretch = {call, pixels, {pixel(to, pixels.first), to->stride, LANES}, .sums_stride = sums->stride};
+    if (sums->values)
+        stretch.sums = add ? sums_row(sums, row) : memset(sums_row(sums, row), 0, 2 * sums->stride * sizeof(float));
+    run_stretch(&stretch, stage);
+}
+
+typedef struct {
+    const Call *call;
+    Stage stage;
+    Blocks rows; // of `out`
+    ChannelSums sums;
+} Job;
+
+static void rows_task(void *context, int task, int worker) {
+    (void)worker;
+    const Job *job = context;
+    run_in_place(job->call, job->stage, pixels_of_rows(&job->call->out, block_at(job->rows, task)), &job->sums, task,
+                 false);
+}
+
+void epilogue_forward(const Call *call) {
+    Job job = {call, STAGE_FORWARD, .rows = row_blocks(&call->out)};
+    launch_backwards(call->workspace, "epilogue", job.rows.count, rows_task, &job);
+}
+
+void epilogue_sums(const Call *call) {
+    Job job = {call, call->node->operation.batch_norm ? STAGE_NORM_SUMS : STAGE_BIAS_BACKWARD,
+               .rows = row_blocks(&call->out)};
+    job.sums = take_sums(call->workspace, job.rows.count, call->raw.c);
+    launch_backwards(call->workspace, "epilogue sums", job.rows.count, rows_task, &job);
+    give_parameter_deltas(call, &job.sums);
+}
+
+void epilogue_delta(const Call *call) {
+    Job job = {call, STAGE_NORM_BACKWARD, .rows = row_blocks(&call->out)};
+    if (call->node->operation.batch_norm)
+        launch(call->workspace, "epilogue delta", job.rows.count, rows_task, &job);
+}
+
+static void copy_pixels(const Map *map, Range pixels, Destination to) {
+    const float *from = pixel(map, pixels.first);
+    const size_t stride = map->stride;
+    for (int i = 0, channels = map->c; i < pixels.count; i++, from += stride, to.start += to.pixel_stride)
+        for (int at = 0; at < channels; at += LANES)
+            store(to.start + at / LANES * to.vector_stride, load(from + at));
+}
+
+void fetch_inputs(const Call *call, Range pixels, Destination to) {
+    if (call->producer)
+        run_stretch(&(Stretch){call->producer, pixels, .to = to}, STAGE_FORWARD);
+    else
+        copy_pixels(&call->in[0], pixels, to);
+}
+
+void fetch_deltas(const Call *call, Range pixels, Destination to) {
+    if (epilogue_streams(call))
+        run_stretch(&(Stretch){call, pixels, .to = to}, STAGE_NORM_BACKWARD);
+    else
+        copy_pixels(&call->raw, pixels, to);
+}
+
+ChannelSums take_producer_sums(const Call *call, int rows) {
+    return call->producer ? take_sums(call->workspace, rows, call->in[0].c) : (ChannelSums){0};
+}
+
+void add_to_producer_sums(const Call *call, const ChannelSums *sums, int row, Range pixels, bool add) {
+    if (call->producer)
+        run_in_place(call->producer, STAGE_NORM_SUMS, pixels, sums, row, add);
 }

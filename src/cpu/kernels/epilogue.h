@@ -1,48 +1,51 @@
 // What follows a layer's products: bias or batch norm, the activation and a fused pool, forward and backward.
+//
+// These cost little but their trips to memory. So a layer that streams makes none: it fetches a few pixels at a time
+// into its own scratch, and the epilogues on both its sides run on the way there. Its producer's `out` is then never
+// written, and nor is its own raw delta.
 #ifndef CPU_KERNELS_EPILOGUE_H
 #define CPU_KERNELS_EPILOGUE_H
 
-#include "cpu/kernels/vector.h"
+#include "cpu/kernels/statistics.h"
 
-#define add_to_sums ISA_NAME(add_to_sums)
-#define sum_raw ISA_NAME(sum_raw)
 #define epilogue_forward ISA_NAME(epilogue_forward)
-#define epilogue_backward ISA_NAME(epilogue_backward)
+#define epilogue_sums ISA_NAME(epilogue_sums)
+#define epilogue_delta ISA_NAME(epilogue_delta)
+#define fetch_inputs ISA_NAME(fetch_inputs)
+#define fetch_deltas ISA_NAME(fetch_deltas)
+#define take_producer_sums ISA_NAME(take_producer_sums)
+#define add_to_producer_sums ISA_NAME(add_to_producer_sums)
 
-// Two sums for each channel, in rows that tasks fill separately: for batch norm, of `raw` and of its squares. A
-// convolution takes them while its output is still in cache. Without batch statistics `values` is NULL.
+// Whole passes. The first goes from `raw` to `out`, after find_gains().
+void epilogue_forward(const Call *call);
+// Gives the deltas of all parameters but the weights. Without batch norm it also does the work of the next.
+void epilogue_sums(const Call *call);
+// Replaces `raw` with its delta.
+void epilogue_delta(const Call *call);
+
+static inline bool epilogue_streams(const Call *call) {
+    return wants_statistics(call) && !call->node->pool;
+}
+
+// The rest is for a layer that streams. Its call has a producer only if that one's epilogue is left to it.
+
+// The memory that fetch_inputs() reads.
+static inline const Map *stored_input(const Call *call) {
+    return call->producer ? &call->producer->raw : &call->in[0];
+}
+
+// Where some pixels go, with the floats from one pixel to the next, and from one vector of its channels to the next.
 typedef struct {
-    float *values;
-    int rows, channels;
-    size_t stride;
-} ChannelSums;
+    float *start;
+    size_t pixel_stride, vector_stride;
+} Destination;
 
-static inline ChannelSums take_sums(Workspace *workspace, int rows, int channels) {
-    size_t stride = round_up((size_t)channels, 16) + 16;
-    return (ChannelSums){take_shared(workspace, 2 * stride * (size_t)rows), rows, channels, stride};
-}
+// Some pixels of the input, or of raw's delta. They may write whole vectors.
+void fetch_inputs(const Call *call, Range pixels, Destination to);
+void fetch_deltas(const Call *call, Range pixels, Destination to);
 
-static inline bool wants_statistics(const Call *call) {
-    return call->node->operation.batch_norm && call->node->learns;
-}
-
-static inline ChannelSums take_statistics(const Call *call, int rows) {
-    return wants_statistics(call) ? take_sums(call->workspace, rows, call->raw.c) : (ChannelSums){0};
-}
-
-// The second sums follow the first at sums->stride.
-static inline float *sums_row(const ChannelSums *sums, int row) {
-    return sums->values + 2 * sums->stride * (size_t)row;
-}
-
-// Takes in some pixels and channels of a map. The first call for those channels in a row has `add` false.
-void add_to_sums(const ChannelSums *sums, int row, const Map *map, Range pixels, Range channels, bool add);
-// In a pass of its own.
-ChannelSums sum_raw(const Call *call);
-
-// From `raw` to `out`.
-void epilogue_forward(const Call *call, const ChannelSums *statistics);
-// Replaces `raw` with its delta, and gives the deltas of all parameters but the weights.
-void epilogue_backward(const Call *call);
+// For give_parameter_deltas(), from pixels whose input delta is finished. Without a producer they do nothing.
+ChannelSums take_producer_sums(const Call *call, int rows);
+void add_to_producer_sums(const Call *call, const ChannelSums *sums, int row, Range pixels, bool add);
 
 #endif

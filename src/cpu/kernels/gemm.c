@@ -58,7 +58,7 @@ INLINE void multiply_panel(const Product *panel, int vectors, bool transposed, L
     float *c = panel->c;
     for (int left = panel->m, rows; left > 0; left -= rows) {
         rows = left == 7 || left == 8 ? 4 : MIN(left, GEMM_ROWS);
-        lookahead_fetch(ahead, MIN(MOST_LINES_AT_ONCE, 1 + panel->k * vectors / 8));
+        lookahead_fetch(ahead, ahead->pace ? ahead->pace : MIN(MOST_LINES_AT_ONCE, 1 + panel->k * vectors / 8));
         switch (rows) {
         case 6: multiply_block(panel, a, c, 6, vectors, transposed); break;
         case 5: multiply_block(panel, a, c, 5, vectors, transposed); break;

@@ -94,4 +94,4 @@ static void input_delta(const Call *call) {
     run_bundles(call, INPUT_DELTA);
 }
 
-const Method grouped_method = {suits, forward, weight_deltas, input_delta};
+const Method grouped_method = {suits, forward, weight_deltas, input_delta, NULL};

@@ -19,11 +19,12 @@ typedef struct {
 // Empty when `count` and `current` are 0. It is only a hint, and changes no result.
 typedef struct {
     int count, current, done_floats;
+    int pace; // lines to fetch for each block of a product, or 0 for as many as its length hides
     Span spans[MOST_SPANS];
 } Lookahead;
 
 INLINE void lookahead_reset(Lookahead *ahead) {
-    ahead->count = ahead->current = ahead->done_floats = 0;
+    ahead->count = ahead->current = ahead->done_floats = ahead->pace = 0;
 }
 
 static inline void lookahead_add(Lookahead *ahead, const Map *map, int first_pixel, int pixels, Range channels) {
@@ -32,6 +33,14 @@ static inline void lookahead_add(Lookahead *ahead, const Map *map, int first_pix
         span = (Span){span.start, 1, pixels * (int)map->stride, 0};
     if (pixels > 0 && ahead->count < MOST_SPANS)
         ahead->spans[ahead->count++] = span;
+}
+
+// Spreads all of it evenly over this many blocks.
+static inline void lookahead_spread(Lookahead *ahead, int blocks) {
+    int lines = 0;
+    for (const Span *span = ahead->spans; span < ahead->spans + ahead->count; span++)
+        lines += span->rows * divide_up(span->floats, LINE_FLOATS);
+    ahead->pace = divide_up(lines, blocks);
 }
 
 INLINE void lookahead_fetch(Lookahead *ahead, int lines) {

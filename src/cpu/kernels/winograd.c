@@ -323,4 +323,4 @@ static void weight_deltas(const Call *call) {
     add_partials(workspace, &job.partials);
 }
 
-const Method winograd_method = {suits, forward, weight_deltas, input_delta};
+const Method winograd_method = {suits, forward, weight_deltas, input_delta, NULL};
