@@ -6,14 +6,14 @@
 #include "cpu/kernels/stencil.h"
 
 enum { LEAST_TASK_ROWS = 8, LEAST_TASK_PIXELS = 256 };
-enum { MOST_MEMBERS = 4, MOST_STRIDED_MEMBERS = LANES > 4 ? 8 : 4 }; // Unstrided, Winograd wins at 8.
+enum { MOST_MEMBERS = 8 }; // Wider groups do as well as matrix products.
 
-// With a power of two, no group straddles two vectors.
+// With a power of two, a vector holds whole groups or lies within one.
 static bool suits(const Call *call) {
     const Window *window = &call->node->operation.window;
     int members = call->raw.c / window->groups;
     return window->groups > 1 && call->in[0].c == call->raw.c && (members & (members - 1)) == 0 &&
-           members <= (window->stride_x > 1 ? MOST_STRIDED_MEMBERS : MOST_MEMBERS);
+           members <= MOST_MEMBERS;
 }
 
 // The last few rows of a sweep's source, counted through all its images. A row has a line of pixels for each vector of
@@ -75,7 +75,7 @@ typedef struct {
     float *weights;
     Blocks rows;          // of the target, through all the images
     Ring ring, input_row; // Backward meets the second with the first.
-    Scratch ring_values, inputs, totals;
+    Scratch ring_values, spare, inputs, totals;
     ChannelSums sums;
     Partials partials;
 } Job;
@@ -100,6 +100,7 @@ static Job job_for(const Call *call, bool backward) {
                .rows = blocks_for_tasks(target->n * target->h, TASK_TARGET, least, 1),
                .ring = ring_for(call, backward)};
     job.ring_values = take_scratch(call->workspace, ring_floats(&job.ring));
+    job.spare = take_scratch(call->workspace, (size_t)(target->w + STENCIL_RUN) * LANES);
     turn_weights(&job);
     return job;
 }
@@ -137,7 +138,8 @@ static Row row_of(const Job *job, const Sweep *sweep, Ring *ring, Fetch *fetch, 
 // Covers the window with stencils. `weights` is [tap][member][channel].
 static void apply_window(const Job *job, const Row *row, StencilAim aim, float *weights, Stencil stencil) {
     const Axis *x = &row->sweep->x, *y = &row->sweep->y;
-    ptrdiff_t member_floats = weights_stride(row->sweep->target.c), tap_floats = job->members * member_floats;
+    stencil.member_weights = weights_stride(row->sweep->target.c);
+    ptrdiff_t tap_floats = job->members * stencil.member_weights;
     int most_taps = x->tap_step == 1 && x->source_step <= MOST_STENCIL_STEP ? STENCIL_SIDE : 1;
     stencil.count = x->count, stencil.channels = row->sweep->target.c, stencil.members = job->members;
     stencil.step = x->source_step, stencil.source_line = ring_row(row->ring, 0).vector_stride;
@@ -154,10 +156,8 @@ static void apply_window(const Job *job, const Row *row, StencilAim aim, float *
                                      (x->origin + across * x->tap_step) * LANES;
             stencil.weights = weights + (y->first_weight * job->window->size_x + x->first_weight) * tap_floats +
                               down * stencil.weights_down + across * stencil.weights_across;
-            for (stencil.member = 0; stencil.member < job->members; stencil.member++, stencil.add = true) {
-                apply_stencil(&stencil, aim);
-                stencil.weights += member_floats;
-            }
+            apply_stencil(&stencil, aim);
+            stencil.add = true;
         }
 }
 
@@ -175,6 +175,7 @@ static void forward_task(void *context, int task, int worker) {
         apply_window(
             job, &row, GIVE_TARGET, job->weights,
             (Stencil){.target = row.target,
+                      .spare = scratch_of(job->spare, worker),
                       .ahead = {row_start(stored_input(job->call), ring.end), row_start(&sweep.target, y + 1)}});
         add_to_sums(&job->sums, task, &sweep.target, pixels_of_rows(&sweep.target, (Range){y, y + 1, 1}),
                     (Range){0, sweep.target.c, sweep.target.c}, y > rows.first);
@@ -184,7 +185,7 @@ static void forward_task(void *context, int task, int worker) {
 static ChannelSums forward(const Call *call) {
     Job job = job_for(call, false);
     job.sums = take_statistics(call, job.rows.count);
-    launch(call->workspace, "depthwise", job.rows.count, forward_task, &job);
+    launch_backwards(call->workspace, "depthwise", job.rows.count, forward_task, &job);
     return job.sums;
 }
 
@@ -238,6 +239,7 @@ static void backward_task(void *context, int task, int worker) {
             if (call->in_delta[0].n)
                 apply_window(job, &row, GIVE_TARGET, job->weights,
                              (Stencil){.target = row.target,
+                                       .spare = scratch_of(job->spare, worker),
                                        .add = sweep.add,
                                        .ahead = {row_start(stored_input(call), y + 1) + done,
                                                  row_start(&sweep.target, y + 1) + done}});

@@ -131,9 +131,10 @@ void find_gains(const Call *call, const ChannelSums *statistics) {
     int tasks = divide_up(call->raw.c, CHANNELS_PER_TASK);
     Job job = {.call = call, .sums = *statistics};
     launch(call->workspace, "gains", tasks, gains_task, &job);
-    Job again = {.call = call, .rows = row_blocks(&call->raw), .centres = coefficients_of(call).means};
+    Job again = {.call = call, .rows = row_blocks(&call->raw)};
     again.sums = take_statistics(call, again.rows.count);
     if (job.some_too_flat) {
+        again.centres = coefficients_of(call).means;
         launch(call->workspace, "centred statistics", again.rows.count, sum_rows, &again);
         launch(call->workspace, "gains", tasks, gains_task, &again);
     }

@@ -46,11 +46,11 @@ typedef struct {
     float *means, *gains, *inverse_deviations, *tilts, *shifts;
 } Coefficients;
 
+// Not while the workspace is measured, when nothing is kept.
 static inline Coefficients coefficients_of(const Call *call) {
     float *kept = call->kept;
     size_t stride = kept_floats(call->node) / KEPT_ARRAYS;
-    return kept ? (Coefficients){kept, kept + stride, kept + 2 * stride, kept + 3 * stride, kept + 4 * stride}
-                : (Coefficients){0};
+    return (Coefficients){kept, kept + stride, kept + 2 * stride, kept + 3 * stride, kept + 4 * stride};
 }
 
 // Gives the first three coefficients, and the batch's statistics as deltas.

@@ -4,10 +4,14 @@
 
 enum { RUN = STENCIL_RUN, SIDE = STENCIL_SIDE };
 
+// Which channel of the source a lane meets: its own, one of its group in the same vector, or the same as all the
+// others.
+typedef enum { SEES_ITSELF, SEES_A_NEIGHBOUR, SEES_ONE_FOR_ALL } Sight;
+
 // All constants in each copy of the loops, but for the step of a stencil whose width is 1.
 typedef struct {
     StencilAim aim;
-    bool grouped;
+    Sight sight;
     int height, width, step;
 } Form;
 
@@ -16,7 +20,8 @@ INLINE const float *meet_row(Form form, const float *source, ptrdiff_t stride, M
                              Vector run[RUN]) {
     int step = form.width == 1 ? 1 : form.step, loads = (RUN - 1) * step + form.width;
     UNROLLED_FOR (int at = 0; at < loads; at++) {
-        Vector value = form.grouped ? permute(load(source + at * stride), lanes) : load(source + at * stride);
+        Vector value = form.sight == SEES_ONE_FOR_ALL ? splat(source[at * stride]) : load(source + at * stride);
+        value = form.sight == SEES_A_NEIGHBOUR ? permute(value, lanes) : value;
         UNROLLED_FOR (int i = 0; i < RUN; i++) {
             int tap = at - i * step;
             if (tap >= 0 && tap < form.width && form.aim == GIVE_WEIGHTS)
@@ -29,8 +34,13 @@ INLINE const float *meet_row(Form form, const float *source, ptrdiff_t stride, M
     return source;
 }
 
+// Pixels of the source that are new for each one of the target.
+INLINE int source_share(Form form) {
+    return form.width > 1 ? form.step * form.step : 1;
+}
+
 INLINE void fetch_ahead(Form form, const float *ahead[2]) {
-    int of_source = form.width > 1 ? form.step * form.step : 1;
+    int of_source = source_share(form);
     UNROLLED_FOR (int line = 0; line < RUN * LANES * of_source; line += LINE_FLOATS)
         __builtin_prefetch(ahead[0] + line, 0, 2);
     UNROLLED_FOR (int line = 0; line < RUN * LANES; line += LINE_FLOATS)
@@ -49,73 +59,115 @@ INLINE void store_run(float *target, ptrdiff_t stride, const Vector run[RUN], in
             store_or_add(target + i * stride, run[i], channels, add);
 }
 
-INLINE void run_row(const Stencil *stencil, Form form, int channel, Mask lanes, const float *ahead[2]) {
+// One vector of channels against one member of their groups, along the row.
+typedef struct {
+    size_t source_offset;
+    Mask lanes;
+    float *weights, *target;
+    ptrdiff_t target_stride;
+    int channels; // that exist
+    bool add;
+} Line;
+
+INLINE void run_line(const Stencil *stencil, Form form, Line line, const float *first_ahead,
+                     const float *second_ahead) {
     Vector window[SIDE][SIDE];
-    const float *sources[SIDE];
-    float *weights = stencil->weights + channel,
-          *target = stencil->target.start + channel / LANES * stencil->target.vector_stride;
-    ptrdiff_t across = stencil->weights_across, down = stencil->weights_down,
-              target_stride = (ptrdiff_t)stencil->target.pixel_stride;
+    const float *sources[SIDE], *ahead[2] = {first_ahead, second_ahead};
+    ptrdiff_t across = stencil->weights_across, down = stencil->weights_down;
     ptrdiff_t source_stride = LANES * (form.width == 1 ? form.step : 1);
     UNROLLED_FOR (int y = 0; y < form.height; y++) {
-        sources[y] = stencil->sources[y] + channel / LANES * stencil->source_line;
+        sources[y] = stencil->sources[y] + line.source_offset;
         UNROLLED_FOR (int x = 0; x < form.width; x++)
-            window[y][x] = load(weights + y * down + x * across);
+            window[y][x] = load(line.weights + y * down + x * across);
     }
-    int channels = stencil->channels - channel;
-    bool add = stencil->add;
     for (int left = stencil->count; left > 0; left -= RUN) {
-        fetch_ahead(form, ahead);
+        if (form.sight == SEES_ITSELF)
+            fetch_ahead(form, ahead);
         Vector run[RUN];
         UNROLLED_FOR (int i = 0; i < RUN; i++)
-            run[i] = form.aim == GIVE_WEIGHTS ? load(target + i * target_stride) : splat(0);
+            run[i] = form.aim == GIVE_WEIGHTS || form.sight != SEES_ITSELF ? load(line.target + i * line.target_stride)
+                                                                           : splat(0);
         UNROLLED_FOR (int y = 0; y < form.height; y++)
-            sources[y] = meet_row(form, sources[y], source_stride, lanes, window[y], run);
-        if (form.aim == GIVE_TARGET)
-            store_run(target, target_stride, run, left, channels, add);
-        ADVANCE(target, RUN * target_stride);
+            sources[y] = meet_row(form, sources[y], source_stride, line.lanes, window[y], run);
+        if (form.aim == GIVE_TARGET && form.sight == SEES_ITSELF)
+            store_run(line.target, line.target_stride, run, left, line.channels, line.add);
+        else if (form.aim == GIVE_TARGET)
+            store_run(line.target, LANES, run, RUN, LANES, false);
+        ADVANCE(line.target, RUN * line.target_stride);
     }
     UNROLLED_FOR (int y = 0; y < form.height; y++)
         UNROLLED_FOR (int x = 0; x < form.width; x++)
             if (form.aim == GIVE_WEIGHTS)
-                store(weights + y * down + x * across, window[y][x]);
+                store(line.weights + y * down + x * across, window[y][x]);
+}
+
+// Their sum grows in the spare line, since the target's pixels may lie far enough apart to crowd the cache.
+INLINE void run_members(const Stencil *stencil, Form form, Line line, int channel) {
+    Line own = line;
+    if (form.aim == GIVE_TARGET) {
+        own.target = stencil->spare, own.target_stride = LANES;
+        zero_vectors(own.target, (int)round_up((size_t)stencil->count, RUN) * LANES);
+    }
+    for (int lane = 0; lane < LANES; lane++)
+        own.lanes[lane] = lane & -stencil->members;
+    for (int i = 0; i < stencil->members; i++, own.lanes += 1, own.weights += stencil->member_weights) {
+        int member = (channel & -stencil->members) + i;
+        if (form.sight == SEES_ONE_FOR_ALL)
+            own.source_offset = member / LANES * stencil->source_line + member % LANES;
+        run_line(stencil, form, own, NULL, NULL);
+    }
+    for (int i = 0; form.aim == GIVE_TARGET && i < stencil->count; i++)
+        store_or_add(line.target + i * line.target_stride, load(own.target + i * LANES), line.channels, line.add);
 }
 
 INLINE void run_channels(const Stencil *stencil, Form form) {
-    const float *ahead[2] = {stencil->ahead[0], stencil->ahead[1]};
-    Mask lanes = {0};
-    for (int lane = 0; form.grouped && lane < LANES; lane++)
-        lanes[lane] = (lane & -stencil->members) + stencil->member;
-    for (int channel = 0; channel < stencil->channels; channel += LANES)
-        run_row(stencil, form, channel, lanes, ahead);
-}
-
-// Only forward has a step.
-INLINE void by_width(const Stencil *stencil, StencilAim aim, bool grouped, int height) {
-    bool strided = aim == GIVE_TARGET && stencil->step == 2;
-    if (stencil->width == 1)
-        run_channels(stencil, (Form){aim, grouped, height, 1, stencil->step});
-    else if (stencil->width == 2 && strided)
-        run_channels(stencil, (Form){aim, grouped, height, 2, 2});
-    else if (stencil->width == 2)
-        run_channels(stencil, (Form){aim, grouped, height, 2, 1});
-    else if (strided)
-        run_channels(stencil, (Form){aim, grouped, height, 3, 2});
-    else
-        run_channels(stencil, (Form){aim, grouped, height, 3, 1});
-}
-
-INLINE void by_height(const Stencil *stencil, StencilAim aim, bool grouped) {
-    switch (stencil->height) {
-    case 1: by_width(stencil, aim, grouped, 1); break;
-    case 2: by_width(stencil, aim, grouped, 2); break;
-    default: by_width(stencil, aim, grouped, 3); break;
+    for (int channel = 0; channel < stencil->channels; channel += LANES) {
+        size_t vector = (size_t)channel / LANES, done = (size_t)channel * stencil->count;
+        Line line = {.source_offset = vector * stencil->source_line,
+                     .weights = stencil->weights + channel,
+                     .target = stencil->target.start + vector * stencil->target.vector_stride,
+                     .target_stride = (ptrdiff_t)stencil->target.pixel_stride,
+                     .channels = stencil->channels - channel,
+                     .add = stencil->add};
+        if (form.sight == SEES_ITSELF)
+            run_line(stencil, form, line, stencil->ahead[0] + done * source_share(form), stencil->ahead[1] + done);
+        else
+            run_members(stencil, form, line, channel);
     }
 }
 
-void apply_stencil(const Stencil *stencil, StencilAim aim) {
-    if (stencil->members > 1)
-        aim == GIVE_TARGET ? by_height(stencil, GIVE_TARGET, true) : by_height(stencil, GIVE_WEIGHTS, true);
+// Only forward has a step.
+INLINE void by_width(const Stencil *stencil, StencilAim aim, Sight sight, int height) {
+    bool strided = aim == GIVE_TARGET && stencil->step == 2;
+    if (stencil->width == 1)
+        run_channels(stencil, (Form){aim, sight, height, 1, stencil->step});
+    else if (stencil->width == 2 && strided)
+        run_channels(stencil, (Form){aim, sight, height, 2, 2});
+    else if (stencil->width == 2)
+        run_channels(stencil, (Form){aim, sight, height, 2, 1});
+    else if (strided)
+        run_channels(stencil, (Form){aim, sight, height, 3, 2});
     else
-        aim == GIVE_TARGET ? by_height(stencil, GIVE_TARGET, false) : by_height(stencil, GIVE_WEIGHTS, false);
+        run_channels(stencil, (Form){aim, sight, height, 3, 1});
+}
+
+INLINE void by_height(const Stencil *stencil, StencilAim aim, Sight sight) {
+    switch (stencil->height) {
+    case 1: by_width(stencil, aim, sight, 1); break;
+    case 2: by_width(stencil, aim, sight, 2); break;
+    default: by_width(stencil, aim, sight, 3); break;
+    }
+}
+
+INLINE void by_sight(const Stencil *stencil, StencilAim aim) {
+    if (stencil->members == 1)
+        by_height(stencil, aim, SEES_ITSELF);
+    else if (stencil->members < LANES)
+        by_height(stencil, aim, SEES_A_NEIGHBOUR);
+    else
+        by_height(stencil, aim, SEES_ONE_FOR_ALL);
+}
+
+void apply_stencil(const Stencil *stencil, StencilAim aim) {
+    aim == GIVE_TARGET ? by_sight(stencil, GIVE_TARGET) : by_sight(stencil, GIVE_WEIGHTS);
 }

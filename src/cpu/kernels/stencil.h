@@ -21,12 +21,13 @@ typedef enum {
 typedef struct {
     int height, width, step;
     int count, channels;
-    int members, member; // A channel meets this member of its group. There is a power of two of them, at most LANES.
+    int members; // A channel meets each member of its group in turn. There is a power of two of them.
     const float *sources[STENCIL_SIDE]; // Each vector of channels has a line of pixels,
     size_t source_line;                 // this many floats after the one before.
     Destination target;
     float *weights;
-    ptrdiff_t weights_across, weights_down;
+    ptrdiff_t weights_across, weights_down, member_weights;
+    float *spare;          // for `count` vectors, up to the end of the last run
     bool add;              // to the target
     const float *ahead[2]; // to be fetched meanwhile: as much as the step makes of the source, and of the target
 } Stencil;

@@ -105,12 +105,12 @@ INLINE Vector choose(Mask mask, Vector yes, Vector no) {
 #endif
 }
 
-// Lane i gets lane `lanes[i]` of the value.
+// Lane i gets lane `lanes[i]` of the value, which is in the same half of it. Crossing halves is slow on AMD's AVX2.
 INLINE Vector permute(Vector value, Mask lanes) {
 #if defined(__AVX512F__)
     return _mm512_permutexvar_ps((__m512i)lanes, value);
 #elif LANES == 8
-    return _mm256_permutevar8x32_ps(value, (__m256i)lanes);
+    return _mm256_permutevar_ps(value, (__m256i)lanes);
 #else
     Vector result = {0};
     UNROLLED_FOR (int i = 0; i < LANES; i++)
