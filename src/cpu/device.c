@@ -228,8 +228,8 @@ static bool begin_pass(Device *device, Program *program, const Pass *pass, bool 
 static void clear_rows(void *context, int task, int worker) {
     (void)worker;
     const Map *map = context;
-    Range rows = block_at(row_blocks(map), task);
-    for (int i = rows.first * map->w; i < rows.end * map->w; i++)
+    Range pixels = pixels_of_rows(map, block_at(row_blocks(map), task));
+    for (int i = pixels.first; i < pixels.end; i++)
         memset(pixel(map, i), 0, (size_t)map->c * sizeof(float));
 }
 

@@ -30,6 +30,10 @@ static inline Range pixels_of_rows(const Map *map, Range rows) {
     return (Range){rows.first * map->w, rows.end * map->w, rows.count * map->w};
 }
 
+static inline Range pixels_of_row(const Map *map, int row) {
+    return pixels_of_rows(map, (Range){row, row + 1, 1});
+}
+
 // Whole rows of a map, counted through all its images, for a pass that is bound by memory.
 static inline Blocks row_blocks(const Map *map) {
     return blocks_for_tasks(map->n * map->h, TASK_TARGET, 8192 / (map->w * map->c), 1);

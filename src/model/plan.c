@@ -147,20 +147,20 @@ static void add_segment(Plan *plan, const Layer *layer, SegmentKind kind, size_t
         plan->segments[plan->segment_count++] = (Segment){start, end - start, kind, layer->rate_scale};
 }
 
-static bool pool_fuses(const Planner *planner, const Layer *layer) {
-    if (layer->index + 1 == planner->network->layer_count || layer[1].operation.op != OP_MAXPOOL)
-        return false;
-    const Window *window = &layer[1].operation.window;
-    const Output *output = &planner->outputs[layer->index];
-    return output->readers == 1 && window->size_x == 2 && window->stride_x == 2 && window->stride_y == 2 &&
-           window->pad == 0 && output[1].view.shape.h == divide_up(output->view.shape.h, 2) &&
-           output[1].view.shape.w == divide_up(output->view.shape.w, 2);
-}
-
 static bool feeds_next(const Planner *planner, const Layer *layer) {
     const Output *output = &planner->outputs[layer->index];
     return output->readers == 1 && layer->index + 1 < planner->network->layer_count && !output[1].alias &&
            layer[1].operation.op != OP_COPY && layer[1].sources[0] == layer->index;
+}
+
+static bool pool_fuses(const Planner *planner, const Layer *layer) {
+    if (!feeds_next(planner, layer) || layer[1].operation.op != OP_MAXPOOL)
+        return false;
+    const Window *window = &layer[1].operation.window;
+    const Output *output = &planner->outputs[layer->index];
+    return window->size_x == 2 && window->stride_x == 2 && window->stride_y == 2 && window->pad == 0 &&
+           output[1].view.shape.h == divide_up(output->view.shape.h, 2) &&
+           output[1].view.shape.w == divide_up(output->view.shape.w, 2);
 }
 
 // Returns the count of layers that the node covers.

@@ -128,7 +128,7 @@ static Row row_of(const Job *job, const Sweep *sweep, Ring *ring, Fetch *fetch, 
     if (end > first) {
         int wanted = top + (end - 1) * sweep->y.tap_step + 1;
         for (ring->end = MAX(ring->end, MAX(wanted - ring->rows, image * source->h)); ring->end < wanted; ring->end++)
-            fetch(job->call, pixels_of_rows(source, (Range){ring->end, ring->end + 1, 1}), ring_row(ring, ring->end));
+            fetch(job->call, pixels_of_row(source, ring->end), ring_row(ring, ring->end));
     }
     float *target = pixel_at(&sweep->target, image, sweep->y.first + y * sweep->y.target_step, sweep->x.first);
     return (Row){
@@ -177,7 +177,7 @@ static void forward_task(void *context, int task, int worker) {
             (Stencil){.target = row.target,
                       .spare = scratch_of(job->spare, worker),
                       .ahead = {row_start(stored_input(job->call), ring.end), row_start(&sweep.target, y + 1)}});
-        add_to_sums(&job->sums, task, &sweep.target, pixels_of_rows(&sweep.target, (Range){y, y + 1, 1}),
+        add_to_sums(&job->sums, task, &sweep.target, pixels_of_row(&sweep.target, y),
                     (Range){0, sweep.target.c, sweep.target.c}, y > rows.first);
     }
 }
@@ -225,7 +225,7 @@ static void backward_task(void *context, int task, int worker) {
     Ring ring = empty_ring(job->ring, call->raw.w, scratch_of(job->ring_values, worker));
     Range rows = block_at(job->rows, task);
     for (int y = rows.first; y < rows.end; y++) {
-        Range pixels = pixels_of_rows(&call->in[0], (Range){y, y + 1, 1});
+        Range pixels = pixels_of_row(&call->in[0], y);
         fetch_inputs(call, pixels, inputs);
         for (int phase = 0; phase < stride_x; phase++) {
             Sweep sweep = backward_sweep(call, y % height % stride_y * stride_x + phase);
