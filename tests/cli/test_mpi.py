@@ -66,7 +66,7 @@ class Training(RanksTest):
         short = ["train", *common, "--set", "max_batches=20"]
         self.trainer(*short, "--out", "one")
         self.ranks_json(2, *short, "--out", "two")
-        self.assert_weights_close("one", "two")
+        self.assert_weights_close("one", "two", tolerance=0)  # Two passes add up alike in either order.
         trained = self.ranks_json(2, "train", *common, "--out", "two")
         scoring = ["eval", *common, "two/net_final.weights"]
         alone = self.trainer_json(*scoring)

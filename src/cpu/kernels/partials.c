@@ -7,8 +7,11 @@ static void add_stretch(void *context, int task, int worker) {
     const Partials *partials = context;
     size_t first = (size_t)task * SUM_TASK_FLOATS;
     int count = (int)MIN(SUM_TASK_FLOATS, partials->count - first);
-    for (int part = 0; part < partials->part_count; part++)
-        copy_or_add(partials->total + first, partial_at(partials, part) + first, count, partials->add || part > 0);
+    float *sum = partial_at(partials, 0) + first;
+    for (int part = 1; part < partials->part_count; part++)
+        copy_or_add(sum, partial_at(partials, part) + first, count, true);
+    // The total comes last, so that a pass rounds alike whether it is a later subdivision or another rank's.
+    copy_or_add(partials->total + first, sum, count, partials->add);
 }
 
 void add_partials(Workspace *workspace, Partials *partials) {
