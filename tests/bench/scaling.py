@@ -50,9 +50,11 @@ def read_steps(trace: Path) -> list[list[Phase]]:
 
 def undisturbed(steps: list[list[Phase]]) -> list[Phase]:
     """Each task and gap at its fastest, since a task that another program interrupted would hold up a whole phase."""
+    # A nearly constant channel adds phases to some steps, which then no longer line up with the rest.
+    alike = [step for step in steps if [phase.name for phase in step] == [phase.name for phase in steps[-1]]]
     return [
         Phase(same[0].name, min(p.gap for p in same), [min(times) for times in zip(*(p.tasks for p in same))])
-        for same in zip(*steps)
+        for same in zip(*alike)
     ]
 
 

@@ -78,8 +78,8 @@ class Network(nn.Module):
         if kind == "convolutional":
             filters = number(section, "filters")
             padding = size // 2 if number(section, "pad") else number(section, "padding")
-            groups = number(section, "groups", 1)
-            conv = nn.Conv2d(x.shape[1], filters, size, stride, padding, groups=groups, bias=not norm)
+            groups, dilation = number(section, "groups", 1), number(section, "dilation", 1)
+            conv = nn.Conv2d(x.shape[1], filters, size, stride, padding * dilation, dilation, groups, bias=not norm)
             return nn.Sequential(conv, nn.BatchNorm2d(filters) if norm else nn.Identity(), activation)
         if kind == "connected":
             width = number(section, "output")
