@@ -16,10 +16,15 @@ from pathlib import Path
 from typing import Any
 
 CONVOLUTION = re.compile(r"convolutional (\d+) (\d+x\d+)/(\d+)( g\d+)?( bn)?.* on (\d+)x(\d+)x(\d+)")
-WINOGRAD_SAVING = 4  # F(4x4, 3x3), with whole tiles and free transforms
 INPUT_PASSES = 3  # read forward, read for the weights' deltas, and its own delta written
 OUTPUT_PASSES = 3  # written, then read with its delta
 NORMALISED_OUTPUT_PASSES = 7  # Batch norm needs whole sums in each direction, so adds three reads and a write.
+
+
+def winograd_saving(size: int, stride: int) -> float:
+    """With whole tiles and free transforms. In one dimension, 4 places take 3 points more than a piece's taps."""
+    pieces = sum(math.ceil(len(range(phase, size, stride)) / 3) for phase in range(stride))
+    return (4 * size / (size + 3 * pieces)) ** 2
 
 
 def kind_and_floor(layer: dict[str, Any], batch: int, peak: float, bandwidth: float) -> tuple[str, float]:
@@ -29,12 +34,14 @@ def kind_and_floor(layer: dict[str, Any], batch: int, peak: float, bandwidth: fl
     if not match:
         return "other layers", arithmetic
     filters, size, stride, groups, normalised, height, width, channels = match.groups()
+    if not groups:
+        arithmetic /= winograd_saving(int(size.split("x")[0]), int(stride))
     if groups:
         kind = "depthwise and grouped"
     elif layer["index"] == 0:
         kind = "first layer"
     elif (size, stride) == ("3x3", "1"):
-        kind, arithmetic = "3x3, stride 1", arithmetic / WINOGRAD_SAVING
+        kind = "3x3, stride 1"
     else:
         kind = "1x1" if size == "1x1" else "other convolution"
     inputs = int(height) * int(width) * int(channels)

@@ -464,6 +464,31 @@ static void chains(Builder *b) {
     tail(b);
 }
 
+// Large enough for Winograd to take them in pieces: by tiles and by panels, on joined sheets, and in groups.
+static void large_windows(Builder *b) {
+    static const struct {
+        int batch, height, width, channels, filters, size, stride, padding, dilation, groups;
+    } rows[] = {
+        {2, 21, 18, 9, 17, 5, 1, 2, 1, 1},  {2, 47, 54, 40, 48, 3, 2, 1, 1, 1}, {7, 10, 11, 130, 66, 5, 2, 2, 1, 1},
+        {3, 7, 7, 128, 72, 5, 1, 2, 1, 1},  {2, 23, 22, 24, 33, 3, 1, 1, 3, 1}, {4, 11, 12, 136, 40, 3, 1, 1, 2, 1},
+        {2, 62, 71, 0, 40, 7, 2, 3, 1, 1},  {2, 71, 87, 0, 48, 11, 4, 0, 1, 1}, {3, 32, 31, 24, 40, 4, 2, 1, 1, 1},
+        {2, 23, 15, 65, 64, 2, 1, 1, 1, 1}, {2, 16, 15, 32, 48, 5, 1, 2, 1, 2}, {2, 35, 46, 20, 24, 7, 3, 2, 1, 1},
+        {1, 13, 18, 72, 20, 9, 1, 3, 1, 1}, {5, 16, 16, 33, 130, 5, 2, 2, 1, 1}};
+    int row = b->variant % COUNT_OF(rows);
+    b->op_case->batch = rows[row].batch;
+    b->op_case->passes = 1 + (row % 5 == 0);
+    ADD(b, "[net]\nheight=%d\nwidth=%d\nchannels=3\n", rows[row].height, rows[row].width);
+    if (rows[row].channels)
+        conv(b, rows[row].channels, 1, "tanh");
+    ADD(b, "[convolutional]\nfilters=%d\nsize=%d\nstride=%d\npadding=%d\ndilation=%d\ngroups=%d\n", rows[row].filters,
+        rows[row].size, rows[row].stride, rows[row].padding, rows[row].dilation, rows[row].groups);
+    ADD(b, "activation=tanh\nbatch_normalize=%d\n", row % 4 != 3);
+    if (rows[row].channels && b->variant % 2) // A second reader, so that the input's delta is added to.
+        ADD(b, "[route]\nlayers=0\n[avgpool]\n[convolutional]\nfilters=%d\n[scale_channels]\nfrom=1\n",
+            rows[row].filters);
+    tail(b);
+}
+
 static const struct {
     const char *name;
     void (*build)(Builder *);
@@ -492,6 +517,7 @@ static const struct {
     {"flat channels", flat_channels, 6, 1},
     {"narrow groups", narrow_groups, 18, 0},
     {"chains", chains, 24, 1},
+    {"large windows", large_windows, 14, 0},
 };
 
 int op_family_count(void) {

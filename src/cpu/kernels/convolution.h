@@ -5,6 +5,7 @@
 #include "cpu/kernels/epilogue.h"
 
 #define direct_method ISA_NAME(direct_method)
+#define direct_sweep ISA_NAME(direct_sweep)
 #define winograd_method ISA_NAME(winograd_method)
 #define depthwise_method ISA_NAME(depthwise_method)
 #define pointwise_method ISA_NAME(pointwise_method)
@@ -39,6 +40,8 @@ typedef struct {
     Axis y, x;
     bool add;
 } Sweep;
+
+ChannelSums direct_sweep(const Call *call, Sweep sweep, bool backward);
 
 static inline Axis forward_axis(int count, int size, int stride, const Window *window) {
     return (Axis){count, 0, 1, -window->pad, stride, size, window->dilation, 0, 1};

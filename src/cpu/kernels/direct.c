@@ -207,7 +207,7 @@ static void sweep_task(void *context, int task, int worker) {
     }
 }
 
-static ChannelSums run_sweep(const Call *call, Sweep sweep, bool backward) {
+ChannelSums direct_sweep(const Call *call, Sweep sweep, bool backward) {
     Workspace *workspace = call->workspace;
     SweepJob job = {.call = call, .patches = patches_of(call, sweep), .backward = backward};
     int depth = job.patches.depth, groups = job.patches.groups, places = place_count(&sweep);
@@ -231,7 +231,7 @@ static ChannelSums run_sweep(const Call *call, Sweep sweep, bool backward) {
 }
 
 static ChannelSums forward(const Call *call) {
-    return run_sweep(call, forward_sweep(call), false);
+    return direct_sweep(call, forward_sweep(call), false);
 }
 
 static void input_delta(const Call *call) {
@@ -239,7 +239,7 @@ static void input_delta(const Call *call) {
     for (int phase = 0; phase < phase_count(call); phase++, call->workspace->shared.used = mark) {
         Sweep sweep = backward_sweep(call, phase);
         if (!sweep.add || sweep.y.taps * sweep.x.taps > 0)
-            run_sweep(call, sweep, true);
+            direct_sweep(call, sweep, true);
     }
 }
 

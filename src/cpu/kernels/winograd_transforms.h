@@ -57,9 +57,18 @@ INLINE void points_to_weights(const Vector *in, Vector *out) {
     out[2] = sum1 + sum2 * (1.0f / 6) + in[5];
 }
 
+// With fewer than three taps in a dimension, the weights are zero at the last point, and then at the first too.
+typedef struct {
+    int y, x;
+} Taps;
+
+INLINE bool needs_point(int taps, int point) {
+    return point == 0 ? taps > 1 : point < 5 || taps > 2;
+}
+
 // Transforms the columns of a square of `side` vectors and then its rows, into 36 points that are `stride` apart.
 INLINE void square_to_points(Transform *transform, int side, const float *const *square, int channel, float *points,
-                             size_t stride) {
+                             size_t stride, Taps taps) {
     Vector half[6][6], in[6], out[6];
     UNROLLED_FOR (int x = 0; x < side; x++) {
         UNROLLED_FOR (int y = 0; y < side; y++)
@@ -71,18 +80,20 @@ INLINE void square_to_points(Transform *transform, int side, const float *const 
     UNROLLED_FOR (int y = 0; y < 6; y++) {
         transform(half[y], out);
         UNROLLED_FOR (int x = 0; x < 6; x++) {
-            store(points, out[x]);
+            if (needs_point(taps.y, y) && needs_point(taps.x, x))
+                store(points, out[x]);
             ADVANCE(points, stride);
         }
     }
 }
 
 // The way back, into square[side][side].
-INLINE void points_to_square(Transform *transform, int side, const float *points, size_t stride, Vector square[4][4]) {
+INLINE void points_to_square(Transform *transform, int side, const float *points, size_t stride, Taps taps,
+                             Vector square[4][4]) {
     Vector half[4][6], in[6], out[4];
     UNROLLED_FOR (int y = 0; y < 6; y++) {
         UNROLLED_FOR (int x = 0; x < 6; x++) {
-            in[x] = load(points);
+            in[x] = needs_point(taps.y, y) && needs_point(taps.x, x) ? load(points) : splat(0);
             ADVANCE(points, stride);
         }
         transform(in, out);
