@@ -84,7 +84,7 @@ void winograd_weight_deltas(const Call *call) {
     job.stretches = stretches_of(&job.pieces, BLOCK_CHANNELS);
     int blocks = job.filters.count * job.stretches.count;
     job.tiles_at_once = blocks <= 2 ? 32 : 64; // Shorter rounds let more of a thin layer's reads be fetched ahead.
-    job.parts = blocks_for_tasks(job.pieces.tiling.count, TASK_TARGET / 4 / blocks, 64, 1);
+    job.parts = blocks_for_tasks(job.pieces.tiling.count, TASK_TARGET / 4 / MAX(blocks, 1), 64, 1);
     job.partials = take_partials(workspace, call->deltas.weights, call->pass->accumulate, call->raw.c * job.filter_size,
                                  job.parts.count);
     job.inputs = points_for(job.tiles_at_once, job.stretches.room);
