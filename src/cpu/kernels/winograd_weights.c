@@ -80,7 +80,9 @@ void winograd_weight_deltas(const Call *call) {
     const Window *window = &call->node->operation.window;
     Job job = {.call = call, .pieces = pieces_of(call, forward_sweep(call))};
     job.filter_size = (size_t)window->size_y * window->size_x * call->in[0].c;
-    job.filters = blocks_of(call->raw.c, BLOCK_CHANNELS, 16);
+    // Each block of filters transforms the inputs again. Pieces have fewer products to pay for that, and more tasks.
+    bool in_pieces = job.pieces.y.count * job.pieces.x.count > 1;
+    job.filters = blocks_of(call->raw.c, in_pieces ? 2 * BLOCK_CHANNELS : BLOCK_CHANNELS, 16);
     job.stretches = stretches_of(&job.pieces, BLOCK_CHANNELS);
     int blocks = job.filters.count * job.stretches.count;
     job.tiles_at_once = blocks <= 2 ? 32 : 64; // Shorter rounds let more of a thin layer's reads be fetched ahead.
