@@ -91,11 +91,22 @@ INLINE void find_line(const SheetAxis *axis, bool joined, Start start, int side,
 INLINE void find_square(const View *view, const Tiling *tiling, int tile, int side, const float *outside,
                         const float **square) {
     const Map *map = view->map;
+    Start down = start_of(&tiling->y, tile / tiling->columns), along = start_of(&tiling->x, tile % tiling->columns);
+    int top = view->origin_y + down.place * view->step_y, gap_y = tiling->y.spacing * view->step_y;
+    int left = view->origin_x + along.place * view->step_x, gap_x = tiling->x.spacing * view->step_x;
+    // With few channels, testing each pixel would take as long as the transform.
+    if (!tiling->joined && (top | left) >= 0 && top + (side - 1) * gap_y < map->h &&
+        left + (side - 1) * gap_x < map->w) {
+        const float *row = pixel_at(map, down.image, top, left);
+        for (int y = 0; y < side; y++, row += map->stride * map->w * gap_y)
+            UNROLLED_FOR (int x = 0; x < side; x++)
+                *square++ = row + map->stride * gap_x * x;
+        return;
+    }
     int rows[6], columns[6], area = map->h * map->w, total = map->n * area;
-    find_line(&tiling->y, tiling->joined, start_of(&tiling->y, tile / tiling->columns), side, view->origin_y,
-              view->step_y, map->h, map->w, tiling->x.images * area, rows);
-    find_line(&tiling->x, tiling->joined, start_of(&tiling->x, tile % tiling->columns), side, view->origin_x,
-              view->step_x, map->w, 1, area, columns);
+    find_line(&tiling->y, tiling->joined, down, side, view->origin_y, view->step_y, map->h, map->w,
+              tiling->x.images * area, rows);
+    find_line(&tiling->x, tiling->joined, along, side, view->origin_x, view->step_x, map->w, 1, area, columns);
     for (int y = 0; y < side; y++)
         UNROLLED_FOR (int x = 0; x < side; x++) {
             bool inside = (rows[y] | columns[x]) >= 0 && rows[y] < total - columns[x];
