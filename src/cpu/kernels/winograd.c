@@ -12,7 +12,9 @@ const float zero_pixel[MOST_CHANNELS + SLACK_FLOATS] = {0};
 // What moving one float takes, in multiplications, as measured: through a tile's transform, through a piece's weights'
 // transform, and into the direct method's patches.
 enum { TILE_COST = 300, WEIGHT_COST = 150, GATHER_COST = 4 };
-static const double PRODUCT_PACE = 0.85; // against the direct method's, whose products are longer
+// The speed of the products against the direct method's, which are longer. It falls once the points of the weights, or
+// of the inputs that are shared in their place, outgrow the last cache.
+static const double CACHED_PACE = 0.85, UNCACHED_PACE = 0.6, CACHED_FLOATS = 4e6;
 
 static double points_of(const Cuts *all) {
     int points = 0;
@@ -26,17 +28,17 @@ static bool beats_direct(const Call *call, const Pieces *pieces) {
     const Sweep *sweep = &pieces->sweep;
     double channels = sweep->source.c, filters = sweep->target.c, count = pieces->y.count * pieces->x.count;
     double direct = (filters + GATHER_COST) * channels * sweep->y.taps * sweep->x.taps * pixel_count(&sweep->target);
-    double tile = points_of(&pieces->y) * points_of(&pieces->x) * channels * filters +
-                  TILE_COST * (count * whole_vectors(sweep->source.c) + whole_vectors(sweep->target.c));
+    double products = points_of(&pieces->y) * points_of(&pieces->x) * channels * filters;
+    double tile = products + TILE_COST * (count * whole_vectors(sweep->source.c) + whole_vectors(sweep->target.c));
     double weights = WEIGHT_COST * count * channels * filters * (call->plan->training ? 1 : sweep->source.n);
-    return tile * pieces->tiling.count + weights < PRODUCT_PACE * direct;
+    return tile * pieces->tiling.count + weights < direct * (products <= CACHED_FLOATS ? CACHED_PACE : UNCACHED_PACE);
 }
 
 static bool suits(const Call *call) {
     const Window *window = &call->node->operation.window;
     int stride = MAX(window->stride_x, window->stride_y);
     if (window->groups > 1 || MIN(window->size_x, window->size_y) <= stride || (stride > 1 && window->dilation > 1) ||
-        MAX(call->in[0].c, call->raw.c) > MOST_CHANNELS)
+        window->dilation > MIN(call->raw.h, call->raw.w) || MAX(call->in[0].c, call->raw.c) > MOST_CHANNELS)
         return false;
     if (window->size_x == 3 && window->size_y == 3 && stride == 1 && window->dilation == 1)
         return MIN(call->in[0].c, call->raw.c) >= LEAST_CHANNELS && call->raw.h * call->raw.w > 4;
