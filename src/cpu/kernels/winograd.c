@@ -236,6 +236,14 @@ static void panel_task(void *context, int task, int worker) {
     write_tiles(job, row, tiles, outputs, products);
 }
 
+// A few tasks more than a node's cores would leave most of those idle in a second round, so they are made shorter.
+static Blocks task_tiles(int tiles) {
+    enum { NODE_CORES = 32 };
+    Blocks usual = blocks_of(tiles, TASK_TILES, GEMM_ROWS),
+           shorter = blocks_of(tiles, TASK_TILES - GEMM_ROWS, GEMM_ROWS);
+    return usual.count > NODE_CORES && shorter.count <= 2 * NODE_CORES ? shorter : usual;
+}
+
 static ChannelSums run_sweep(const Call *call, Sweep sweep, bool backward) {
     Workspace *workspace = call->workspace;
     Job job = {.call = call, .pieces = pieces_of(call, sweep), .backward = backward};
@@ -243,7 +251,7 @@ static ChannelSums run_sweep(const Call *call, Sweep sweep, bool backward) {
     bool many_tiles = tiles >= 2 * sweep.target.c;
     job.blocks = stretches_of(&job.pieces, BLOCK_CHANNELS);
     job.stretches = many_tiles ? stretches_of(&job.pieces, sweep.source.c) : job.blocks;
-    job.tiles = blocks_of(tiles, many_tiles ? TASK_TILES : PANEL_TASK_TILES, GEMM_ROWS);
+    job.tiles = many_tiles ? task_tiles(tiles) : blocks_of(tiles, PANEL_TASK_TILES, GEMM_ROWS);
     job.outputs = blocks_of(sweep.target.c, many_tiles ? BLOCK_CHANNELS : PANEL, PANEL);
     job.inputs = points_for(many_tiles ? job.tiles.size : tiles, job.stretches.room);
     job.weights = points_for(many_tiles ? panels * (int)whole_depth(&job) : job.blocks.room, PANEL);
