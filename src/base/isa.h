@@ -20,10 +20,11 @@ bool isa_force(const char *name);
 
 #define ISA_DECLARE(type, name) extern const type name##_portable, name##_avx2, name##_avx512
 #if defined(__x86_64__)
-#define ISA_CHOOSE(name)                                                                                               \
-    (isa_current() == ISA_AVX512 ? &name##_avx512 : isa_current() == ISA_AVX2 ? &name##_avx2 : &name##_portable)
+#define ISA_TABLE(name, isa)                                                                                           \
+    ((isa) == ISA_AVX512 ? &name##_avx512 : (isa) == ISA_AVX2 ? &name##_avx2 : &name##_portable)
 #else
-#define ISA_CHOOSE(name) (&name##_portable)
+#define ISA_TABLE(name, isa) (&name##_portable)
 #endif
+#define ISA_CHOOSE(name) ISA_TABLE(name, isa_current())
 
 #endif

@@ -16,7 +16,7 @@ typedef struct {
 enum { ARENA, SHARED_STACK, SCRATCH_STACK, PIXELS, TRUTHS, TRUTH_COUNTS, KEPT, REGION_COUNT };
 
 struct Device {
-    const Kernels *kernels;
+    const Kernels *kernels, *narrow_kernels;
     float *states[STATE_COUNT];
     Region regions[REGION_COUNT];
     Batch batch;
@@ -48,6 +48,7 @@ static Device *open_device(const DeviceRequest *request, DeviceInfo *info) {
     if (!device)
         return NULL;
     device->kernels = ISA_CHOOSE(cpu_kernels);
+    device->narrow_kernels = ISA_TABLE(cpu_kernels, MIN(isa_current(), ISA_AVX2));
     *info = (DeviceInfo){.name = "CPU", .device_count = 1, .rules = {ELEMENT_F32, 1, true}};
     (void)read_lines("/proc/cpuinfo", read_model_name, info);
     snprintf(info->libraries, sizeof info->libraries, "%s kernels, %s", isa_name(isa_current()), blas_description());
@@ -110,6 +111,11 @@ static Call call_of(Device *device, Program *program, int index) {
                   .loss = &device->loss};
 }
 
+// Eight channels fill one of AVX2's vectors. AVX-512's would be half empty, and straddle cache lines.
+static const Kernels *kernels_for(const Device *device, const Node *node) {
+    return MAX(node->in[0].value.c, node->out.value.c) <= 8 ? device->narrow_kernels : device->kernels;
+}
+
 static void run_kernel(Device *device, Program *program, int index, NodeKernel *const *kernels) {
     Call call = call_of(device, program, index), producer, consumer;
     if (index > 0 && call.node[-1].feeds_next)
@@ -122,12 +128,12 @@ static void run_kernel(Device *device, Program *program, int index, NodeKernel *
 }
 
 static bool forward(Device *device, Program *program, int node) {
-    run_kernel(device, program, node, device->kernels->forward);
+    run_kernel(device, program, node, kernels_for(device, &program->plan->nodes[node])->forward);
     return true;
 }
 
 static bool backward(Device *device, Program *program, int node) {
-    run_kernel(device, program, node, device->kernels->backward);
+    run_kernel(device, program, node, kernels_for(device, &program->plan->nodes[node])->backward);
     return true;
 }
 

@@ -13,6 +13,7 @@
 #define grouped_method ISA_NAME(grouped_method)
 
 // A method has either the two backward functions, in which `raw` holds its delta, or one that streams (epilogue.h).
+// Whether a streaming one suits a layer must not depend on LANES: its neighbour may run another build, and asks too.
 typedef struct {
     bool (*suits)(const Call *call);
     ChannelSums (*forward)(const Call *call);
