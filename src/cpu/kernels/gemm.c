@@ -21,9 +21,13 @@ void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
 enum { PANEL_VECTORS = PANEL / LANES, DEPTH_BLOCK = LANES == 8 ? 256 : 128, MOST_LINES_AT_ONCE = 12 };
 
 // `rows`, `vectors` and `transposed` are constants in each copy, which keeps the sums in registers.
-INLINE void multiply_block(const Product *block, const float *a, float *c, int rows, int vectors, bool transposed) {
+INLINE void multiply_block(const Product *block, const float *a, float *c, int rows, int vectors, bool transposed,
+                           Lookahead *ahead) {
     size_t a_stride = block->a_stride, b_stride = block->b_stride, c_stride = block->c_stride;
     const float *b = block->b;
+    // Only AVX-512's widest block has a load to spare at each step. A transposed product's operands are the task's own.
+    bool fetches = vectors == 4 && !transposed;
+    const float *operand = fetches ? lookahead_take_operand(ahead, block->k, b) : NULL;
     Vector sums[GEMM_ROWS][PANEL_VECTORS];
     UNROLLED_FOR (int i = 0; i < rows; i++) {
         __builtin_prefetch(c + i * c_stride, 1);
@@ -32,6 +36,8 @@ INLINE void multiply_block(const Product *block, const float *a, float *c, int r
     }
 #pragma GCC unroll 4
     for (int k = block->k; k > 0; k--) {
+        if (fetches)
+            __builtin_prefetch(operand, 0, 2), operand += LINE_FLOATS;
         Vector columns[PANEL_VECTORS];
         UNROLLED_FOR (int j = 0; j < vectors; j++)
             columns[j] = load(b + j * LANES);
@@ -60,11 +66,11 @@ INLINE void multiply_panel(const Product *panel, int vectors, bool transposed, L
         rows = left == 7 || left == 8 ? 4 : MIN(left, GEMM_ROWS);
         lookahead_fetch(ahead, ahead->pace ? ahead->pace : MIN(MOST_LINES_AT_ONCE, 1 + panel->k * vectors / 8));
         switch (rows) {
-        case 6: multiply_block(panel, a, c, 6, vectors, transposed); break;
-        case 5: multiply_block(panel, a, c, 5, vectors, transposed); break;
-        case 4: multiply_block(panel, a, c, 4, vectors, transposed); break;
-        case 3: multiply_block(panel, a, c, 3, vectors, transposed); break;
-        default: rows = 1, multiply_block(panel, a, c, 1, vectors, transposed); break;
+        case 6: multiply_block(panel, a, c, 6, vectors, transposed, ahead); break;
+        case 5: multiply_block(panel, a, c, 5, vectors, transposed, ahead); break;
+        case 4: multiply_block(panel, a, c, 4, vectors, transposed, ahead); break;
+        case 3: multiply_block(panel, a, c, 3, vectors, transposed, ahead); break;
+        default: rows = 1, multiply_block(panel, a, c, 1, vectors, transposed, ahead); break;
         }
         a += (size_t)rows * (transposed ? 1 : panel->a_stride);
         c += (size_t)rows * panel->c_stride;
@@ -86,6 +92,7 @@ INLINE void multiply_any_panel(const Product *panel, bool transposed, Lookahead 
 void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
     Blocks depths = blocks_of(product->k, DEPTH_BLOCK, 1);
     Product panel = *product;
+    bool packed_panels = panel_stride != PANEL && product->n > PANEL;
     for (int block = 0; block < depths.count; block++, panel.add = true) {
         Range depth = block_at(depths, block);
         panel.k = depth.count;
@@ -94,6 +101,11 @@ void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
         for (int column = 0; column < product->n; column += PANEL, panel.b += panel_stride) {
             panel.n = MIN(PANEL, product->n - column);
             panel.c = product->c + column;
+            if (packed_panels) {
+                const float *next_depth = product->b + (size_t)depth.end * PANEL;
+                lookahead_operand(ahead, column + PANEL < product->n ? panel.b + panel_stride : next_depth,
+                                  (size_t)panel.k * PANEL);
+            }
             if (product->transpose_a)
                 multiply_any_panel(&panel, true, ahead);
             else

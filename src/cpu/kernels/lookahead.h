@@ -1,5 +1,5 @@
-// Pixels that a task will soon touch, to be fetched a few lines at a time while it multiplies. A transform or a
-// gather that starts cold spends longer waiting for memory than working.
+// Pixels and operands that a task will soon touch, to be fetched a few lines at a time while it multiplies. A transform
+// or a gather that starts cold spends longer waiting for memory than working.
 #ifndef CPU_KERNELS_LOOKAHEAD_H
 #define CPU_KERNELS_LOOKAHEAD_H
 
@@ -16,15 +16,17 @@ typedef struct {
     size_t stride;
 } Span;
 
-// Empty when `count` and `current` are 0. It is only a hint, and changes no result.
+// Empty after lookahead_reset(). It is only a hint, and changes no result.
 typedef struct {
     int count, current, done_floats;
     int pace; // lines to fetch for each block of a product, or 0 for as many as its length hides
     Span spans[MOST_SPANS];
+    const float *operand; // of the next product, where that is too large for a core's own caches
+    int operand_lines;
 } Lookahead;
 
 INLINE void lookahead_reset(Lookahead *ahead) {
-    ahead->count = ahead->current = ahead->done_floats = ahead->pace = 0;
+    ahead->count = ahead->current = ahead->done_floats = ahead->pace = ahead->operand_lines = 0;
 }
 
 static inline void lookahead_add(Lookahead *ahead, const Map *map, int first_pixel, int pixels, Range channels) {
@@ -33,6 +35,19 @@ static inline void lookahead_add(Lookahead *ahead, const Map *map, int first_pix
         span = (Span){span.start, 1, pixels * (int)map->stride, 0};
     if (pixels > 0 && ahead->count < MOST_SPANS)
         ahead->spans[ahead->count++] = span;
+}
+
+INLINE void lookahead_operand(Lookahead *ahead, const float *start, size_t floats) {
+    ahead->operand = start, ahead->operand_lines = (int)(floats / LINE_FLOATS);
+}
+
+// Where the operand's next `lines` start, or `spent` once it has no more.
+INLINE const float *lookahead_take_operand(Lookahead *ahead, int lines, const float *spent) {
+    if (ahead->operand_lines <= 0)
+        return spent;
+    const float *start = ahead->operand;
+    ahead->operand += (size_t)lines * LINE_FLOATS, ahead->operand_lines -= lines;
+    return start;
 }
 
 // Spreads all of it evenly over this many blocks.

@@ -68,6 +68,10 @@ void multiply_points(Product product, Taps taps, Points a, Points b, size_t pane
         product.a = a.values + point * a.point_stride;
         product.b = b.values + point * b.point_stride;
         product.c = c.values + point * c.point_stride;
+        if (b.shared)
+            lookahead_operand(ahead, product.b + b.point_stride, (size_t)product.k * b.row_stride);
+        else if (a.shared)
+            lookahead_operand(ahead, product.a + a.point_stride, (size_t)product.m * a.row_stride);
         if (needs_point(taps.y, point / 6) && needs_point(taps.x, point % 6))
             gemm(&product, panel_stride, ahead);
     }
@@ -256,6 +260,7 @@ static ChannelSums run_sweep(const Call *call, Sweep sweep, bool backward) {
     job.inputs = points_for(many_tiles ? job.tiles.size : tiles, job.stretches.room);
     job.weights = points_for(many_tiles ? panels * (int)whole_depth(&job) : job.blocks.room, PANEL);
     job.products = points_for(job.tiles.size, job.outputs.size);
+    job.weights.shared = many_tiles, job.inputs.shared = !many_tiles;
     size_t inputs = job.stretches.count * points_floats(job.inputs), turned = (size_t)9 * BLOCK_CHANNELS * PANEL;
     if (many_tiles) {
         job.weights.values = take_shared(workspace, points_floats(job.weights));

@@ -18,6 +18,7 @@ extern const float zero_pixel[MOST_CHANNELS + SLACK_FLOATS];
 typedef struct {
     float *values;
     size_t row_stride, point_stride;
+    bool shared; // by all tasks, and so not in this core's caches
 } Points;
 
 // Both strides are an odd number of cache lines, so that the 36 points, or a product's rows, fall in different sets.
@@ -25,7 +26,7 @@ static inline Points points_for(int rows, int columns) {
     size_t row_stride = round_up((size_t)columns, 16);
     if (row_stride >= 128)
         row_stride |= 16;
-    return (Points){NULL, row_stride, (rows * row_stride) | 16};
+    return (Points){NULL, row_stride, (rows * row_stride) | 16, false};
 }
 
 static inline size_t points_floats(Points points) {
