@@ -240,12 +240,20 @@ static void panel_task(void *context, int task, int worker) {
     write_tiles(job, row, tiles, outputs, products);
 }
 
+enum { NODE_CORES = 32 };
+
 // A few tasks more than a node's cores would leave most of those idle in a second round, so they are made shorter.
 static Blocks task_tiles(int tiles) {
-    enum { NODE_CORES = 32 };
     Blocks usual = blocks_of(tiles, TASK_TILES, GEMM_ROWS),
            shorter = blocks_of(tiles, TASK_TILES - GEMM_ROWS, GEMM_ROWS);
     return usual.count > NODE_CORES && shorter.count <= 2 * NODE_CORES ? shorter : usual;
+}
+
+// Each block of tiles transforms the weights again, so blocks shrink by half at most, and only to fill a node.
+static Blocks panel_task_tiles(int tiles, int panels) {
+    Blocks usual = blocks_of(tiles, PANEL_TASK_TILES, GEMM_ROWS),
+           filling = blocks_for_tasks(tiles, NODE_CORES / panels, 1, GEMM_ROWS);
+    return filling.count > usual.count && 2 * filling.size >= PANEL_TASK_TILES ? filling : usual;
 }
 
 static ChannelSums run_sweep(const Call *call, Sweep sweep, bool backward) {
@@ -255,7 +263,7 @@ static ChannelSums run_sweep(const Call *call, Sweep sweep, bool backward) {
     bool many_tiles = tiles >= 2 * sweep.target.c;
     job.blocks = stretches_of(&job.pieces, BLOCK_CHANNELS);
     job.stretches = many_tiles ? stretches_of(&job.pieces, sweep.source.c) : job.blocks;
-    job.tiles = many_tiles ? task_tiles(tiles) : blocks_of(tiles, PANEL_TASK_TILES, GEMM_ROWS);
+    job.tiles = many_tiles ? task_tiles(tiles) : panel_task_tiles(tiles, panels);
     job.outputs = blocks_of(sweep.target.c, many_tiles ? BLOCK_CHANNELS : PANEL, PANEL);
     job.inputs = points_for(many_tiles ? job.tiles.size : tiles, job.stretches.room);
     job.weights = points_for(many_tiles ? panels * (int)whole_depth(&job) : job.blocks.room, PANEL);
