@@ -261,7 +261,8 @@ static ChannelSums run_sweep(const Call *call, Sweep sweep, bool backward) {
     Job job = {.call = call, .pieces = pieces_of(call, sweep), .backward = backward};
     int tiles = job.pieces.tiling.count, panels = divide_up(sweep.target.c, PANEL);
     bool many_tiles = tiles >= 2 * sweep.target.c;
-    job.blocks = stretches_of(&job.pieces, BLOCK_CHANNELS);
+    // Shared weights have a task for each block. Any shorter would split pieces that lie together in one stretch.
+    job.blocks = stretches_of(&job.pieces, many_tiles ? STRETCH_DEPTH / 2 : BLOCK_CHANNELS);
     job.stretches = many_tiles ? stretches_of(&job.pieces, sweep.source.c) : job.blocks;
     job.tiles = many_tiles ? task_tiles(tiles) : panel_task_tiles(tiles, panels);
     job.outputs = blocks_of(sweep.target.c, many_tiles ? BLOCK_CHANNELS : PANEL, PANEL);
