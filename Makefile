@@ -16,7 +16,7 @@ LIBRARIES := -lcjson -ljpeg -lz -ldl -lm
 # A file in a kernels folder is built once for each instruction set, and one build is chosen at run time.
 ISAS := portable $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx2 avx512)
 # Full debugging information would double the time that their unrolled loops take to compile.
-KERNEL_FLAGS := -ffp-contract=fast -ftree-vectorize -fno-trapping-math -g1
+KERNEL_FLAGS := -ffp-contract=fast -ftree-vectorize -fno-trapping-math -g1 $(KERNEL_CFLAGS)
 ISA_FLAGS_portable := -DISA=portable
 ISA_FLAGS_avx2 := -DISA=avx2 -mavx2 -mfma
 ISA_FLAGS_avx512 := -DISA=avx512 -mavx2 -mfma -mavx512f -mavx512vl -mavx512dq -mavx512bw

@@ -67,11 +67,12 @@ cuda-if-possible:
 	@$(MAKE) --no-print-directory cuda || { rm -f $(CUDA_PLUGIN); \
 	    echo "WARNING: the GPU plug-in did not build with $(CUDA), so trainer will use only the CPU; see docs/gpu.md." >&2; }
 
-# Rewritten only when it differs, so that another toolkit rebuilds everything.
+# Rewritten only when it differs, so that another toolkit rebuilds everything, and another name for this one nothing.
+CUDA_SETTINGS := $(realpath $(CUDA)) $(CUDNN) $(CUDA_ARCHITECTURES) $(NVCCFLAGS)
 $(CUDA_BUILD)/settings: cuda-settings-check
 	@mkdir -p $(@D)
-	@echo '$(CUDA) $(CUDNN) $(CUDA_ARCHITECTURES) $(NVCCFLAGS)' | cmp -s - $@ || \
-	    echo '$(CUDA) $(CUDNN) $(CUDA_ARCHITECTURES) $(NVCCFLAGS)' > $@
+	@echo '$(CUDA_SETTINGS)' | cmp -s - $@ || \
+	    echo '$(CUDA_SETTINGS)' > $@
 
 $(CUDA_BUILD)/%.c.o: src/cuda/%.c $(CUDA_BUILD)/settings
 	$(CC) $(CUDA_CPPFLAGS) -std=c11 -fPIC -fvisibility=hidden $(WARNINGS) -O2 -g -MMD -MP -c $< -o $@

@@ -151,22 +151,26 @@ static void bias_or_batch_norm(const Step *step) {
 // Every filter's product with one pixel of its window.
 static void convolve_tap(const Step *step, size_t out_pixel, size_t in_pixel, int tap) {
     const Window *window = &step->layer->operation.window;
-    int filters = step->self->shape.c, depth = step->in->shape.c / window->groups;
-    for (int filter = 0; filter < filters; filter++) {
-        size_t in = in_pixel + (size_t)(filter / (filters / window->groups)) * depth;
+    int members = step->self->shape.c / window->groups, depth = step->in->shape.c / window->groups;
+    for (int filter = 0; filter < step->self->shape.c; filter++) {
+        size_t in = in_pixel + (size_t)(filter / members) * depth;
         size_t first =
             step->layer->parameters.weights + ((size_t)filter * window->size_y * window->size_x + tap) * depth;
         const double *weights = step->reference->parameters + first, *values = step->in->out + in;
         double *weight_deltas = step->reference->deltas + first, *in_deltas = step->in->delta + in;
         double delta = step->self->delta[out_pixel + filter], sum = 0;
-        if (step->backward)
+        // Most of the op tests' time is spent in these two loops.
+        if (step->backward) {
+#pragma omp simd
             for (int c = 0; c < depth; c++) {
                 weight_deltas[c] += delta * values[c];
                 in_deltas[c] += delta * weights[c];
             }
-        else
+        } else {
+#pragma omp simd reduction(+ : sum)
             for (int c = 0; c < depth; c++)
                 sum += weights[c] * values[c];
+        }
         step->self->raw[out_pixel + filter] += sum;
     }
 }
