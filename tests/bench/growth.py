@@ -76,7 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trainer")
     parser.add_argument("make_jpegs")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=21)
     options = parser.parse_args()
     trainer, rounds = options.trainer, options.rounds
     with tempfile.TemporaryDirectory() as name:
