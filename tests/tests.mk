@@ -19,7 +19,7 @@ chosen_tests = $(if $(ONLY),$(foreach file,$(1),$(if $(strip \
 $(BUILD)/tests/%.o: ALL_CPPFLAGS += -Itests
 # cmocka 2 deprecates assertions whose successors cmocka 1 lacks.
 $(BUILD)/tests/%.o: WARNINGS += -Wno-deprecated-declarations
-# The reference shares no memory with the product, and would take most of a sanitised run's time.
+# The reference is only the yardstick, and would take most of a sanitised run's time.
 $(BUILD)/tests/support/reference.o: ALL_CFLAGS += -fno-sanitize=all
 
 $(UNIT_TEST_PROGRAMS): %: %.o $(TEST_SUPPORT_OBJECTS) $(BUILD)/libtrainer.a
