@@ -21,9 +21,9 @@ ISA_FLAGS_portable := -DISA=portable
 ISA_FLAGS_avx2 := -DISA=avx2 -mavx2 -mfma
 ISA_FLAGS_avx512 := -DISA=avx512 -mavx2 -mfma -mavx512f -mavx512vl -mavx512dq -mavx512bw
 
-LIBRARY_SOURCES := $(wildcard $(foreach folder,base model data cpu train,src/$(folder)/*.c))
-KERNEL_SOURCES := $(wildcard src/*/kernels/*.c)
-PROGRAM_SOURCES := $(wildcard src/cli/*.c)
+PROGRAM_SOURCES := $(wildcard src/cli/*.c src/cli/*/*.c)
+LIBRARY_SOURCES := $(filter-out $(PROGRAM_SOURCES),$(wildcard src/*/*.c src/backends/cpu/*.c))
+KERNEL_SOURCES := $(wildcard src/data/kernels/*.c src/backends/cpu/kernels/*.c)
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o) \
                    $(foreach isa,$(ISAS),$(KERNEL_SOURCES:%.c=$(BUILD)/%.$(isa).o))
 PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%.c=$(BUILD)/%.o)
@@ -32,8 +32,9 @@ PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%.c=$(BUILD)/%.o)
 .DELETE_ON_ERROR:
 all: $(PROGRAM)
 
-# Libraries and their set-up, the plug-ins, the tests and the benchmarks each keep their rules beside their files.
-include $(sort $(wildcard src/*/*.mk tests/*.mk tests/*/*.mk))
+# Each of these may use the variables of those before it.
+include tools/setup.mk tools/cuda.mk tools/mpi.mk tools/install.mk tools/lint.mk tools/coverage.mk tests/tests.mk
+include $(sort $(wildcard bench/*.mk)) $(sort $(wildcard tests/*/*.mk))
 
 $(PROGRAM): $(PROGRAM_OBJECTS) $(BUILD)/libtrainer.a
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
@@ -52,6 +53,13 @@ $$(BUILD)/%.$(1).o: %.c Makefile | $$(DEPENDENCY_CHECK)
 	$$(CC) $$(ALL_CPPFLAGS) $$(ALL_CFLAGS) $$(KERNEL_FLAGS) $$(ISA_FLAGS_$(1)) -MMD -MP -c $$< -o $$@
 endef
 $(foreach isa,$(ISAS),$(eval $(call KERNEL_RULE,$(isa))))
+
+# stb's code shifts signed numbers past their width, and needs them to wrap.
+$(BUILD)/src/data/draw.o $(BUILD)/src/data/png.o: ALL_CFLAGS += -fwrapv
+# After a JPEG's worth of scalar work, an Intel core is slow to start on 512-bit vectors: painting took twice as long.
+$(BUILD)/src/data/kernels/pixels.avx512.o: KERNEL_FLAGS += -mprefer-vector-width=256
+# The assembler takes the template in, and the compiler's dependency files do not see that.
+$(BUILD)/src/report/page.o: $(wildcard src/report/template/*)
 
 clean:
 	rm -rf $(BUILD) $(PROGRAM) trainer-*.so

@@ -1,11 +1,11 @@
 // Sweeps devices and thread counts.
 #include "cli/bench.h"
 
-#include "base/budget.h"
 #include "base/files.h"
 #include "base/team.h"
 #include "base/text.h"
 #include "data/data.h"
+#include "job/budget.h"
 #include "report/page.h"
 
 #include <errno.h>

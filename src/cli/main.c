@@ -1,7 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/config.h"
-#include "cli/darknet.h"
+#include "cli/darknet/darknet.h"
 
 #include <signal.h>
 #include <stdio.h>

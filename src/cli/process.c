@@ -1,9 +1,9 @@
 // What only a program, and never a library, may do to its process.
 #include "cli/cli.h"
 
-#include "base/budget.h"
 #include "base/files.h"
-#include "train/ranks.h"
+#include "dist/ranks.h"
+#include "job/budget.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -2,9 +2,9 @@
 #ifndef DATA_AUGMENT_H
 #define DATA_AUGMENT_H
 
+#include "backends/math/random.h"
 #include "data/pixels.h"
 #include "data/store.h"
-#include "math/random.h"
 
 typedef enum { MIX_NONE, MIX_MIXUP, MIX_CUTMIX, MIX_MOSAIC } Mix;
 

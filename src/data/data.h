@@ -2,9 +2,9 @@
 #ifndef DATA_DATA_H
 #define DATA_DATA_H
 
+#include "backends/math/truth.h"
 #include "base/files.h"
 #include "base/string_list.h"
-#include "math/truth.h"
 
 enum { MAX_CLASSES = 1000000, MAX_IMAGES = MAX_STRINGS, MAX_IMAGE_BOXES = 100000 };
 

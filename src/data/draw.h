@@ -2,8 +2,8 @@
 #ifndef DATA_DRAW_H
 #define DATA_DRAW_H
 
+#include "backends/math/truth.h"
 #include "data/image.h"
-#include "math/truth.h"
 
 // An outline in the colour of the class, under its caption, which may be NULL. Text is ASCII: the rest is drawn as "?".
 void draw_box(Image *image, Box box, int label, const char *caption);

@@ -1,7 +1,7 @@
 #include "model/network.h"
 
+#include "backends/math/random.h"
 #include "base/memory.h"
-#include "math/random.h"
 #include "model/layers.h"
 
 #include <stdio.h>

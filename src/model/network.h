@@ -2,7 +2,7 @@
 #ifndef MODEL_NETWORK_H
 #define MODEL_NETWORK_H
 
-#include "backend.h"
+#include "backends/backend.h"
 #include "base/config.h"
 
 enum { MAX_SOURCES = 16, MAX_SIDE = 16384, MAX_CHANNELS = 1 << 20, MAX_BATCH = 1 << 20 };

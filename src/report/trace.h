@@ -3,7 +3,7 @@
 #ifndef REPORT_TRACE_H
 #define REPORT_TRACE_H
 
-#include "backend.h"
+#include "backends/backend.h"
 #include "base/team.h"
 
 // Fails if the path cannot be written. It must outlive the trace.

@@ -1,10 +1,10 @@
 #include "train/account.h"
 
-#include "base/budget.h"
 #include "base/clock.h"
 #include "base/lines.h"
+#include "dist/ranks.h"
+#include "job/budget.h"
 #include "report/trace.h"
-#include "train/ranks.h"
 
 #include <glob.h>
 #include <stdlib.h>

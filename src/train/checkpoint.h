@@ -3,8 +3,8 @@
 #ifndef TRAIN_CHECKPOINT_H
 #define TRAIN_CHECKPOINT_H
 
-#include "train/engine.h"
-#include "train/recipe.h"
+#include "runtime/engine.h"
+#include "train/hyperparameters.h"
 
 // Version 1 of the file holds this struct as it is, so it has only 8-byte fields and must not change.
 typedef struct {

@@ -1,6 +1,6 @@
 // The training loop.
 #include "base/clock.h"
-#include "train/monitor.h"
+#include "report/reporter.h"
 
 #include <stdatomic.h>
 

@@ -2,9 +2,9 @@
 #ifndef TRAIN_RUN_H
 #define TRAIN_RUN_H
 
+#include "eval/evaluate.h"
 #include "train/checkpoint.h"
-#include "train/evaluate.h"
-#include "train/stepper.h"
+#include "train/step.h"
 
 typedef struct Monitor Monitor;
 

@@ -1,8 +1,8 @@
 // Sets a run up: its data, memory and files, and where it starts from.
-#include "base/budget.h"
 #include "base/clock.h"
 #include "base/text.h"
-#include "train/monitor.h"
+#include "job/budget.h"
+#include "report/reporter.h"
 
 #include <string.h>
 #include <zlib.h>

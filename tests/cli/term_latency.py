@@ -32,7 +32,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         job = write_job(folder)
-        cfg = (ROOT / "tests/bench/workloads/vgg8.cfg").read_text()
+        cfg = (ROOT / "bench/workloads/vgg8.cfg").read_text()
         (folder / "net.cfg").write_text(cfg.replace("output=10\n", "output=4\n"))
         times = [seconds_to_exit(job, folder) for _ in range(TRIES)]
     print(f"TERM to exit with status 75: median {statistics.median(times):.2f} s, longest {max(times):.2f} s")

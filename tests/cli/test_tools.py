@@ -47,7 +47,7 @@ class Tools(unittest.TestCase):
         (self.folder / header).parent.mkdir(exist_ok=True)
         (self.folder / header).write_text(text)
         result = subprocess.run(
-            ["bash", "tests/tools/packages.sh", "check", "build"],
+            ["bash", "tools/packages.sh", "check", "build"],
             cwd=ROOT,
             env={**os.environ, "BUILD": str(self.folder), "PROBE_FLAGS": f"-I{self.folder}"},
             capture_output=True,

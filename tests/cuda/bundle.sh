@@ -29,7 +29,7 @@ done
 
 rm -rf bundle
 mkdir bundle
-for part in Makefile LICENSE README.md include src cfg data docs tests; do
+for part in Makefile LICENSE README.md include src cfg data docs tests bench tools; do
     [[ ! -e $part ]] || tar -c --exclude=__pycache__ "$part" | tar -x -C bundle
 done
 tar -czf bundle/libraries.tar.gz -C "$stage" .deps

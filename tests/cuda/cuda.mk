@@ -39,13 +39,13 @@ bundle: setup
 	    LIBRARIES='$(LIBRARIES)' bash tests/cuda/bundle.sh
 
 ifneq ($(CUDA_LACKS),)
-TIDY_SKIPPED += src/cuda/%
+TIDY_SKIPPED += src/backends/cuda/%
 emulated cuda-faults: cuda
 else
-tidy/src/cuda/%: ALL_CPPFLAGS += $(CUDA_CPPFLAGS)
+tidy/src/backends/cuda/%: ALL_CPPFLAGS += $(CUDA_CPPFLAGS)
 
 # cuda-faults names a folder of changed sources here.
-EMULATED_SOURCES ?= src/cuda
+EMULATED_SOURCES ?= src/backends/cuda
 EMULATED_OBJECTS := $(patsubst %,$(EMULATED)/objects/%.o,$(CUDA_SOURCES) $(notdir $(wildcard tests/cuda/*.cpp)))
 # `--device auto` finds the second only with $(EMULATED) in LD_LIBRARY_PATH.
 EMULATED_DRIVER_LIBRARIES := $(EMULATED)/libnvidia-ml.so.1 $(EMULATED)/libcuda.so.1
@@ -69,7 +69,7 @@ $(EMULATED)/objects/%.cpp.o: tests/cuda/%.cpp $(CUDA_BUILD)/settings
 
 # The doubles are bound here, ahead of the real libraries, which still give the descriptors and the error texts.
 $(EMULATED)/trainer-cuda.so: $(EMULATED_OBJECTS) | $(EMULATED_DRIVER_LIBRARIES)
-	$(CXX) -shared -Wl,--version-script=src/cuda/exports.map,-z,defs $^ -Wl,-rpath,'$$ORIGIN' $(CUDA_LDFLAGS) \
+	$(CXX) -shared -Wl,--version-script=src/backends/cuda/exports.map,-z,defs $^ -Wl,-rpath,'$$ORIGIN' $(CUDA_LDFLAGS) \
 	    $(CUDNN_LIBRARIES) -lcudart -ldl -o $@
 
 $(EMULATED)/libnvidia-ml.so.1: tests/cuda/nvml.c

@@ -23,7 +23,7 @@ from comparisons import (
     vector_cases,
 )
 
-WORKLOADS = ROOT / "tests/bench/workloads"
+WORKLOADS = ROOT / "bench/workloads"
 # The timed steps, enough for a second or more on an H100, and the least speed over eager PyTorch.
 SPEED_TARGETS = {"small": (5000, 2.0), "vgg8": (1000, 1.2), "resnet18": (500, 1.2), "yolov4-tiny": (200, 1.2)}
 HOST_WORKLOAD = "resnet18"
@@ -91,7 +91,7 @@ def check_training(options: argparse.Namespace) -> Iterator[Row]:
 
 
 def peer_rows(options: argparse.Namespace, cfg: Path, speed: float, least: float) -> Iterator[Row]:
-    peer = (options.peer_python, "tests/bench/torch_peer.py", cfg, "--threads", 1, "--device", "cuda")
+    peer = (options.peer_python, "bench/torch_peer.py", cfg, "--threads", 1, "--device", "cuda")
     for name, flags, target in (("eager PyTorch", (), least), ("torch.compile", ("--compile",), None)):
         result = run(*peer, "--precision", "fp16", "--layout", "nhwc", *flags)
         if result.returncode != 0:

@@ -1,4 +1,4 @@
-"""Shows that the emulated tests can fail: plants one fault at a time in a copy of src/cuda, and expects it caught.
+"""Shows that the emulated tests can fail: plants one fault at a time in a copy of src/backends/cuda, and expects it caught.
 
 Usage: plant_faults.py EMULATED_FOLDER MAKE
 """
@@ -52,7 +52,7 @@ FAULTS = [
         "false",
         PIPELINE,
     ),
-    Fault("a host that spins", "card.c", "cudaEventBlockingSync));", "cudaEventDefault));", PIPELINE),
+    Fault("a host that spins", "device.c", "cudaEventBlockingSync));", "cudaEventDefault));", PIPELINE),
 ]
 
 
@@ -81,20 +81,20 @@ def main(emulated: Path, make: str) -> int:
     folder = emulated.with_name("faulty")
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(emulated, folder, ignore=shutil.ignore_patterns("*.d"))
-    shutil.copytree("src/cuda", folder / "sources")
+    shutil.copytree("src/backends/cuda", folder / "sources")
     for test in (OPS, WINDOWS, PIPELINE):
         if complaint := first_complaint(folder, test):
             sys.exit(f"{test[0]} fails with no fault planted: {complaint}")
     missed = 0
     for fault in FAULTS:
-        original = Path("src/cuda", fault.file).read_text()
+        original = Path("src/backends/cuda", fault.file).read_text()
         if original.count(fault.right) != 1:
-            sys.exit(f"src/cuda/{fault.file} no longer holds exactly one {fault.right!r}; update {__file__}")
+            sys.exit(f"src/backends/cuda/{fault.file} no longer holds exactly one {fault.right!r}; update {__file__}")
         build(folder, make, fault.file, original.replace(fault.right, fault.wrong))
         complaint = first_complaint(folder, fault.test)
         print(f"{'caught' if complaint else 'MISSED'}  {fault.name:32} {(complaint or '')[:100]}", flush=True)
         missed += complaint is None
-        shutil.copy2(Path("src/cuda", fault.file), folder / "sources")
+        shutil.copy2(Path("src/backends/cuda", fault.file), folder / "sources")
         shutil.copy2(emulated / "objects" / f"{fault.file}.o", folder / "objects")
     return 1 if missed else 0
 

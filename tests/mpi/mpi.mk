@@ -6,20 +6,20 @@ TEST_PREREQUISITES += $(if $(MPI_COMPILER),optional-mpi)
 
 .PHONY: bench-mpi check-mpi-cluster
 bench-mpi: $(PROGRAM) mpi
-	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) tests/mpi/bench.py $(BENCH)
+	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) bench/mpi.py $(BENCH)
 
 check-mpi-cluster: $(PROGRAM) $(MAKE_JPEGS) mpi
 	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) tests/run.py tests/mpi/test_cluster.py
 
-tidy/src/mpi/mpi.c: ALL_CPPFLAGS += $(patsubst -I%,-isystem %,$(filter -I%,$(shell $(MPICC) -show)))
-tidy/src/mpi/nccl.c: ALL_CPPFLAGS += $(NCCL_CPPFLAGS)
-TIDY_SKIPPED += $(if $(MPI_COMPILER),,src/mpi/mpi.c) $(if $(NCCL_HEADER),,src/mpi/nccl.c)
+tidy/src/dist/plugins/mpi.c: ALL_CPPFLAGS += $(patsubst -I%,-isystem %,$(filter -I%,$(shell $(MPICC) -show)))
+tidy/src/dist/plugins/nccl.c: ALL_CPPFLAGS += $(NCCL_CPPFLAGS)
+TIDY_SKIPPED += $(if $(MPI_COMPILER),,src/dist/plugins/mpi.c) $(if $(NCCL_HEADER),,src/dist/plugins/nccl.c)
 
 # The double of NCCL queues work on the emulated card, so one library is both plug-ins.
 ifneq ($(and $(MPI_COMPILER),$(NCCL_HEADER),$(filter TRAINER_EMULATED=%,$(TEST_ENVIRONMENT))),)
 EMULATED_RANKS := $(BUILD)/emulated-ranks
 
-$(EMULATED_RANKS)/plugin.o: src/mpi/nccl.c $(BUILD)/mpi/settings
+$(EMULATED_RANKS)/plugin.o: src/dist/plugins/nccl.c $(BUILD)/mpi/settings
 	@mkdir -p $(@D)
 	$(CC) $(EMULATED_FLAGS) $(NCCL_CPPFLAGS) -std=c11 -c $< -o $@
 

@@ -5,7 +5,7 @@ PEER_ENVIRONMENT = $(TEST_ENVIRONMENT) PYTHONPATH="$(CURDIR)/tests/cli"
 
 # Version 5 cannot read darknet's files.
 .deps/opencv/bin/python:
-	@bash -c '. tests/tools/unpack.sh && unpack_conda opencv "py-opencv=4.*=headless*" pycocotools' || \
+	@bash -c '. tools/unpack.sh && unpack_conda opencv "py-opencv=4.*=headless*" pycocotools' || \
 	    { echo "OpenCV could not be set up. Install micromamba or conda, or set OPENCV_PYTHON." >&2; exit 1; }
 
 .PHONY: test-darknet bccd

@@ -1,8 +1,8 @@
 #include "support/images.h"
 
+#include "backends/math/random.h"
 #include "base/memory.h"
 #include "data/draw.h"
-#include "math/random.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 #include "support/op_cases.h"
 
+#include "backends/math/random.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "math/random.h"
 
 #include <stdlib.h>
 #include <string.h>

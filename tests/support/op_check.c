@@ -1,7 +1,7 @@
 #include "support/op_check.h"
 
+#include "backends/math/random.h"
 #include "base/memory.h"
-#include "math/random.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -5,9 +5,9 @@
 #ifndef SUPPORT_OP_CHECK_H
 #define SUPPORT_OP_CHECK_H
 
+#include "runtime/engine.h"
 #include "support/op_cases.h"
 #include "support/reference.h"
-#include "train/engine.h"
 
 // Errors are relative to the largest value of their array, or with `by_norm` they compare root mean squares. Half
 // precision needs that: it lands on the other side of too many kinks to trace, and each moves a few values far.

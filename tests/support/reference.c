@@ -1,7 +1,7 @@
 #include "support/reference.h"
 
+#include "backends/math/layers.h"
 #include "base/memory.h"
-#include "math/layers.h"
 #include "support/reference_heads.h"
 
 #include <stdlib.h>

@@ -1,10 +1,10 @@
-// [yolo] and [region] training in float64, step by step in darknet's order. It shares no arithmetic with src/math, and
-// takes the slopes of the overlap losses from differences.
+// [yolo] and [region] training in float64, step by step in darknet's order. It shares no arithmetic with
+// src/backends/math, and takes the slopes of the overlap losses from differences.
 #ifndef SUPPORT_REFERENCE_HEADS_H
 #define SUPPORT_REFERENCE_HEADS_H
 
-#include "math/head.h"
-#include "math/truth.h"
+#include "backends/math/head.h"
+#include "backends/math/truth.h"
 
 // One pass of one head. The tensors are dense NHWC.
 typedef struct {

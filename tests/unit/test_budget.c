@@ -1,10 +1,10 @@
 // The budget, from imitations of each scheduler's environment and of the kernel's cgroup files.
-#include "base/budget.h"
-#include "base/cgroup.h"
 #include "base/files.h"
 #include "base/process.h"
-#include "base/scheduler.h"
 #include "base/text.h"
+#include "job/budget.h"
+#include "job/cgroup.h"
+#include "job/scheduler.h"
 
 #include <ftw.h>
 #include <math.h>

@@ -1,8 +1,8 @@
 // The loader's kernels, on each instruction set, against plain float64.
 #include "support/images.h"
 
+#include "backends/math/random.h"
 #include "data/pixels.h"
-#include "math/random.h"
 
 #include <stdlib.h>
 #include <string.h>

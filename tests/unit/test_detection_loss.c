@@ -1,5 +1,5 @@
-#include "math/detection_loss.h"
-#include "math/random.h"
+#include "backends/math/detection_loss.h"
+#include "backends/math/random.h"
 #include "support/near.h"
 #include "support/reference_heads.h"
 

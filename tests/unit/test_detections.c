@@ -1,7 +1,7 @@
 #include "support/near.h"
 
-#include "math/random.h"
-#include "train/detections.h"
+#include "backends/math/random.h"
+#include "eval/detections.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 // Deltas against differences of the loss: the float64 reference's, which vouches for it, and the CPU back end's own.
+#include "backends/math/random.h"
 #include "base/memory.h"
-#include "math/random.h"
 #include "support/op_check.h"
 
 #include "support/near.h"

@@ -1,9 +1,9 @@
 // Properties of the readers, on files that a seeded generator writes.
 #include "support/images.h"
 
+#include "backends/math/random.h"
 #include "base/text.h"
 #include "data/labels.h"
-#include "math/random.h"
 #include "train/checkpoint.h"
 
 #include <ctype.h>

@@ -1,8 +1,8 @@
 // Plain loops over short arrays, which the compiler turns into vector code for each instruction set.
 #include "data/pixels.h"
 
+#include "backends/math/random.h"
 #include "base/error.h"
-#include "math/random.h"
 
 #include <stdlib.h>
 #include <string.h>

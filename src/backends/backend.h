@@ -1,0 +1,226 @@
+// All that a device must know: tensors, the nodes of a plan, and one table of functions. Back ends never see cfg text
+// or files. Activations are NHWC and weights OHWI on every device. A "delta" is minus the gradient of the loss.
+#ifndef BACKEND_H
+#define BACKEND_H
+
+#include "backends/math/activation.h"
+#include "backends/math/head.h"
+#include "backends/math/truth.h"
+#include "backends/math/update.h"
+
+enum { BACKEND_VERSION = 3 }; // Raise it when a type here changes, so that a stale plug-in is refused.
+
+enum {
+    TENSOR_ALIGNMENT = 256,  // bytes; of each buffer in the arena
+    PARAMETER_ALIGNMENT = 64 // floats; of each array in the state
+};
+
+typedef enum { ELEMENT_F32, ELEMENT_F16 } Element;
+
+static inline size_t element_bytes(Element element) {
+    return element == ELEMENT_F16 ? 2 : 4;
+}
+
+// A place in the device's arena. Every tensor has fewer than 2^31 elements, and one with n == 0 is absent.
+typedef struct {
+    size_t offset; // bytes
+    int n, h, w, c;
+    int stride; // elements from one pixel to the next; more than c for padded channels or a slice of a route
+    Element element;
+} Tensor;
+
+typedef struct {
+    Tensor value;
+    Tensor delta; // absent in inference, and where nothing before this point learns
+    bool add;     // An input's delta: add to it. Otherwise store every element.
+    Tensor clear; // If present, the engine clears it before the node's backward.
+} Operand;
+
+typedef enum {
+    OP_INPUT,       // The batch's pixels: bytes / 255 in training, floats in inference.
+    OP_CONVOLUTION, // These three compute `raw`, and then the epilogue: bias or batch norm, activation, 2x2 pool.
+    OP_CONNECTED,   // A convolution whose window covers its input, which is dense: stride == c.
+    OP_BATCHNORM,   // raw = in[0]
+    OP_MAXPOOL,     // Outside the image is ignored, and the first maximum in reading order wins.
+    OP_AVGPOOL,     // over the whole image
+    OP_DROPOUT,     // only in training plans
+    OP_SHORTCUT,    // activation(in[0] + in[1]) by shortcut_source(), on shared channels. Unequal: in[1] always adds.
+    OP_MULTIPLY,    // activation(in[0] * in[1]); in[0] is broadcast along its dimensions of size 1.
+    OP_COPY,        // one part of a route
+    OP_UPSAMPLE,    // nearest, times `scale`
+    OP_REORG,       // by reorg_source()
+    OP_CROP,        // by crop_window(), then 2x - 1 if `adjust`. Its input's delta always adds.
+    OP_SOFTMAX,     // These three are heads: backward makes in[0]'s delta and the loss. Softmax and cost flatten their
+    OP_COST,        // input in CHW order into `out`, which is fp32 and n x 1 x 1 x outputs.
+    OP_DETECT,      // [yolo] or [region]. It has no output: detections are decoded on the host from in[0].
+    OP_COUNT
+} Op;
+
+// Output (y, x) reads input (y * stride_y - pad + i * dilation, x * stride_x - pad + j * dilation), for i below
+// size_y and j below size_x. The output tensor's size says where that ends; the far side may need more or less padding.
+typedef struct {
+    int size_y, size_x, stride_y, stride_x, pad, dilation, groups;
+} Window;
+
+typedef struct {
+    int groups;        // Softmax: contiguous slices of the flattened input.
+    float temperature; // Softmax divides its input by this, but not its delta.
+    float scale;       // delta = scale * (target - out); the loss is -sum(target * ln out), or sum((target - out)^2)
+    float smoothing;   // for class_target()
+} ClassLoss;
+
+// What a layer's section says, as far as a device needs it.
+typedef struct {
+    Op op;
+    Activation activation;
+    bool batch_norm;
+    Window window;     // convolution, connected, maxpool; upsample and reorg use stride_x
+    float probability; // dropout
+    float scale;       // upsample
+    bool flip, adjust; // crop
+    ClassLoss loss;    // softmax, cost
+    const Head *head;  // detect
+} Operation;
+
+// Offsets in floats, the same in every state array. Only batch norm has the last three.
+typedef struct {
+    size_t weights, biases, scales, means, variances;
+} Parameters;
+
+typedef struct {
+    Operation operation;
+    int layer; // in the cfg, from 0; -1 for the input
+    Operand in[2], out;
+
+    // Nodes with an epilogue. Backward may overwrite `raw` with its delta, and leaves `out`'s delta undefined.
+    Tensor raw;
+    Parameters parameters;
+    bool pool;   // A fused maxpool of size 2 and stride 2: `out` is half of `raw`, rounded up.
+    bool learns; // Backward gives its parameters' deltas. Batch norm then normalises with the batch's statistics, and
+                 // gives their mean and sample variance as deltas; otherwise it uses the rolling ones.
+    bool has_backward;
+    bool feeds_next; // A convolution whose `out` is the next node's in[0], and is read by nothing else.
+} Node;
+
+typedef struct {
+    bool training;
+    int batch, height, width, channels;
+    int max_truths; // per image
+    int head_count; // A pass's loss is the mean over its heads.
+    int node_count, segment_count;
+    Node *nodes;       // Forward runs them in order, and backward in reverse.
+    Segment *segments; // what an update changes
+    size_t arena_bytes;
+} Plan;
+
+// How a device wants its tensors planned.
+typedef struct {
+    Element element;
+    int channel_multiple; // Strides are rounded up to this, except for a connected layer's input and a head's output.
+    bool slices;          // Whether a tensor may be some channels of a wider one, which makes routes free.
+} TensorRules;
+
+// Host memory that the device lends for one pass. Images are dense HWC.
+typedef struct {
+    uint8_t *bytes; // training
+    float *floats;  // inference
+    Truth *truths;  // training: max_truths for each image
+    int *truth_counts;
+} Batch;
+
+typedef struct {
+    uint64_t seed;
+    uint64_t first_sample; // Image i is sample first_sample + i of the run: for layer_key(), and a region's warm-up.
+    bool accumulate;       // Add to the parameters' deltas and the loss. An update's first pass stores them.
+    bool stepwise;         // Neither record nor replay: the caller acts between nodes.
+} Pass;
+
+// Arrays of one float for each parameter. A device holds only those that it was asked to.
+typedef enum { STATE_PARAMETERS, STATE_DELTAS, STATE_VELOCITY, STATE_ENERGY, STATE_AVERAGE, STATE_COUNT } State;
+
+typedef struct {
+    double loss; // summed over the update's images
+    // Measured by an asynchronous device: the time that it was busy with each, and when each began on Host.clock.
+    double upload_seconds, compute_seconds, upload_start, compute_start;
+} StepReport;
+
+typedef struct {
+    float utilisation; // from 0 to 1, or negative if unknown
+    size_t memory_used;
+} DeviceUsage;
+
+typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_MIXED } Precision;
+
+// A plug-in links nothing of ours.
+typedef struct {
+    void (*set_error)(const char *format, ...);
+    void (*warn)(const char *format, ...);
+    double (*clock)(void);
+} Host;
+
+typedef struct {
+    const Host *host;
+    int index;
+    Precision precision;
+    bool wraps; // The index counts round and round the visible devices.
+} DeviceRequest;
+
+typedef struct {
+    char name[128];      // "Tesla V100-SXM2-16GB"
+    char libraries[256]; // versions, and the kernels in use
+    int device_count;    // of this kind
+    bool asynchronous;   // Work is queued, and the host is free meanwhile.
+    size_t free_memory;  // 0 if the device works in the host's memory
+    TensorRules rules;
+    char uuid[16]; // a GPU's
+} DeviceInfo;
+
+typedef struct Device Device;
+typedef struct Program Program; // a plan, prepared for one device
+
+// A function that fails records an error through the Host, and returns false or NULL.
+typedef struct {
+    int version;
+    Device *(*open)(const DeviceRequest *request, DeviceInfo *info);
+    void (*close)(Device *device);
+
+    // Allocates one zeroed state array. Reading and writing wait for queued work.
+    bool (*hold_state)(Device *device, State state, size_t count);
+    bool (*write_state)(Device *device, State state, size_t offset, size_t count, const float *values);
+    bool (*read_state)(Device *device, State state, size_t offset, size_t count, float *values);
+
+    // The bytes that preparing this plan would take, arena included, without taking them.
+    size_t (*footprint)(Device *device, const Plan *plan);
+    // Takes all that the plan's passes need. Programs share one arena and one workspace, which grow to fit the largest,
+    // so a pass leaves nothing behind for another program. The plan outlives the program.
+    Program *(*prepare)(Device *device, const Plan *plan);
+    void (*release)(Device *device, Program *program);
+
+    // A pass: borrow_batch, fill it, begin_pass, the nodes unless `replayed`, end_pass.
+    bool (*borrow_batch)(Device *device, Program *program, Batch *batch); // sleeps until one is free
+    bool (*begin_pass)(Device *device, Program *program, const Pass *pass, bool *replayed);
+    bool (*forward)(Device *device, Program *program, int node);
+    bool (*clear)(Device *device, const Tensor *tensor);
+    bool (*backward)(Device *device, Program *program, int node);
+    bool (*end_pass)(Device *device, Program *program);
+
+    // The only call that changes lasting state, so passes without an update are simply dropped.
+    bool (*update)(Device *device, Program *program, const Update *update);
+    // Sleeps until the oldest update that has not been collected is done. At most two are ever outstanding.
+    bool (*collect)(Device *device, StepReport *report);
+
+    // Waits, then copies a head's input or output as dense fp32.
+    bool (*read_tensor)(Device *device, const Tensor *tensor, float *values);
+    bool (*wait)(Device *device);
+    void (*usage)(Device *device, DeviceUsage *usage); // never waits for queued work
+
+    // GPUs only, to sum deltas between them beside the pass. The first gives the deltas' address, and a second stream
+    // that waits for all that was queued so far. The second makes all later work wait for that stream.
+    bool (*fork_stream)(Device *device, float **deltas, void **stream);
+    bool (*join_stream)(Device *device);
+} Backend;
+
+// A plug-in's one symbol is `const Backend trainer_backend`.
+#define BACKEND_SYMBOL "trainer_backend"
+
+#endif

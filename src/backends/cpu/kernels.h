@@ -1,0 +1,83 @@
+// What the CPU device hands to its kernels. They are built once for each instruction set, behind one table.
+#ifndef CPU_KERNELS_H
+#define CPU_KERNELS_H
+
+#include "backends/backend.h"
+#include "backends/cpu/blocks.h"
+#include "backends/cpu/workspace.h"
+#include "base/isa.h"
+
+// A tensor in memory. An absent one has n == 0.
+typedef struct {
+    float *data;
+    int n, h, w, c;
+    size_t stride;
+} Map;
+
+static inline int pixel_count(const Map *map) {
+    return map->n * map->h * map->w;
+}
+
+static inline float *pixel(const Map *map, int index) {
+    return map->data + (size_t)index * map->stride;
+}
+
+static inline float *pixel_at(const Map *map, int image, int y, int x) {
+    return pixel(map, (image * map->h + y) * map->w + x);
+}
+
+static inline Range pixels_of_rows(const Map *map, Range rows) {
+    return (Range){rows.first * map->w, rows.end * map->w, rows.count * map->w};
+}
+
+static inline Range pixels_of_row(const Map *map, int row) {
+    return pixels_of_rows(map, (Range){row, row + 1, 1});
+}
+
+// Whole rows of a map, counted through all its images, for a pass that is bound by memory.
+static inline Blocks row_blocks(const Map *map) {
+    return blocks_for_tasks(map->n * map->h, TASK_TARGET, 8192 / (map->w * map->c), 1);
+}
+
+typedef struct {
+    float *weights, *biases, *scales, *means, *variances;
+} LayerArrays;
+
+// One node in one pass.
+typedef struct Call {
+    const Node *node;
+    const Plan *plan;
+    const Pass *pass;
+    const Batch *batch;
+    Workspace *workspace;
+    Map in[2], in_delta[2], raw, out, out_delta;
+    LayerArrays parameters, deltas;
+    float *kept;                            // kept_floats() that last from the node's forward to its backward
+    double *loss;                           // Heads add to it.
+    const struct Call *producer, *consumer; // its neighbours, where Node.feeds_next joins them
+} Call;
+
+enum { KEPT_ARRAYS = 5 }; // of an epilogue, each with a number for every channel
+
+static inline size_t kept_floats(const Node *node) {
+    return KEPT_ARRAYS * (round_up((size_t)node->raw.c, 16) + SLACK_FLOATS);
+}
+
+typedef void NodeKernel(const Call *call);
+
+typedef struct {
+    float *states[STATE_COUNT];
+    const Update *update;
+} UpdateCall;
+
+typedef struct {
+    NodeKernel *forward[OP_COUNT], *backward[OP_COUNT];
+    void (*update)(const UpdateCall *call, const Segment *segment);
+} Kernels;
+
+ISA_DECLARE(Kernels, cpu_kernels);
+
+// The heads are scalar, and built once.
+NodeKernel classes_forward, classes_backward, detect_backward;
+
+#endif

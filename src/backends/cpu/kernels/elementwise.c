@@ -1,0 +1,126 @@
+// The layers that join two tensors: by a sum, or by a product.
+#include "backends/cpu/kernels/activate.h"
+#include "backends/cpu/kernels/layers.h"
+#include "backends/math/layers.h"
+
+// A vector of the source's channels, with zeros where it has none.
+INLINE Vector load_source(const float *source, int channel, int shared) {
+    if (channel + LANES <= shared)
+        return load(source + channel);
+    Vector value = {0};
+    for (int i = 0; channel + i < shared; i++)
+        value[i] = source[channel + i];
+    return value;
+}
+
+INLINE void shortcut_row(const Call *shared_call, int image, int y, bool backward, bool rectifier) {
+    const Call call = *shared_call;
+    const Map *second = &call.in[1];
+    Activation kind = call.node->operation.activation;
+    bool add_first = call.node->in[0].add, add_second = call.node->in[1].add;
+    bool same_size = second->w == call.out.w && second->h == call.out.h;
+    for (int x = 0, at = (image * call.out.h + y) * call.out.w; x < call.out.w; x++, at++) {
+        int source_y = y, source_x = x;
+        bool meets = same_size || shortcut_source(call.out.w, second->h, second->w, &source_y, &source_x);
+        int shared = meets ? MIN(second->c, call.out.c) : 0;
+        int source = meets ? (image * second->h + source_y) * second->w + source_x : 0;
+        for (int channel = 0; channel < call.out.c; channel += LANES) {
+            Vector sum =
+                backward && rectifier // A rectifier's output has the sign of the sum, in one read.
+                    ? (kind == ACTIVATION_LINEAR ? splat(1) : load(pixel(&call.out, at) + channel))
+                    : load(pixel(&call.in[0], at) + channel) + load_source(pixel(second, source), channel, shared);
+            if (!backward) {
+                store_part(pixel(&call.out, at) + channel, activate_vector(kind, rectifier, sum), call.out.c - channel);
+                continue;
+            }
+            Vector delta = through_activation(kind, rectifier, sum, load(pixel(&call.out_delta, at) + channel));
+            if (call.in_delta[0].n)
+                store_or_add(pixel(&call.in_delta[0], at) + channel, delta, call.out.c - channel, add_first);
+            if (call.in_delta[1].n && channel < shared)
+                store_or_add(pixel(&call.in_delta[1], source) + channel, delta, shared - channel, add_second);
+        }
+    }
+}
+
+static void shortcut_forward_row(const Call *call, int image, int y) {
+    if (is_rectifier(call->node->operation.activation))
+        shortcut_row(call, image, y, false, true);
+    else
+        shortcut_row(call, image, y, false, false);
+}
+
+static void shortcut_backward_row(const Call *call, int image, int y) {
+    if (is_rectifier(call->node->operation.activation))
+        shortcut_row(call, image, y, true, true);
+    else
+        shortcut_row(call, image, y, true, false);
+}
+
+// Where all tensors are dense and alike, a row is one wide pixel, and few channels waste no lanes.
+static Call with_rows_as_pixels(const Call *call) {
+    Call wide = *call;
+    Map *maps[] = {&wide.in[0], &wide.in[1], &wide.in_delta[0], &wide.in_delta[1], &wide.out, &wide.out_delta};
+    for (int i = 0; i < COUNT_OF(maps); i++) {
+        Map *map = maps[i];
+        if (map->n &&
+            (map->h != call->out.h || map->w != call->out.w || map->c != call->out.c || map->stride != (size_t)map->c))
+            return *call;
+        *map = (Map){map->data, map->n, map->h, 1, map->w * map->c, map->w * map->stride};
+    }
+    return wide;
+}
+
+void shortcut_forward(const Call *call) {
+    Call wide = with_rows_as_pixels(call);
+    for_each_row(&wide, "shortcut", &wide.out, false, shortcut_forward_row);
+}
+
+void shortcut_backward(const Call *call) {
+    Call wide = with_rows_as_pixels(call);
+    for_each_row(&wide, "shortcut delta", &wide.out, false, shortcut_backward_row);
+}
+
+INLINE void multiply_row(const Call *call, int image, int y, bool backward) {
+    const Map *gate = &call->in[0];
+    Activation kind = call->node->operation.activation;
+    bool rectifier = is_rectifier(kind), per_image = gate->h * gate->w == 1, per_pixel = gate->c < call->out.c;
+    for (int x = 0, at = (image * call->out.h + y) * call->out.w; x < call->out.w; x++, at++) {
+        int gate_at = per_image ? image : at;
+        bool add_to_gate = call->node->in[0].add || (per_image && (x > 0 || y > 0));
+        for (int channel = 0; channel < call->out.c; channel += LANES) {
+            int count = call->out.c - channel;
+            Vector factor = per_pixel ? splat(*pixel(gate, gate_at)) : load(pixel(gate, gate_at) + channel);
+            Vector value = load(pixel(&call->in[1], at) + channel);
+            if (!backward) {
+                store_part(pixel(&call->out, at) + channel, activate_vector(kind, rectifier, factor * value), count);
+                continue;
+            }
+            Vector delta =
+                through_activation(kind, rectifier, factor * value, load(pixel(&call->out_delta, at) + channel));
+            if (call->in_delta[0].n && !per_pixel)
+                store_or_add(pixel(&call->in_delta[0], gate_at) + channel, delta * value, count, add_to_gate);
+            for (int i = 0; call->in_delta[0].n && per_pixel && i < MIN(count, LANES); i++) {
+                float *to = pixel(&call->in_delta[0], gate_at);
+                *to = delta[i] * value[i] + (add_to_gate || channel + i > 0 ? *to : 0);
+            }
+            if (call->in_delta[1].n)
+                store_or_add(pixel(&call->in_delta[1], at) + channel, delta * factor, count, call->node->in[1].add);
+        }
+    }
+}
+
+static void multiply_forward_row(const Call *call, int image, int y) {
+    multiply_row(call, image, y, false);
+}
+
+static void multiply_backward_row(const Call *call, int image, int y) {
+    multiply_row(call, image, y, true);
+}
+
+void multiply_forward(const Call *call) {
+    for_each_row(call, "multiply", &call->out, false, multiply_forward_row);
+}
+
+void multiply_backward(const Call *call) {
+    for_each_row(call, "multiply delta", &call->out, call->in[0].h < call->out.h, multiply_backward_row);
+}

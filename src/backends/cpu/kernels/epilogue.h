@@ -1,0 +1,51 @@
+// What follows a layer's products: bias or batch norm, the activation and a fused pool, forward and backward.
+//
+// These cost little but their trips to memory. So a layer that streams makes none: it fetches a few pixels at a time
+// into its own scratch, and the epilogues on both its sides run on the way there. Its producer's `out` is then never
+// written, and nor is its own raw delta.
+#ifndef CPU_KERNELS_EPILOGUE_H
+#define CPU_KERNELS_EPILOGUE_H
+
+#include "backends/cpu/kernels/statistics.h"
+
+#define epilogue_forward ISA_NAME(epilogue_forward)
+#define epilogue_sums ISA_NAME(epilogue_sums)
+#define epilogue_delta ISA_NAME(epilogue_delta)
+#define fetch_inputs ISA_NAME(fetch_inputs)
+#define fetch_deltas ISA_NAME(fetch_deltas)
+#define take_producer_sums ISA_NAME(take_producer_sums)
+#define add_to_producer_sums ISA_NAME(add_to_producer_sums)
+
+// Whole passes. The first goes from `raw` to `out`, after find_gains().
+void epilogue_forward(const Call *call);
+// Gives the deltas of all parameters but the weights. Without batch norm it also does the work of the next.
+void epilogue_sums(const Call *call);
+// Replaces `raw` with its delta.
+void epilogue_delta(const Call *call);
+
+static inline bool epilogue_streams(const Call *call) {
+    return wants_statistics(call) && !call->node->pool;
+}
+
+// The rest is for a layer that streams. Its call has a producer only if that one's epilogue is left to it.
+
+// The memory that fetch_inputs() reads.
+static inline const Map *stored_input(const Call *call) {
+    return call->producer ? &call->producer->raw : &call->in[0];
+}
+
+// Where some pixels go, with the floats from one pixel to the next, and from one vector of its channels to the next.
+typedef struct {
+    float *start;
+    size_t pixel_stride, vector_stride;
+} Destination;
+
+// Some pixels of the input, or of raw's delta. They may write whole vectors.
+void fetch_inputs(const Call *call, Range pixels, Destination to);
+void fetch_deltas(const Call *call, Range pixels, Destination to);
+
+// For give_parameter_deltas(), from pixels whose input delta is finished. Without a producer they do nothing.
+ChannelSums take_producer_sums(const Call *call, int rows);
+void add_to_producer_sums(const Call *call, const ChannelSums *sums, int row, Range pixels, bool add);
+
+#endif

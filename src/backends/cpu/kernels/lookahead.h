@@ -1,0 +1,76 @@
+// Pixels and operands that a task will soon touch, to be fetched a few lines at a time while it multiplies. A transform
+// or a gather that starts cold spends longer waiting for memory than working.
+#ifndef CPU_KERNELS_LOOKAHEAD_H
+#define CPU_KERNELS_LOOKAHEAD_H
+
+#include "backends/cpu/kernels/vector.h"
+
+enum { LINE_FLOATS = 16, MOST_SPANS = 64 };
+// For a pass that reads in order. The hardware starts afresh at each page, and then stalls.
+enum { FLOATS_AHEAD = 768 };
+
+// `rows` runs of `floats`, `stride` apart.
+typedef struct {
+    const float *start;
+    int rows, floats;
+    size_t stride;
+} Span;
+
+// Empty after lookahead_reset(). It is only a hint, and changes no result.
+typedef struct {
+    int count, current, done_floats;
+    int pace; // lines to fetch for each block of a product, or 0 for as many as its length hides
+    Span spans[MOST_SPANS];
+    const float *operand; // of the next product, where that is too large for a core's own caches
+    int operand_lines;
+} Lookahead;
+
+INLINE void lookahead_reset(Lookahead *ahead) {
+    ahead->count = ahead->current = ahead->done_floats = ahead->pace = ahead->operand_lines = 0;
+}
+
+static inline void lookahead_add(Lookahead *ahead, const Map *map, int first_pixel, int pixels, Range channels) {
+    Span span = {pixel(map, first_pixel) + channels.first, pixels, channels.count, map->stride};
+    if ((size_t)channels.count + LINE_FLOATS > map->stride)
+        span = (Span){span.start, 1, pixels * (int)map->stride, 0};
+    if (pixels > 0 && ahead->count < MOST_SPANS)
+        ahead->spans[ahead->count++] = span;
+}
+
+INLINE void lookahead_operand(Lookahead *ahead, const float *start, size_t floats) {
+    ahead->operand = start, ahead->operand_lines = (int)(floats / LINE_FLOATS);
+}
+
+// Where the operand's next `lines` start, or `spent` once it has no more.
+INLINE const float *lookahead_take_operand(Lookahead *ahead, int lines, const float *spent) {
+    if (ahead->operand_lines <= 0)
+        return spent;
+    const float *start = ahead->operand;
+    ahead->operand += (size_t)lines * LINE_FLOATS, ahead->operand_lines -= lines;
+    return start;
+}
+
+// Spreads all of it evenly over this many blocks.
+static inline void lookahead_spread(Lookahead *ahead, int blocks) {
+    int lines = 0;
+    for (const Span *span = ahead->spans; span < ahead->spans + ahead->count; span++)
+        lines += span->rows * divide_up(span->floats, LINE_FLOATS);
+    ahead->pace = divide_up(lines, blocks);
+}
+
+INLINE void lookahead_fetch(Lookahead *ahead, int lines) {
+    for (int floats = lines * LINE_FLOATS; floats > 0 && ahead->current < ahead->count;) {
+        Span *span = &ahead->spans[ahead->current];
+        int first = ahead->done_floats, end = MIN(first + floats, span->floats);
+        for (int i = first; i < end; i += LINE_FLOATS)
+            __builtin_prefetch(span->start + i, 0, 2);
+        floats -= end - first;
+        ahead->done_floats = end < span->floats ? end : 0;
+        if (end == span->floats) {
+            span->start += span->stride;
+            ahead->current += --span->rows == 0;
+        }
+    }
+}
+
+#endif

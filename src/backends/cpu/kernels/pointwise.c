@@ -1,0 +1,194 @@
+// A 1x1 convolution with few weights for its pixels, which memory would otherwise hold back. It streams: all that
+// backward does with a tile of pixels is done while that is in cache.
+#include "backends/cpu/kernels/convolution.h"
+#include "backends/cpu/kernels/gemm.h"
+#include "backends/cpu/kernels/partials.h"
+
+enum {
+    MOST_WEIGHTS = 1 << 15, // They, and a task's deltas for them, stay in the second-level cache.
+    LEAST_TASK_PIXELS = 96,
+    TILE_FLOATS = 4096,
+    LEAST_TILE_PIXELS = 48,
+    MOST_TILE_PIXELS = 192,
+    MOST_DENSE_CHANNELS = 112
+};
+
+static size_t stride_for(int channels) {
+    return channels <= MOST_DENSE_CHANNELS ? (size_t)whole_vectors(channels) : tile_stride(channels);
+}
+
+static int tile_pixels(const Call *call) {
+    int pixels = TILE_FLOATS / (call->in[0].c + call->raw.c) / GEMM_ROWS * GEMM_ROWS;
+    return MIN(MAX(pixels, LEAST_TILE_PIXELS), MOST_TILE_PIXELS);
+}
+
+static Blocks task_pixels(const Call *call) {
+    return blocks_for_tasks(pixel_count(&call->raw), TASK_TARGET, LEAST_TASK_PIXELS, GEMM_ROWS);
+}
+
+// Each task hands in deltas for all the weights, which must cost less than its pixels do.
+static bool suits(const Call *call) {
+    const Window *window = &call->node->operation.window;
+    int64_t channels = call->in[0].c, filters = call->raw.c;
+    return window->size_x * window->size_y * window->stride_x * window->stride_y == 1 && window->pad == 0 &&
+           window->groups == 1 && channels * filters <= MOST_WEIGHTS &&
+           2 * channels * filters <= task_pixels(call).size * (channels + filters);
+}
+
+typedef struct {
+    const Call *call;
+    Blocks pixels;
+    int channels, filters;
+    float *weights; // forward [channel][filter], and backward [filter][channel]
+    Scratch inputs, deltas, totals;
+    ChannelSums sums;
+    Partials partials;
+} Job;
+
+static Job job_for(const Call *call) {
+    Job job = {call, task_pixels(call), call->in[0].c, .filters = call->raw.c};
+    job.inputs = take_scratch(call->workspace, tile_pixels(call) * stride_for(job.channels));
+    return job;
+}
+
+static Range tile_at(const Call *call, Range all, int first) {
+    int count = MIN(tile_pixels(call), all.end - first);
+    return (Range){first, first + count, count};
+}
+
+static void look_at(Lookahead *ahead, const Map *map, Range pixels) {
+    if (map->n)
+        lookahead_add(ahead, map, pixels.first, pixels.count, (Range){0, map->c, map->c});
+}
+
+// The input where it lies, if that is as good as a copy.
+static const float *inputs_of(const Job *job, Range pixels, int worker, size_t *stride) {
+    const Call *call = job->call;
+    *stride = call->in[0].stride;
+    if (!call->producer && *stride <= MOST_DENSE_CHANNELS && job->channels % LANES == 0)
+        return pixel(&call->in[0], pixels.first);
+    *stride = stride_for(job->channels);
+    fetch_inputs(call, pixels, (Destination){scratch_of(job->inputs, worker), *stride, LANES});
+    return scratch_of(job->inputs, worker);
+}
+
+static int block_count(const Product *product) {
+    return divide_up(product->m, GEMM_ROWS) * divide_up(product->n, PANEL);
+}
+
+static void forward_task(void *context, int task, int worker) {
+    const Job *job = context;
+    const Call *call = job->call;
+    Range all = block_at(job->pixels, task);
+    Product product = {.n = job->filters, .k = job->channels, .b = job->weights, .b_stride = stride_for(job->filters)};
+    for (Range tile = tile_at(call, all, all.first), next; tile.count > 0; tile = next) {
+        next = tile_at(call, all, tile.end);
+        Lookahead ahead;
+        lookahead_reset(&ahead);
+        look_at(&ahead, stored_input(call), next);
+        look_at(&ahead, &call->raw, next);
+        product.m = tile.count;
+        lookahead_spread(&ahead, block_count(&product));
+        product.a = inputs_of(job, tile, worker, &product.a_stride);
+        product.c = pixel(&call->raw, tile.first), product.c_stride = call->raw.stride;
+        gemm(&product, PANEL, &ahead);
+        add_to_sums(&job->sums, task, &call->raw, tile, (Range){0, job->filters, job->filters}, tile.first > all.first);
+    }
+}
+
+static ChannelSums forward(const Call *call) {
+    Job job = job_for(call);
+    job.weights = take_shared(call->workspace, job.channels * stride_for(job.filters));
+    if (job.weights)
+        transpose(job.weights, stride_for(job.filters), call->parameters.weights, (size_t)job.channels, job.filters,
+                  job.channels);
+    job.sums = take_statistics(call, job.pixels.count);
+    launch(call->workspace, "pointwise", job.pixels.count, forward_task, &job);
+    return job.sums;
+}
+
+// The weights' deltas are summed with the longer side along the vectors, so [channel][filter] if this is true.
+static bool sums_turned(const Job *job) {
+    return job->filters > job->channels;
+}
+
+static void hand_in(const Job *job, int task, const Product *totals) {
+    float *to = partial_at(&job->partials, task);
+    for (size_t i = 0; i < (size_t)totals->m; i++)
+        copy_or_add(to + i * totals->n, totals->c + i * totals->c_stride, totals->n, false);
+}
+
+static void backward_task(void *context, int task, int worker) {
+    const Job *job = context;
+    const Call *call = job->call;
+    const Map *in_delta = &call->in_delta[0];
+    float *deltas = scratch_of(job->deltas, worker);
+    size_t delta_stride = stride_for(job->filters), input_stride;
+    Product by_weight = {.m = MIN(job->channels, job->filters),
+                         .n = MAX(job->channels, job->filters),
+                         .c = scratch_of(job->totals, worker),
+                         .transpose_a = true};
+    by_weight.c_stride = stride_for(by_weight.n);
+    Product by_input = {.n = job->channels,
+                        .k = job->filters,
+                        .a = deltas,
+                        .b = job->weights,
+                        .a_stride = delta_stride,
+                        .b_stride = stride_for(job->channels),
+                        .c_stride = in_delta->stride,
+                        .add = call->node->in[0].add};
+    Range all = block_at(job->pixels, task);
+    for (Range tile = tile_at(call, all, all.first), next; tile.count > 0; tile = next, by_weight.add = true) {
+        next = tile_at(call, all, tile.end);
+        Lookahead ahead;
+        lookahead_reset(&ahead);
+        look_at(&ahead, in_delta, tile);
+        look_at(&ahead, &call->raw, next);
+        if (epilogue_streams(call))
+            look_at(&ahead, &call->out_delta, next);
+        look_at(&ahead, stored_input(call), next);
+        fetch_deltas(call, tile, (Destination){deltas, delta_stride, LANES});
+        const float *inputs = inputs_of(job, tile, worker, &input_stride);
+        bool turned = sums_turned(job);
+        by_weight.k = by_input.m = tile.count;
+        by_weight.a = turned ? inputs : deltas, by_weight.a_stride = turned ? input_stride : delta_stride;
+        by_weight.b = turned ? deltas : inputs, by_weight.b_stride = turned ? delta_stride : input_stride;
+        lookahead_spread(&ahead, block_count(&by_weight) + (in_delta->n ? block_count(&by_input) : 0));
+        gemm(&by_weight, PANEL, &ahead);
+        if (!in_delta->n)
+            continue;
+        by_input.c = pixel(in_delta, tile.first);
+        gemm(&by_input, PANEL, &ahead);
+        add_to_producer_sums(call, &job->sums, task, tile, tile.first > all.first);
+    }
+    hand_in(job, task, &by_weight);
+}
+
+static void give_weight_deltas(const Job *job) {
+    const float *total = job->partials.total;
+    float *to = job->call->deltas.weights;
+    bool add = job->call->pass->accumulate, turned = sums_turned(job);
+    for (int filter = 0; filter < job->filters; filter++)
+        for (int channel = 0; channel < job->channels; channel++, to++)
+            *to = total[turned ? channel * job->filters + filter : filter * job->channels + channel] + (add ? *to : 0);
+}
+
+static ChannelSums backward(const Call *call) {
+    Workspace *workspace = call->workspace;
+    Job job = job_for(call);
+    size_t count = (size_t)job.channels * job.filters, stride = stride_for(job.channels);
+    job.weights = take_shared(workspace, job.filters * stride);
+    for (size_t i = 0; job.weights && i < (size_t)job.filters; i++)
+        copy_vectors(job.weights + i * stride, call->parameters.weights + i * job.channels, job.channels);
+    job.deltas = take_scratch(workspace, tile_pixels(call) * stride_for(job.filters));
+    job.totals = take_scratch(workspace, MIN(job.channels, job.filters) * stride_for(MAX(job.channels, job.filters)));
+    job.partials = take_partials(workspace, take_shared(workspace, count), false, count, job.pixels.count);
+    job.sums = take_producer_sums(call, job.pixels.count);
+    launch_backwards(workspace, "pointwise deltas", job.pixels.count, backward_task, &job);
+    add_partials(workspace, &job.partials);
+    if (job.partials.total)
+        give_weight_deltas(&job);
+    return job.sums;
+}
+
+const Method pointwise_method = {suits, forward, NULL, NULL, backward};

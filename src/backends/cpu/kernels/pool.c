@@ -1,0 +1,90 @@
+#include "backends/cpu/kernels/layers.h"
+
+// The input positions that an output's window covers.
+INLINE Range covered(int position, int stride, int size, int pad, int length) {
+    int first = MAX(position * stride - pad, 0), end = MIN(position * stride - pad + size, length);
+    return (Range){first, end, end - first};
+}
+
+static void maxpool_row(const Call *call, int image, int y) {
+    const Window window = call->node->operation.window;
+    const Map in = call->in[0], out = call->out;
+    Range rows = covered(y, window.stride_y, window.size_y, window.pad, in.h);
+    for (int x = 0; x < out.w; x++) {
+        Range columns = covered(x, window.stride_x, window.size_x, window.pad, in.w);
+        const float *corner = pixel_at(&in, image, rows.first, columns.first);
+        float *to = pixel_at(&out, image, y, x);
+        for (int channel = 0; channel < in.c; channel += LANES) {
+            Vector best = load(corner + channel);
+            for (int i = 0; i < rows.count; i++)
+                for (int j = 0; j < columns.count; j++)
+                    best = maximum(load(corner + (size_t)(i * in.w + j) * in.stride + channel), best);
+            store_part(to + channel, best, in.c - channel);
+        }
+    }
+}
+
+void maxpool_forward(const Call *call) {
+    for_each_row(call, "maxpool", &call->out, false, maxpool_row);
+}
+
+// The delta goes to the first input that equals the maximum, so no index was kept.
+static void maxpool_delta_row(const Call *call, int image, int y) {
+    const Window window = call->node->operation.window;
+    const Map in = call->in[0], in_delta = call->in_delta[0], out = call->out, out_delta = call->out_delta;
+    Range rows = covered(y, window.stride_y, window.size_y, window.pad, in.h);
+    if (!call->node->in[0].add) { // Clear the rows that no earlier window reached, just before they are used.
+        int first = y == 0 ? 0 : covered(y - 1, window.stride_y, window.size_y, window.pad, in.h).end;
+        for (int i = first * in.w; i < (y == out.h - 1 ? in.h : rows.end) * in.w; i++)
+            for (int channel = 0; channel < in.c; channel += LANES)
+                store_part(pixel(&in_delta, image * in.h * in.w + i) + channel, splat(0), in.c - channel);
+    }
+    for (int x = 0; x < out.w; x++) {
+        Range columns = covered(x, window.stride_x, window.size_x, window.pad, in.w);
+        const float *corner = pixel_at(&in, image, rows.first, columns.first);
+        float *to = pixel_at(&in_delta, image, rows.first, columns.first);
+        for (int channel = 0; channel < in.c; channel += LANES) {
+            Vector best = load(pixel_at(&out, image, y, x) + channel);
+            Mask unclaimed = (Mask)load(pixel_at(&out_delta, image, y, x) + channel);
+            for (int i = 0; i < rows.count; i++)
+                for (int j = 0; j < columns.count; j++) {
+                    size_t at = (size_t)i * in.w + j;
+                    Mask wins = load(corner + at * in.stride + channel) == best;
+                    store_or_add(to + at * in_delta.stride + channel, (Vector)(unclaimed & wins), in.c - channel, true);
+                    unclaimed &= ~wins;
+                }
+        }
+    }
+}
+
+void maxpool_backward(const Call *call) {
+    const Window *window = &call->node->operation.window;
+    for_each_row(call, "maxpool delta", &call->out, window->size_y > window->stride_y, maxpool_delta_row);
+}
+
+static void avgpool_row(const Call *call, int image, int y) {
+    const Map *in = &call->in[0];
+    float *to = pixel(&call->out, image);
+    for (int x = 0; x < in->w; x++)
+        copy_or_add(to, pixel_at(in, image, y, x), in->c, x > 0 || y > 0);
+    for (int channel = 0; y == in->h - 1 && channel < in->c; channel++)
+        to[channel] /= (float)(in->h * in->w);
+}
+
+void avgpool_forward(const Call *call) {
+    for_each_row(call, "avgpool", &call->in[0], true, avgpool_row);
+}
+
+static void avgpool_delta_row(const Call *call, int image, int y) {
+    const Map to = call->in_delta[0];
+    const float *from = pixel(&call->out_delta, image);
+    float share = 1 / (float)(to.h * to.w);
+    for (int x = 0; x < to.w; x++)
+        for (int channel = 0; channel < to.c; channel += LANES)
+            store_or_add(pixel_at(&to, image, y, x) + channel, load(from + channel) * share, to.c - channel,
+                         call->node->in[0].add);
+}
+
+void avgpool_backward(const Call *call) {
+    for_each_row(call, "avgpool delta", &call->in[0], false, avgpool_delta_row);
+}

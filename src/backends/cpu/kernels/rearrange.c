@@ -1,0 +1,159 @@
+// The layers that move values about, and the walk over rows that all plain layers share.
+#include "backends/cpu/kernels/layers.h"
+
+#include "backends/math/layers.h"
+
+typedef struct {
+    const Call *call;
+    RowKernel *kernel;
+    int height;
+    Blocks rows;
+} RowJob;
+
+static void row_task(void *context, int task, int worker) {
+    (void)worker;
+    const RowJob *job = context;
+    Range rows = block_at(job->rows, task);
+    for (int row = rows.first; row < rows.end; row++)
+        job->kernel(job->call, row / job->height, row % job->height);
+}
+
+void for_each_row(const Call *call, const char *name, const Map *map, bool whole_images, RowKernel *kernel) {
+    RowJob job = {call, kernel, map->h, row_blocks(map)};
+    if (whole_images)
+        job.rows = blocks_of(job.rows.total, job.rows.size, map->h);
+    launch(call->workspace, name, job.rows.count, row_task, &job);
+}
+
+// The input is dense on the CPU.
+static void input_row(const Call *call, int image, int y) {
+    size_t count = (size_t)call->out.w * call->out.c, first = ((size_t)image * call->out.h + y) * count;
+    float *restrict to = call->out.data + first;
+    if (!call->plan->training) {
+        memcpy(to, call->batch->floats + first, count * sizeof *to);
+        return;
+    }
+    const uint8_t *restrict from = call->batch->bytes + first;
+    for (size_t i = 0; i < count; i++)
+        to[i] = (float)from[i] / 255;
+}
+
+void input_forward(const Call *call) {
+    for_each_row(call, "input", &call->out, false, input_row);
+}
+
+static uint64_t image_key(const Call *call, int image) {
+    return layer_key(call->pass->seed, call->node->layer, call->pass->first_sample + (uint64_t)image);
+}
+
+// Each of these layers makes an output from one input value. The same code runs both ways: `in` and `out` are the
+// values going forward, and their deltas going back.
+typedef struct {
+    Map in, out;
+    bool backward, add;
+} Movement;
+
+INLINE void move_pixel(const Movement *movement, float *in, float *out, float scale, float shift, bool add) {
+    for (int channel = 0; channel < movement->out.c; channel += LANES) {
+        int count = movement->out.c - channel;
+        if (movement->backward)
+            store_or_add(in + channel, load(out + channel) * scale, count, add);
+        else
+            store_part(out + channel, load(in + channel) * scale + shift, count);
+    }
+}
+
+// By a mask, since the compiler turns a choice into a branch, and then leaves the loop scalar.
+INLINE float dropout_factor(uint64_t key, uint32_t element, float probability, float scale) {
+    uint32_t bits;
+    memcpy(&bits, &scale, sizeof bits);
+    bits &= -(uint32_t)dropout_keeps(key, element, probability);
+    memcpy(&scale, &bits, sizeof bits);
+    return scale;
+}
+
+static void dropout_row(const Call *call, const Movement *movement, int image, int y) {
+    const Map *from = movement->backward ? &movement->out : &movement->in;
+    const Map *to = movement->backward ? &movement->in : &movement->out;
+    float probability = call->node->operation.probability, scale = 1 / (1 - probability);
+    uint64_t key = image_key(call, image);
+    bool dense = from->stride == (size_t)from->c && to->stride == (size_t)to->c, add = movement->add;
+    int run = dense ? to->w * to->c : to->c;
+    for (int x = 0; x < (dense ? 1 : to->w); x++) {
+        const float *restrict values = pixel_at(from, image, y, x);
+        float *restrict results = pixel_at(to, image, y, x);
+        uint32_t first = (uint32_t)((y * to->w + x) * to->c);
+        if (add)
+            for (int i = 0; i < run; i++)
+                results[i] += values[i] * dropout_factor(key, first + (uint32_t)i, probability, scale);
+        else
+            for (int i = 0; i < run; i++)
+                results[i] = values[i] * dropout_factor(key, first + (uint32_t)i, probability, scale);
+    }
+}
+
+static void reorg_row(const Movement *movement, int image, int y) {
+    const Map *in = &movement->in, *out = &movement->out;
+    for (int x = 0; x < out->w; x++)
+        for (int channel = 0; channel < out->c; channel++) {
+            Position at = reorg_source((Position){y, x, channel}, in->h, in->w, in->c, in->w / out->w);
+            float *source = pixel_at(in, image, at.y, at.x) + at.c, *result = pixel_at(out, image, y, x) + channel;
+            if (movement->backward)
+                *source = *result + (movement->add ? *source : 0);
+            else
+                *result = *source;
+        }
+}
+
+static void crop_row(const Call *call, const Movement *movement, int image, int y) {
+    const Map *in = &movement->in, *out = &movement->out;
+    const Operation *operation = &call->node->operation;
+    CropWindow window =
+        crop_window(image_key(call, image), in->h - out->h, in->w - out->w, operation->flip, call->plan->training);
+    for (int x = 0; x < out->w; x++) {
+        int source = window.flip ? in->w - 1 - (window.left + x) : window.left + x;
+        move_pixel(movement, pixel_at(in, image, window.top + y, source), pixel_at(out, image, y, x),
+                   operation->adjust ? 2 : 1, operation->adjust ? -1 : 0, true);
+    }
+}
+
+// `y` is a row of the input. A copy is an upsample by 1.
+static void upsample_row(const Call *call, const Movement *movement, int image, int y) {
+    const Map *in = &movement->in, *out = &movement->out;
+    int stride = out->w / in->w;
+    float scale = call->node->operation.op == OP_UPSAMPLE ? call->node->operation.scale : 1;
+    for (int i = 0; i < stride; i++)
+        for (int x = 0; x < in->w; x++)
+            for (int j = 0; j < stride; j++)
+                move_pixel(movement, pixel_at(in, image, y, x), pixel_at(out, image, y * stride + i, x * stride + j),
+                           scale, 0, movement->add || i > 0 || j > 0);
+}
+
+static void move_row(const Call *call, const Movement *movement, int image, int y) {
+    switch (call->node->operation.op) {
+    case OP_DROPOUT: dropout_row(call, movement, image, y); break;
+    case OP_REORG: reorg_row(movement, image, y); break;
+    case OP_CROP: crop_row(call, movement, image, y); break;
+    default: upsample_row(call, movement, image, y); break;
+    }
+}
+
+static void move_forward_row(const Call *call, int image, int y) {
+    move_row(call, &(Movement){call->in[0], call->out, false, false}, image, y);
+}
+
+static void move_backward_row(const Call *call, int image, int y) {
+    move_row(call, &(Movement){call->in_delta[0], call->out_delta, true, call->node->in[0].add}, image, y);
+}
+
+static const Map *shorter_of(const Call *call) {
+    return call->in[0].h < call->out.h ? &call->in[0] : &call->out;
+}
+
+void move_forward(const Call *call) {
+    for_each_row(call, "move", shorter_of(call), false, move_forward_row);
+}
+
+void move_backward(const Call *call) {
+    for_each_row(call, "move delta", shorter_of(call), false, move_backward_row);
+}

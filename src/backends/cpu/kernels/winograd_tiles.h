@@ -1,0 +1,155 @@
+// How Winograd cuts a sweep's places into tiles of 4x4.
+#ifndef CPU_KERNELS_WINOGRAD_TILES_H
+#define CPU_KERNELS_WINOGRAD_TILES_H
+
+#include "backends/cpu/kernels/convolution.h"
+#include "backends/cpu/kernels/lookahead.h"
+
+// One dimension of a sheet of images. A tile's places are as far apart as the window's taps, so dilation costs nothing.
+typedef struct {
+    int spacing, period, images;
+} SheetAxis;
+
+// Images lie on a sheet, a period apart. Usually each has tiles of its own, so that 13x13 would be computed as 16x16.
+// On a `joined` sheet images have only their padding between them, and tiles straddle them: 14x14.
+typedef struct {
+    SheetAxis y, x;
+    bool joined;
+    int columns, count; // of tiles
+} Tiling;
+
+static inline int tiles_for(int places, int spacing) {
+    return divide_up(places, 4 * spacing) * spacing;
+}
+
+// The source pixels from the first tap of one place to the last of another.
+static inline int reach_of(const Axis *axis, int places) {
+    return (places - 1) * axis->source_step + (axis->taps - 1) * axis->tap_step + 1;
+}
+
+// The shortest that keeps every window off the neighbouring images.
+static inline int joined_period(const Axis *axis, int source_length) {
+    int pixels = MAX(source_length + MAX(-axis->origin, 0), axis->origin + reach_of(axis, axis->count));
+    return MAX(axis->count, divide_up(pixels, axis->source_step));
+}
+
+// Joining makes an image's rounding depend on its place in the batch. That is worth it only in training, and only for
+// layers whose time is nearly all products.
+static inline Tiling tiling_of(const Call *call, const Sweep *sweep) {
+    const Axis *y = &sweep->y, *x = &sweep->x;
+    int images = sweep->source.n, rows = tiles_for(y->count, y->tap_step), columns = tiles_for(x->count, x->tap_step);
+    Tiling best = {
+        {y->tap_step, 4 * rows, images}, {x->tap_step, 4 * columns, 1}, false, columns, images * rows * columns};
+    bool may_join = call->plan->training && MAX(sweep->source.c, sweep->target.c) >= 128;
+    for (int across = 1; may_join && across <= 4; across *= 2) {
+        SheetAxis down = {y->tap_step, joined_period(y, sweep->source.h), divide_up(images, across)};
+        SheetAxis along = {x->tap_step, joined_period(x, sweep->source.w), across};
+        rows = tiles_for((down.images - 1) * down.period + y->count, down.spacing);
+        columns = tiles_for((along.images - 1) * along.period + x->count, along.spacing);
+        if ((int64_t)rows * columns < best.count)
+            best = (Tiling){down, along, true, columns, rows * columns};
+    }
+    return best;
+}
+
+// A map as the places see it: place i is at position origin + i * step.
+typedef struct {
+    const Map *map;
+    int origin_y, step_y, origin_x, step_x;
+} View;
+
+static inline View source_view(const Sweep *sweep) {
+    return (View){&sweep->source, sweep->y.origin, sweep->y.source_step, sweep->x.origin, sweep->x.source_step};
+}
+
+static inline View target_view(const Sweep *sweep) {
+    return (View){&sweep->target, sweep->y.first, sweep->y.target_step, sweep->x.first, sweep->x.target_step};
+}
+
+// Where a tile starts, in one dimension.
+typedef struct {
+    int image, place;
+} Start;
+
+INLINE Start start_of(const SheetAxis *axis, int tile) {
+    int place = axis->spacing == 1 ? 4 * tile : 4 * tile - 3 * (tile % axis->spacing);
+    return (Start){place / axis->period, place % axis->period};
+}
+
+// One dimension of a square: for each of its places, the pixels from the map's start, or -1 outside the images.
+INLINE void find_line(const SheetAxis *axis, bool joined, Start start, int side, int origin, int step, int length,
+                      int pixel_step, int image_step, int *offsets) {
+    int image = start.image, at = origin + start.place * step, period = axis->period * step;
+    UNROLLED_FOR (int i = 0; i < side; i++, at += axis->spacing * step) {
+        for (; joined && at >= period; at -= period)
+            image++;
+        offsets[i] = at >= 0 && at < length && image < axis->images ? image * image_step + at * pixel_step : -1;
+    }
+}
+
+// The pixels of `side` x `side` places from a tile's first, with `outside` for those that the map lacks.
+INLINE void find_square(const View *view, const Tiling *tiling, int tile, int side, const float *outside,
+                        const float **square) {
+    const Map *map = view->map;
+    Start down = start_of(&tiling->y, tile / tiling->columns), along = start_of(&tiling->x, tile % tiling->columns);
+    int top = view->origin_y + down.place * view->step_y, gap_y = tiling->y.spacing * view->step_y;
+    int left = view->origin_x + along.place * view->step_x, gap_x = tiling->x.spacing * view->step_x;
+    // With few channels, testing each pixel would take as long as the transform.
+    if (!tiling->joined && (top | left) >= 0 && top + (side - 1) * gap_y < map->h &&
+        left + (side - 1) * gap_x < map->w) {
+        const float *row = pixel_at(map, down.image, top, left);
+        for (int y = 0; y < side; y++, row += map->stride * map->w * gap_y)
+            UNROLLED_FOR (int x = 0; x < side; x++)
+                *square++ = row + map->stride * gap_x * x;
+        return;
+    }
+    int rows[6], columns[6], area = map->h * map->w, total = map->n * area;
+    find_line(&tiling->y, tiling->joined, down, side, view->origin_y, view->step_y, map->h, map->w,
+              tiling->x.images * area, rows);
+    find_line(&tiling->x, tiling->joined, along, side, view->origin_x, view->step_x, map->w, 1, area, columns);
+    for (int y = 0; y < side; y++)
+        UNROLLED_FOR (int x = 0; x < side; x++) {
+            bool inside = (rows[y] | columns[x]) >= 0 && rows[y] < total - columns[x];
+            *square++ = inside ? pixel(map, rows[y] + columns[x]) : outside;
+        }
+}
+
+// Adds the `height` x `width` pixels from the first of each tile. A joined sheet is for small maps, where the products
+// dwarf the wait.
+static inline void look_at_tiles(Lookahead *ahead, View view, const Tiling *tiling, Range tiles, int height, int width,
+                                 Range channels) {
+    const Map *map = view.map;
+    int done = 0; // pixels
+    if (tiling->joined || tiling->y.spacing * tiling->x.spacing > 1)
+        return;
+    for (int tile = tiles.first, run; tile < MIN(tiles.end, tiling->count); tile += run) {
+        run = MIN(tiles.end - tile, tiling->columns - tile % tiling->columns);
+        Start start = start_of(&tiling->y, tile / tiling->columns);
+        int top = view.origin_y + start.place * view.step_y;
+        int left = view.origin_x + tile % tiling->columns * 4 * view.step_x;
+        int right = MIN(left + 4 * (run - 1) * view.step_x + width, map->w);
+        int first_row = start.image * map->h + MAX(top, 0), end_row = start.image * map->h + MIN(top + height, map->h);
+        left = MAX(left, 0);
+        if (right - left == map->w) {
+            int first = MAX(first_row * map->w, done);
+            done = end_row * map->w;
+            lookahead_add(ahead, map, first, done - first, channels);
+        }
+        for (int row = first_row; right - left < map->w && row < end_row; row++)
+            lookahead_add(ahead, map, row * map->w + left, right - left, channels);
+    }
+}
+
+static inline void look_at_source(Lookahead *ahead, const Sweep *sweep, const Tiling *tiling, Range tiles,
+                                  Range channels) {
+    look_at_tiles(ahead, source_view(sweep), tiling, tiles, reach_of(&sweep->y, 4), reach_of(&sweep->x, 4), channels);
+}
+
+// Not for one phase of a stride, which has only some of those pixels.
+static inline void look_at_target(Lookahead *ahead, const Sweep *sweep, const Tiling *tiling, Range tiles,
+                                  Range channels) {
+    if (sweep->y.target_step * sweep->x.target_step == 1)
+        look_at_tiles(ahead, target_view(sweep), tiling, tiles, 4, 4, channels);
+}
+
+#endif

@@ -1,0 +1,264 @@
+// Opens a card, or says exactly why it cannot be used.
+#include "backends/cuda/device.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define OLD_CARD_BUILD "`make cuda12` builds one with CUDA 12.9, which serves compute capability 6.1 and up"
+
+enum {
+    MIB = 1 << 20,
+    KERNEL_RESERVE = 384 * MIB,        // The libraries load their kernels on first use, and graphs take some too.
+    FIRST_CUDNN_WITHOUT_VOLTA = 91100, // 9.11
+    OLDEST_CAPABILITY_OF_NEW_LIBRARIES = 75
+};
+
+// The plug-in links nothing of the program, so it defines the two functions behind fail() itself.
+static const Host *error_host;
+static char last_error[1024];
+
+void error_set(const char *format, ...) {
+    char text[sizeof last_error];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    memcpy(last_error, text, sizeof text);
+    error_host->set_error("%s", text);
+}
+
+const char *error_message(void) {
+    return last_error;
+}
+
+static int name_length(const char *call) {
+    return (int)strcspn(call, "(");
+}
+
+bool cuda_succeeded(cudaError_t status, const char *call) {
+    return status == cudaSuccess ||
+           fail("CUDA error %d in %.*s: %s", (int)status, name_length(call), call, cudaGetErrorString(status));
+}
+
+bool cudnn_succeeded(cudnnStatus_t status, const char *call) {
+    if (status == CUDNN_STATUS_SUCCESS)
+        return true;
+    char detail[512] = "";
+    cudnnGetLastErrorString(detail, sizeof detail);
+    return fail("cuDNN error in %.*s: %s %s", name_length(call), call, cudnnGetErrorString(status), detail);
+}
+
+bool cublas_succeeded(cublasStatus_t status, const char *call) {
+    return status == CUBLAS_STATUS_SUCCESS ||
+           fail("cuBLAS error in %.*s: %s", name_length(call), call, cublasGetStatusString(status));
+}
+
+static bool explain_old_driver(int driver) {
+    return fail("the NVIDIA driver is too old: it supports CUDA %d.%d, and the plug-in was built with CUDA %d.%d. "
+                "Update the driver%s",
+                driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10,
+                CUDART_VERSION >= 13000 && driver >= 12000 ? ", or build with CUDA 12.9: `make cuda12`" : "");
+}
+
+static bool count_cards(int *count) {
+    int driver = 0;
+    cudaError_t status = cudaGetDeviceCount(count);
+    if (status == cudaSuccess && *count > 0)
+        return true;
+    if (status == cudaErrorStubLibrary)
+        return fail("no NVIDIA driver: the libcuda.so.1 found is the toolkit's stub; take its folder out of "
+                    "LD_LIBRARY_PATH");
+    if (status == cudaErrorInsufficientDriver && CUDA(cudaDriverGetVersion(&driver)))
+        return driver ? explain_old_driver(driver) : fail("no NVIDIA driver is installed");
+    if (status != cudaSuccess && status != cudaErrorNoDevice)
+        return fail("the NVIDIA driver does not start: %s", cudaGetErrorString(status));
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    return visible ? fail("no CUDA device is visible: CUDA_VISIBLE_DEVICES is \"%s\"", visible)
+                   : fail("no CUDA device is visible");
+}
+
+static int capability_of(const struct cudaDeviceProp *card) {
+    return card->major * 10 + card->minor;
+}
+
+// The first kernel that runs. It shows whether this build holds code that the card and its driver accept.
+static bool probe(Device *device, const struct cudaDeviceProp *card) {
+    cudaError_t status = reset_control(device);
+    if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)
+        return fail("this build of the plug-in (CUDA %d.%d) has no code for the %s, of compute capability %d.%d; %s",
+                    CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, card->name, card->major, card->minor,
+                    capability_of(card) < 61                                   ? "no build serves cards below 6.1"
+                    : capability_of(card) < OLDEST_CAPABILITY_OF_NEW_LIBRARIES ? OLD_CARD_BUILD
+                                                                               : "add it to make's CUDA_ARCHITECTURES");
+    int driver = 0;
+    if (status == cudaErrorUnsupportedPtxVersion && CUDA(cudaDriverGetVersion(&driver)))
+        return explain_old_driver(driver);
+    Control control;
+    if (!cuda_succeeded(status, "the probe kernel") ||
+        !copy_and_wait(device, &control, device->control, sizeof control, cudaMemcpyDeviceToHost))
+        return false;
+    return control.loss_scale == 1 || fail("the probe kernel gave a wrong result on the %s", card->name);
+}
+
+// Every cuDNN 9 has the same file name, so the loader may have found another than the one that was linked.
+static bool check_cudnn(const struct cudaDeviceProp *card) {
+    size_t version = cudnnGetVersion(), runtime = cudnnGetCudartVersion();
+    if (runtime / 1000 != CUDART_VERSION / 1000)
+        return fail("the cuDNN that was loaded is for CUDA %zu, but the plug-in was built with CUDA %d; check "
+                    "LD_LIBRARY_PATH",
+                    runtime / 1000, CUDART_VERSION / 1000);
+    if (version >= FIRST_CUDNN_WITHOUT_VOLTA && capability_of(card) < OLDEST_CAPABILITY_OF_NEW_LIBRARIES)
+        return fail("cuDNN %zu.%zu has no code for the %s, so this plug-in cannot serve it; " OLD_CARD_BUILD,
+                    version / 10000, version % 10000 / 100, card->name);
+    return true;
+}
+
+// The TU116 and TU117 chips report 7.5 like the rest of Turing, but have no tensor cores, and give NaN in fp16.
+static bool has_tensor_cores(const struct cudaDeviceProp *card) {
+    static const char *const without[] = {"GTX 16", " MX",    " T400",  " T500",  " T550",
+                                          " T600",  " T1000", " T1200", " T2000", "CMP 30HX"};
+    for (int i = 0; i < COUNT_OF(without) && capability_of(card) == 75; i++)
+        if (strstr(card->name, without[i]))
+            return false;
+    return card->major >= 7;
+}
+
+// Without both the device's flag and the event's, a waiting thread spins.
+static bool create_event(cudaEvent_t *event) {
+    return CUDA(cudaEventCreateWithFlags(event, cudaEventBlockingSync));
+}
+
+static bool create_queues(Device *device, int index) {
+    bool ok = CUDA(cudaSetDevice(index)) && CUDA(cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync)) &&
+              CUDA(cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking)) &&
+              CUDA(cudaStreamCreateWithFlags(&device->upload_stream, cudaStreamNonBlocking)) &&
+              CUDA(cudaStreamCreateWithFlags(&device->exchange_stream, cudaStreamNonBlocking)) &&
+              create_event(&device->idle) && create_event(&device->handover);
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        for (int mark = 0; mark < MARK_COUNT; mark++)
+            ok = ok && create_event(&device->slots[slot].marks[mark]);
+    for (int step = 0; step < STEP_COUNT; step++)
+        ok = ok && create_event(&device->steps[step].began) && create_event(&device->steps[step].done);
+    return ok && CUDA(cudaMalloc((void **)&device->control, sizeof *device->control)) &&
+           CUDA(cudaHostAlloc((void **)&device->losses, STEP_COUNT * sizeof *device->losses, cudaHostAllocDefault));
+}
+
+// cuBLAS gets a workspace so that it allocates none inside a graph. Setting the stream drops it, hence the order.
+static bool create_libraries(Device *device, const struct cudaDeviceProp *card) {
+    Buffer *workspace = &device->cublas_workspace;
+    return CUDNN(cudnnCreate(&device->cudnn)) && CUDNN(cudnnSetStream(device->cudnn, device->stream)) &&
+           CUBLAS(cublasCreate(&device->cublas)) && CUBLAS(cublasSetStream(device->cublas, device->stream)) &&
+           CUBLAS(cublasSetMathMode(device->cublas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)) &&
+           grow_buffer(device, workspace, (size_t)(card->major >= 9 ? 32 : 4) * MIB) &&
+           CUBLAS(cublasSetWorkspace(device->cublas, workspace->data, workspace->bytes));
+}
+
+static bool describe(Device *device, const struct cudaDeviceProp *card, DeviceInfo *info) {
+    size_t available = 0, total = 0, cudnn = cudnnGetVersion();
+    int cublas = 0;
+    if (!CUDA(cudaMemGetInfo(&available, &total)) || !CUBLAS(cublasGetVersion(device->cublas, &cublas)))
+        return false;
+    if (available <= KERNEL_RESERVE)
+        return fail("the %s has only %zu of its %zu MiB free; another process is using it", card->name, available / MIB,
+                    total / MIB);
+    (void)snprintf(info->name, sizeof info->name, "%.*s", (int)sizeof info->name - 1, card->name);
+    (void)snprintf(info->libraries, sizeof info->libraries, "CUDA %d.%d, cuDNN %zu.%zu.%zu, cuBLAS %d.%d, sm_%d, %s",
+                   CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, cudnn / 10000, cudnn % 10000 / 100, cudnn % 100,
+                   cublas / 10000, cublas % 10000 / 100, capability_of(card),
+                   device->mixed ? "mixed precision" : "fp32");
+    memcpy(info->uuid, card->uuid.bytes, sizeof info->uuid);
+    info->asynchronous = true;
+    info->free_memory = available - KERNEL_RESERVE;
+    // cuDNN's fast kernels need packed tensors, so there are no slices.
+    info->rules = device->mixed ? (TensorRules){ELEMENT_F16, PACK, false} : (TensorRules){ELEMENT_F32, 1, false};
+    device->workspace_limit = info->free_memory / 8;
+    return true;
+}
+
+static bool start(Device *device, const DeviceRequest *request, DeviceInfo *info) {
+    struct cudaDeviceProp card;
+    if (!count_cards(&info->device_count))
+        return false;
+    int index = request->wraps ? request->index % info->device_count : request->index;
+    if (index < 0 || index >= info->device_count)
+        return fail("there is no cuda:%d: the visible devices are numbered from 0 to %d", index,
+                    info->device_count - 1);
+    if (!CUDA(cudaGetDeviceProperties(&card, index)))
+        return false;
+    device->processors = card.multiProcessorCount;
+    device->mixed =
+        request->precision == PRECISION_AUTO ? has_tensor_cores(&card) : request->precision == PRECISION_MIXED;
+    if (!create_queues(device, index) || !probe(device, &card) || !check_cudnn(&card) ||
+        !create_libraries(device, &card) || !describe(device, &card, info))
+        return false;
+    if (device->mixed && !has_tensor_cores(&card))
+        device->host->warn("the %s has no tensor cores: mixed precision is slow on it, and may give NaN", card.name);
+    device->monitor = open_monitor(index);
+    return true;
+}
+
+Device *open_device(const DeviceRequest *request, DeviceInfo *info) {
+    error_host = request->host;
+    *info = (DeviceInfo){0};
+    Device *device = calloc(1, sizeof *device);
+    if (!device) {
+        error_set("out of memory");
+        return NULL;
+    }
+    device->host = request->host;
+    if (start(device, request, info))
+        return device;
+    close_device(device);
+    return NULL;
+}
+
+static void destroy_event(cudaEvent_t event) {
+    if (event)
+        (void)cudaEventDestroy(event);
+}
+
+static void free_buffers(Device *device) {
+    const Buffer *buffers[] = {&device->arena,     &device->filters, &device->readback, &device->cublas_workspace,
+                               &device->workspace, &device->scratch};
+    for (int i = 0; i < COUNT_OF(buffers); i++)
+        (void)cudaFree(buffers[i]->data);
+    for (int state = 0; state < STATE_COUNT; state++)
+        (void)cudaFree(device->state[state].data);
+    for (int slot = 0; slot < SLOT_COUNT; slot++) {
+        (void)cudaFree(device->slots[slot].uploaded.data);
+        (void)cudaFreeHost(device->slots[slot].pinned.data);
+    }
+    (void)cudaFree(device->control);
+    (void)cudaFreeHost(device->losses);
+}
+
+// Failures are ignored here: after a CUDA error every call fails, and the first error is the one to report.
+void close_device(Device *device) {
+    if (device && device->stream) {
+        (void)cudaDeviceSynchronize();
+        close_monitor(device->monitor);
+        release_convolutions(device);
+        if (device->cudnn)
+            (void)cudnnDestroy(device->cudnn);
+        if (device->cublas)
+            (void)cublasDestroy(device->cublas);
+        free_buffers(device);
+        for (int slot = 0; slot < SLOT_COUNT; slot++)
+            for (int mark = 0; mark < MARK_COUNT; mark++)
+                destroy_event(device->slots[slot].marks[mark]);
+        for (int step = 0; step < STEP_COUNT; step++) {
+            destroy_event(device->steps[step].began);
+            destroy_event(device->steps[step].done);
+        }
+        destroy_event(device->idle);
+        destroy_event(device->handover);
+        if (device->exchange_stream)
+            (void)cudaStreamDestroy(device->exchange_stream);
+        if (device->upload_stream)
+            (void)cudaStreamDestroy(device->upload_stream);
+        (void)cudaStreamDestroy(device->stream);
+    }
+    free(device);
+}

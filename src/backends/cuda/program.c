@@ -1,0 +1,189 @@
+// Sizes and takes all that a plan's passes need, so that a step allocates nothing.
+#include "backends/cuda/device.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+enum { BASE_WORKSPACE = 64 << 20, MAX_GRID_ROWS = 65535 };
+
+// In bytes.
+typedef struct {
+    size_t tables, filters, scratch, workspace, readback;
+} Needs;
+
+static bool has_weights(const Node *node) {
+    return node->operation.op == OP_CONVOLUTION || node->operation.op == OP_CONNECTED;
+}
+
+FilterLayout filter_layout(const Node *node) {
+    const Tensor *in = &node->in[0].value, *raw = &node->raw;
+    const Window *window = &node->operation.window;
+    FilterLayout layout = {.master = node->parameters.weights, .filters = raw->c, .padded_filters = raw->stride};
+    if (node->operation.op == OP_CONNECTED) {
+        layout.taps = 1;
+        layout.channels = layout.padded_channels = in->h * in->w * in->c;
+        return layout;
+    }
+    bool padded = in->stride != in->c || raw->stride != raw->c;
+    layout.taps = window->size_y * window->size_x;
+    layout.channels = in->c / window->groups;
+    layout.padded_channels = padded ? in->stride : layout.channels;
+    layout.block_filters = padded && window->groups > 1 ? raw->c / window->groups : 0;
+    return layout;
+}
+
+static size_t scratch_bytes(const Device *device, const Node *node) {
+    size_t bytes = 0;
+    switch (node->operation.op) {
+    case OP_CONVOLUTION: bytes = convolution_scratch_bytes(node); break;
+    case OP_CONNECTED: {
+        FilterLayout layout = filter_layout(node);
+        bytes = node->learns ? filter_bytes(&layout, node->raw.element) : 0;
+        break;
+    }
+    case OP_BATCHNORM: break;
+    case OP_MAXPOOL: {
+        Tensor winners = dense_floats(&node->out.value);
+        return node->has_backward ? tensor_bytes(&winners) : 0;
+    }
+    case OP_DETECT: return node->has_backward ? detect_scratch_bytes(node) : 0;
+    default: return 0;
+    }
+    size_t epilogue = epilogue_scratch_bytes(device, node);
+    return MAX(bytes, epilogue);
+}
+
+static size_t table_bytes(const Node *node) {
+    if (node->operation.op == OP_DETECT)
+        return round_up(sizeof(Head), TENSOR_ALIGNMENT);
+    return node->operation.batch_norm && node->learns ? 2 * channel_array_bytes(node->out.value.c) : 0;
+}
+
+static size_t readback_bytes(const Node *node) {
+    Tensor dense = dense_floats(node->operation.op == OP_DETECT ? &node->in[0].value : &node->out.value);
+    return node->operation.op >= OP_SOFTMAX ? tensor_bytes(&dense) : 0;
+}
+
+static size_t segment_table_bytes(const Plan *plan) {
+    return round_up((size_t)plan->segment_count * sizeof(Segment), TENSOR_ALIGNMENT);
+}
+
+// Also places each node's filter and table, if there are `states` to note that in.
+static Needs measure(const Device *device, const Plan *plan, NodeState *states) {
+    Needs needs = {.tables = segment_table_bytes(plan) +
+                             round_up((size_t)plan->node_count * sizeof(FilterLayout), TENSOR_ALIGNMENT)};
+    for (int i = 0; i < plan->node_count; i++) {
+        const Node *node = &plan->nodes[i];
+        NodeState state = {.table = needs.tables};
+        needs.tables += table_bytes(node);
+        if (has_weights(node)) {
+            state.layout = filter_layout(node);
+            state.layout.working = needs.filters;
+            needs.filters += device->mixed ? filter_bytes(&state.layout, ELEMENT_F16) : 0;
+        }
+        // Room for the algorithms that transform all three operands, as Winograd's does.
+        if (node->operation.op == OP_CONVOLUTION) {
+            size_t operands = tensor_bytes(&node->in[0].value) + tensor_bytes(&node->raw) +
+                              filter_bytes(&state.layout, node->raw.element);
+            needs.workspace = MAX(needs.workspace, MIN(BASE_WORKSPACE + 4 * operands, device->workspace_limit));
+        }
+        size_t scratch = scratch_bytes(device, node), readback = plan->training ? 0 : readback_bytes(node);
+        needs.scratch = MAX(needs.scratch, scratch);
+        needs.readback = MAX(needs.readback, readback);
+        if (states)
+            states[i] = state;
+    }
+    return needs;
+}
+
+size_t program_footprint(Device *device, const Plan *plan) {
+    Needs needs = measure(device, plan, NULL);
+    return plan->arena_bytes + SLOT_COUNT * batch_bytes(plan) + needs.tables + needs.filters + needs.scratch +
+           needs.workspace + needs.readback;
+}
+
+static bool take_memory(Device *device, Program *program) {
+    const Plan *plan = program->plan;
+    Needs needs = measure(device, plan, program->nodes);
+    device->filters_owner = NULL;
+    bool ok = grow_buffer(device, &device->arena, plan->arena_bytes) &&
+              grow_buffer(device, &device->filters, needs.filters) &&
+              grow_buffer(device, &device->scratch, needs.scratch) &&
+              grow_buffer(device, &device->workspace, needs.workspace) &&
+              grow_buffer(device, &device->readback, needs.readback);
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        ok = ok && grow_buffer(device, &device->slots[slot].uploaded, batch_bytes(plan)) &&
+             grow_pinned_buffer(device, &device->slots[slot].pinned, batch_bytes(plan));
+    return ok && CUDA(cudaMalloc((void **)&program->tables, needs.tables));
+}
+
+static bool write_table(Device *device, Program *program, size_t offset, const void *values, size_t bytes) {
+    return copy_and_wait(device, program->tables + offset, values, bytes, cudaMemcpyHostToDevice);
+}
+
+static bool prepare_segments(Device *device, Program *program) {
+    const Plan *plan = program->plan;
+    if (plan->segment_count > MAX_GRID_ROWS || plan->node_count > MAX_GRID_ROWS)
+        return fail("a GPU takes at most %d layers and as many arrays of parameters", MAX_GRID_ROWS);
+    for (int i = 0; i < plan->segment_count; i++) {
+        if (plan->segments[i].count > INT_MAX - PACK)
+            return fail("a GPU takes fewer than 2^31 parameters in one layer");
+        program->largest_segment = MAX(program->largest_segment, plan->segments[i].count / PACK + 1);
+    }
+    program->layouts = segment_table_bytes(plan);
+    return write_table(device, program, 0, plan->segments, (size_t)plan->segment_count * sizeof(Segment));
+}
+
+static bool prepare_node(Device *device, Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    const NodeState *state = &program->nodes[index];
+    if (node->operation.op == OP_DETECT)
+        return write_table(device, program, state->table, node->operation.head, sizeof(Head));
+    if (!has_weights(node))
+        return true;
+    if (node->in[0].value.element != node->raw.element)
+        return fail("it reads a head's output, which needs --precision fp32");
+    const FilterLayout *layout = &state->layout;
+    size_t rows = (size_t)layout->padded_filters * (size_t)layout->taps;
+    if (rows * (size_t)layout->padded_channels > INT_MAX)
+        return fail("a GPU takes fewer than 2^31 weights in one layer");
+    program->largest_filter = MAX(program->largest_filter, rows * (size_t)divide_up(layout->padded_channels, PACK));
+    size_t entry = program->layouts + (size_t)program->layout_count++ * sizeof *layout;
+    return write_table(device, program, entry, layout, sizeof *layout) &&
+           (node->operation.op != OP_CONVOLUTION || prepare_convolution(device, program, index));
+}
+
+static bool prepare_nodes(Device *device, Program *program) {
+    for (int i = 0; i < program->plan->node_count; i++)
+        if (!prepare_node(device, program, i))
+            return fail("layer %d: %s", program->plan->nodes[i].layer, error_message());
+    return true;
+}
+
+Program *prepare_program(Device *device, const Plan *plan) {
+    Program *program = calloc(1, sizeof *program);
+    if (program) {
+        program->plan = plan;
+        program->nodes = calloc((size_t)plan->node_count, sizeof *program->nodes);
+    }
+    if (!program || !program->nodes)
+        error_set("out of memory");
+    else if (take_memory(device, program) && prepare_segments(device, program) && prepare_nodes(device, program))
+        return program;
+    release_program(device, program);
+    return NULL;
+}
+
+// As in close_device(), a failure here could only hide the error that led to it.
+void release_program(Device *device, Program *program) {
+    if (!program)
+        return;
+    (void)cudaDeviceSynchronize();
+    if (device->filters_owner == program)
+        device->filters_owner = NULL;
+    if (program->graph)
+        (void)cudaGraphExecDestroy(program->graph);
+    (void)cudaFree(program->tables);
+    free(program->nodes);
+    free(program);
+}

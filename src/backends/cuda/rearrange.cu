@@ -1,0 +1,183 @@
+// The layers that only move values: input, route, dropout, upsample, reorg and crop.
+#include "backends/cuda/kernel.cuh"
+#include "backends/math/layers.h"
+
+INLINE uint64_t key_of(const Control *control, int layer, int image) {
+    return layer_key(control->inputs.pass.seed, layer, control->inputs.pass.first_sample + image);
+}
+
+static __global__ void read_pixels(View out, const Control *control, bool bytes) {
+    Spot spot;
+    if (!find_spot(out, &spot))
+        return;
+    const void *pixels = control->inputs.pixels;
+    size_t at = (size_t)spot.pixel * out.c + spot.channel;
+    Pack pack = pack_of(0);
+    EACH_LANE(i) if (spot.channel + i < out.c) {
+        pack[i] = bytes ? ((const uint8_t *)pixels)[at + i] / 255.0f : ((const float *)pixels)[at + i];
+    }
+    store(out, spot.pixel, spot.channel, pack);
+}
+
+bool forward_input(Device *device, Program *program, int index) {
+    View out = view_of(device, &program->plan->nodes[index].out.value);
+    return LAUNCH(device, read_pixels, blocks_for(out), BLOCK, out, device->control, program->plan->training);
+}
+
+static __global__ void copy_shifted(View from, View to, int shift, bool add) {
+    Spot spot;
+    if (!find_spot(to, &spot))
+        return;
+    int y = spot.y + shift, x = spot.x + shift;
+    bool inside = y >= 0 && y < from.h && x >= 0 && x < from.w;
+    store(to, spot.pixel, spot.channel,
+          inside ? load(from, pixel_at(from, spot.image, y, x), spot.channel) : pack_of(0), add);
+}
+
+bool copy_view(Device *device, View from, View to, int shift, bool add) {
+    return LAUNCH(device, copy_shifted, blocks_for(to), BLOCK, from, to, shift, add);
+}
+
+// An empty source is zero everywhere.
+bool clear_tensor(Device *device, const Tensor *tensor) {
+    return copy_view(device, View{}, slice_in(&device->arena, tensor), 0, false);
+}
+
+bool clear_padding(Device *device, View view) {
+    view.data += (size_t)view.c * (view.half ? sizeof(__half) : sizeof(float));
+    view.c = view.stride - view.c;
+    view.whole = 0;
+    return copy_view(device, View{}, view, 0, false);
+}
+
+bool forward_copy(Device *device, Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    return copy_view(device, slice_in(&device->arena, &node->in[0].value), slice_in(&device->arena, &node->out.value),
+                     0, false);
+}
+
+bool backward_copy(Device *device, Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    return copy_view(device, slice_in(&device->arena, &node->out.delta), slice_in(&device->arena, &node->in[0].delta),
+                     0, node->in[0].add);
+}
+
+// The mask is a function of the sample, so backward draws it again.
+static __global__ void drop_out(View from, View to, bool add, float probability, int layer, const Control *control) {
+    Spot spot;
+    if (!find_spot(to, &spot))
+        return;
+    uint64_t key = key_of(control, layer, spot.image);
+    uint32_t element = (uint32_t)((spot.y * to.w + spot.x) * to.c + spot.channel);
+    Pack pack = load(from, spot.pixel, spot.channel) * (1 / (1 - probability));
+    EACH_LANE(i) pack[i] = dropout_keeps(key, element + i, probability) ? pack[i] : 0;
+    store(to, spot.pixel, spot.channel, pack, add);
+}
+
+bool forward_dropout(Device *device, Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    View out = view_of(device, &node->out.value);
+    return LAUNCH(device, drop_out, blocks_for(out), BLOCK, view_of(device, &node->in[0].value), out, false,
+                  node->operation.probability, node->layer, device->control);
+}
+
+bool backward_dropout(Device *device, Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    View out = view_of(device, &node->out.delta);
+    return LAUNCH(device, drop_out, blocks_for(out), BLOCK, out, view_of(device, &node->in[0].delta), node->in[0].add,
+                  node->operation.probability, node->layer, device->control);
+}
+
+static __global__ void spread_pixels(View in, View out, int stride, float scale) {
+    Spot spot;
+    if (find_spot(out, &spot))
+        store(out, spot.pixel, spot.channel,
+              load(in, pixel_at(in, spot.image, spot.y / stride, spot.x / stride), spot.channel) * scale);
+}
+
+static __global__ void gather_pixels(View out, View in, bool add, int stride, float scale) {
+    Spot spot;
+    if (!find_spot(in, &spot))
+        return;
+    Pack sum = pack_of(0);
+    for (int y = spot.y * stride; y < (spot.y + 1) * stride; y++)
+        for (int x = spot.x * stride; x < (spot.x + 1) * stride; x++)
+            sum = sum + load(out, pixel_at(out, spot.image, y, x), spot.channel);
+    store(in, spot.pixel, spot.channel, sum * scale, add);
+}
+
+bool forward_upsample(Device *device, Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    View out = view_of(device, &node->out.value);
+    return LAUNCH(device, spread_pixels, blocks_for(out), BLOCK, view_of(device, &node->in[0].value), out,
+                  node->operation.window.stride_x, node->operation.scale);
+}
+
+bool backward_upsample(Device *device, Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    View in = view_of(device, &node->in[0].delta);
+    return LAUNCH(device, gather_pixels, blocks_for(in), BLOCK, view_of(device, &node->out.delta), in, node->in[0].add,
+                  node->operation.window.stride_x, node->operation.scale);
+}
+
+// It is a permutation, so in backward too each element has one writer.
+static __global__ void reorganise(View in, View out, int stride, bool backward, bool add) {
+    Spot spot;
+    if (!find_spot(out, &spot))
+        return;
+    Pack pack = backward ? load(out, spot.pixel, spot.channel) : pack_of(0);
+    EACH_LANE(i) if (spot.channel + i < out.c) {
+        Position source = reorg_source(Position{spot.y, spot.x, spot.channel + i}, in.h, in.w, in.c, stride);
+        int pixel = pixel_at(in, spot.image, source.y, source.x);
+        if (backward)
+            store_one(in, pixel, source.c, pack[i], add);
+        else
+            pack[i] = load_one(in, pixel, source.c);
+    }
+    if (!backward)
+        store(out, spot.pixel, spot.channel, pack);
+}
+
+bool forward_reorg(Device *device, Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    View out = view_of(device, &node->out.value);
+    return LAUNCH(device, reorganise, blocks_for(out), BLOCK, view_of(device, &node->in[0].value), out,
+                  node->operation.window.stride_x, false, false);
+}
+
+bool backward_reorg(Device *device, Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    View out = view_of(device, &node->out.delta);
+    return LAUNCH(device, reorganise, blocks_for(out), BLOCK, view_of(device, &node->in[0].delta), out,
+                  node->operation.window.stride_x, true, node->in[0].add);
+}
+
+static __global__ void crop(View in, View out, Operation operation, int layer, bool training, bool backward,
+                            const Control *control) {
+    Spot spot;
+    if (!find_spot(out, &spot))
+        return;
+    CropWindow window =
+        crop_window(key_of(control, layer, spot.image), in.h - out.h, in.w - out.w, operation.flip, training);
+    int x = window.left + spot.x;
+    int pixel = pixel_at(in, spot.image, window.top + spot.y, window.flip ? in.w - 1 - x : x);
+    float gain = operation.adjust ? 2 : 1;
+    if (backward)
+        store(in, pixel, spot.channel, load(out, spot.pixel, spot.channel) * gain, true);
+    else
+        store(out, spot.pixel, spot.channel, load(in, pixel, spot.channel) * gain - pack_of(gain - 1));
+}
+
+bool forward_crop(Device *device, Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    View out = view_of(device, &node->out.value);
+    return LAUNCH(device, crop, blocks_for(out), BLOCK, view_of(device, &node->in[0].value), out, node->operation,
+                  node->layer, program->plan->training, false, device->control);
+}
+
+bool backward_crop(Device *device, Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    View out = view_of(device, &node->out.delta);
+    return LAUNCH(device, crop, blocks_for(out), BLOCK, view_of(device, &node->in[0].delta), out, node->operation,
+                  node->layer, true, true, device->control);
+}

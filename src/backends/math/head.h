@@ -1,0 +1,34 @@
+// The settings of a [yolo] or [region] layer, under darknet's names.
+#ifndef MATH_HEAD_H
+#define MATH_HEAD_H
+
+#include "backends/math/shared.h"
+
+enum { MAX_ANCHORS = 32 };
+
+typedef enum { BOX_LOSS_MSE, BOX_LOSS_IOU, BOX_LOSS_GIOU, BOX_LOSS_DIOU, BOX_LOSS_CIOU } BoxLoss;
+typedef enum { NMS_DEFAULT, NMS_GREEDY, NMS_DIOU } NmsKind;
+
+// Each cell's channels are, for each masked anchor: tx, ty, tw, th, objectness, then the classes.
+typedef struct {
+    bool region;
+    int classes;
+    int anchor_count, mask_count;  // A region's mask is all its anchors.
+    float anchors[MAX_ANCHORS][2]; // width and height: network pixels for yolo, grid cells for region
+    int mask[MAX_ANCHORS];
+    float ignore_thresh; // A region calls it thresh.
+    NmsKind nms_kind;
+    float beta_nms;
+
+    // [yolo] only
+    float scale_x_y, truth_thresh, iou_thresh;
+    float obj_normalizer, iou_normalizer, label_smooth_eps, max_delta;
+    bool new_coords, objectness_smooth;
+    BoxLoss iou_loss;
+
+    // [region] only
+    float coord_scale, object_scale, noobject_scale, class_scale;
+    bool softmax, bias_match, rescore;
+} Head;
+
+#endif

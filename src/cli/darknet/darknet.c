@@ -1,0 +1,139 @@
+// Finds the form that a darknet command line names, and translates its flags.
+#include "cli/darknet/darknet.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "cli/shell.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const Command *const FORMS[] = {
+    &classifier_train_command, &classifier_valid_command, &classifier_predict_command,
+    &detector_train_command,   &detector_map_command,     &detector_test_command,
+    &calc_anchors_command,     &detect_command,           &partial_command};
+
+// Darknet's flags that are options of the library under another name.
+static const struct {
+    const char *flag, *option;
+} OPTION_NAMES[] = {{"clear", "fresh"},
+                    {"mAP_epochs", "validate-epochs"},
+                    {"iou_thresh", "iou-thresh"},
+                    {"t", "top"},
+                    {"letter_box", "letter-box"}};
+
+static bool starts_with_word(const char *name, const char *word) {
+    return strcspn(name, " ") == strlen(word) && strncmp(name, word, strlen(word)) == 0;
+}
+
+bool is_darknet_command(const char *name) {
+    for (int i = 0; i < COUNT_OF(FORMS); i++)
+        if (starts_with_word(FORMS[i]->name, name))
+            return true;
+    return false;
+}
+
+void print_darknet_commands(FILE *stream) {
+    fputs("\nDarknet's forms, whose flags take one dash or two:\n", stream);
+    for (int i = 0; i < COUNT_OF(FORMS); i++)
+        fprintf(stream, "  trainer %s %s\n", FORMS[i]->name, FORMS[i]->words);
+}
+
+// Training on one of them would leave the others idle for the whole job, so this is an error.
+static TrainerStatus refuse_several_gpus(int count, char **texts, int flag) {
+    char line[ERROR_CAPACITY / 2] = "";
+    const char *list = texts[flag + 1];
+    int gpus = 1;
+    for (const char *at = list; *at; at++)
+        gpus += *at == ',';
+    if (list[strspn(list, "0123456789,")] != '\0' || list[0] == ',' || strstr(list, ",,") ||
+        list[strlen(list) - 1] == ',')
+        return usage_error("-gpus cannot be \"%s\": give numbers with commas between them, such as 0,1", list);
+    FILE *stream = fmemopen(line, sizeof line - 1, "w");
+    for (int i = -1; stream && i < count; i++)
+        if (i != flag && i != flag + 1) {
+            fputc(' ', stream);
+            write_shell_word(stream, i < 0 ? program_invocation_name : texts[i]);
+        }
+    if (stream)
+        fclose(stream); // A line that does not fit is cut off, as any message is.
+    // Where a scheduler has chosen the visible cards, the numbers count among those, and must not replace them.
+    bool chosen = getenv("CUDA_VISIBLE_DEVICES") != NULL;
+    return usage_error("-gpus %s needs a process for each GPU; run this instead:\n    %s%s%smpirun -np %d%s", list,
+                       chosen ? "" : "CUDA_VISIBLE_DEVICES=", chosen ? "" : list, chosen ? "" : " ", gpus, line);
+}
+
+// Gives each single-dash flag a second dash. Negative numbers and -h stay as they are.
+static TrainerStatus run_form(const Command *form, int count, char **texts, CommandRunner *run) {
+    size_t bytes = 0;
+    for (int i = 0; i < count; i++)
+        bytes += strlen(texts[i]) + 2;
+    char **translated = allocate((size_t)count, sizeof *translated), *storage = allocate(bytes, 1), *next = storage;
+    bool only_words = false;
+    for (int i = 0; translated && storage && i < count; i++) {
+        only_words |= strcmp(texts[i], "--") == 0;
+        bool single = texts[i][0] == '-' && isalpha((unsigned char)texts[i][1]) && strcmp(texts[i], "-h") != 0;
+        translated[i] = next;
+        next = stpcpy(stpcpy(next, single && !only_words ? "-" : ""), texts[i]) + 1;
+    }
+    TrainerStatus status = translated && storage ? run(form, count, translated) : TRAINER_ERROR;
+    free(storage);
+    free(translated);
+    return status;
+}
+
+TrainerStatus run_darknet_command(int count, char **texts, CommandRunner *run) {
+    char choices[128] = "";
+    for (int i = 0; i < COUNT_OF(FORMS); i++) {
+        if (!starts_with_word(FORMS[i]->name, texts[0]))
+            continue;
+        const char *second = strchr(FORMS[i]->name, ' ');
+        if (second && (count < 2 || strcmp(second + 1, texts[1]) != 0)) {
+            append_text(choices, sizeof choices, "%s%s", choices[0] ? "," : "", second);
+            continue;
+        }
+        for (int j = 1; j + 1 < count; j++)
+            if ((strcmp(texts[j], "-gpus") == 0 || strcmp(texts[j], "--gpus") == 0) && strchr(texts[j + 1], ','))
+                return refuse_several_gpus(count, texts, j);
+        return run_form(FORMS[i], count - 1 - !!second, texts + 1 + !!second, run);
+    }
+    if (count > 1 && (strcmp(texts[1], "--help") == 0 || strcmp(texts[1], "-h") == 0)) {
+        print_darknet_commands(stdout);
+        return TRAINER_OK;
+    }
+    return usage_error("`trainer %s` is followed by one of:%s", texts[0], choices);
+}
+
+static TrainerStatus choose_device(Trainer *trainer, const Arguments *arguments) {
+    const char *index = flag_value(arguments, "gpus") ? flag_value(arguments, "gpus") : flag_value(arguments, "i");
+    int64_t number = -1;
+    if (flag_value(arguments, "device") || (!index && !flag_value(arguments, "nogpu")))
+        return TRAINER_OK;
+    if (index && !parse_integer(index, &number))
+        return usage_error("\"%s\" is not a GPU; give its number, such as 0", index);
+    ShortText device;
+    snprintf(device.text, sizeof device.text, "cuda:%lld", (long long)number);
+    return trainer_set(trainer, "device", number < 0 || flag_value(arguments, "nogpu") ? "cpu" : device.text);
+}
+
+TrainerStatus apply_darknet_flags(Trainer *trainer, const Arguments *arguments, const char *data) {
+    TrainerStatus status = trainer_set(trainer, "darknet", "1");
+    if (status == TRAINER_OK && data && !flag_value(arguments, "data"))
+        status = trainer_set(trainer, "data", data);
+    for (int i = 0; status == TRAINER_OK && i < COUNT_OF(OPTION_NAMES); i++) {
+        const char *value = flag_value(arguments, OPTION_NAMES[i].flag);
+        status = value ? trainer_set(trainer, OPTION_NAMES[i].option, value) : TRAINER_OK;
+        if (status != TRAINER_OK)
+            error_set("-%s: %s", OPTION_NAMES[i].flag, trainer_error());
+    }
+    return status == TRAINER_OK ? choose_device(trainer, arguments) : status;
+}
+
+Arguments without_data(const Arguments *arguments) {
+    Arguments rest = *arguments;
+    rest.words++;
+    rest.word_count--;
+    return rest;
+}

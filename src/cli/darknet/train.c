@@ -1,0 +1,259 @@
+// Darknet's forms that train and score, and those that prepare for training.
+#include "cli/darknet/darknet.h"
+
+#include "base/files.h"
+#include "base/text.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct {
+    bool detector;
+    double thresh, iou_thresh;
+    int points;
+} LogStyle;
+
+static double number_flag(const Arguments *arguments, const char *name, double fallback) {
+    const char *text = flag_value(arguments, name);
+    double value;
+    return text && parse_number(text, &value) ? value : fallback;
+}
+
+static LogStyle log_style(const Arguments *arguments, bool detector) {
+    return (LogStyle){detector, number_flag(arguments, "thresh", 0.25), number_flag(arguments, "iou_thresh", 0.5),
+                      (int)number_flag(arguments, "points", 0)};
+}
+
+static void print_map(const TrainerScore *score, const LogStyle *style) {
+    const TrainerClassScore *total = &score->total;
+    printf("\n detections_count = %lld, unique_truth_count = %lld  \n", (long long)total->detections,
+           (long long)total->truths);
+    for (int i = 0; i < score->class_count; i++) {
+        const TrainerClassScore *row = &score->classes[i];
+        printf("class_id = %d, name = %s, ap = %2.2f%%   \t (TP = %lld, FP = %lld) \n", i, printable(row->name),
+               100 * row->ap, (long long)row->true_positives, (long long)row->false_positives);
+    }
+    double both = total->precision + total->recall;
+    printf("\n for conf_thresh = %1.2f, precision = %1.2f, recall = %1.2f, F1-score = %1.2f \n", style->thresh,
+           total->precision, total->recall, both > 0 ? 2 * total->precision * total->recall / both : 0);
+    printf(" for conf_thresh = %0.2f, TP = %lld, FP = %lld, FN = %lld, average IoU = %2.2f %% \n", style->thresh,
+           (long long)total->true_positives, (long long)total->false_positives,
+           (long long)(total->truths - total->true_positives), 100 * total->mean_iou);
+    printf("\n IoU threshold = %2.0f %%, used ", 100 * style->iou_thresh);
+    if (style->points > 0)
+        printf("%d Recall-points \n", style->points);
+    else
+        printf("Area-Under-Curve for each unique Recall \n");
+    printf(" mean average precision (mAP@%0.2f) = %f, or %2.2f %% \n", style->iou_thresh, total->ap, 100 * total->ap);
+}
+
+static void print_score(const TrainerScore *score, const LogStyle *style) {
+    console_clear();
+    if (score->detector)
+        print_map(score, style);
+    else
+        printf("%lld: top 1: %f, top %d: %f\n", (long long)score->images - 1, score->top1, score->k, score->top_k);
+}
+
+static void log_progress(const TrainerProgress *progress, void *user) {
+    const LogStyle *style = user;
+    if (progress->event == TRAINER_WORKING) {
+        console_progress(progress, NULL);
+        return;
+    }
+    if (progress->event == TRAINER_VALIDATED) {
+        print_score(progress->score, style);
+        return;
+    }
+    console_clear();
+    if (style->detector)
+        printf(" %lld: %f, %f avg loss, ", (long long)progress->done, progress->loss, progress->average_loss);
+    else
+        printf("%lld, %.3f: %f, %f avg, ", (long long)progress->done, progress->epochs, progress->loss,
+               progress->average_loss);
+    // A warm-up's rate keeps three digits, but never gets an exponent, which scripts would not expect.
+    int decimals = progress->rate > 0 ? (int)fmin(fmax(6, 2 - floor(log10(progress->rate))), 40) : 6;
+    printf("%.*f rate, %f seconds, %lld images, %f hours left\n", decimals, progress->rate, progress->step_seconds,
+           (long long)progress->images, isfinite(progress->seconds_left) ? progress->seconds_left / 3600 : -1);
+}
+
+static TrainerStatus train(Trainer *trainer, const Arguments *arguments, bool detector) {
+    LogStyle style = log_style(arguments, detector);
+    TrainerStatus status = trainer_set(trainer, "validate-epochs", "4");
+    if (status == TRAINER_OK && !flag_value(arguments, detector ? "map" : "topk") &&
+        !flag_value(arguments, "validate-every"))
+        status = trainer_set(trainer, "validate-every", "0");
+    if (status != TRAINER_OK || (status = apply_darknet_flags(trainer, arguments, arguments->words[0])) != TRAINER_OK)
+        return status;
+    if (flag_value(arguments, "mjpeg_port"))
+        console_message(TRAINER_WARNING, "-mjpeg_port is ignored: the run's charts are in its .html file", NULL);
+    if (!arguments->json)
+        trainer_listen(console_message, log_progress, &style);
+    Arguments rest = without_data(arguments);
+    status = train_command.run(trainer, &rest);
+    trainer_listen(console_message, console_progress, NULL);
+    return status;
+}
+
+static TrainerStatus train_classifier(Trainer *trainer, const Arguments *arguments) {
+    return train(trainer, arguments, false);
+}
+
+static TrainerStatus train_detector(Trainer *trainer, const Arguments *arguments) {
+    return train(trainer, arguments, true);
+}
+
+static TrainerStatus evaluate(Trainer *trainer, const Arguments *arguments) {
+    Arguments rest = without_data(arguments);
+    const TrainerScore *score;
+    TrainerStatus status = apply_darknet_flags(trainer, arguments, arguments->words[0]);
+    if (status != TRAINER_OK || arguments->json)
+        return status == TRAINER_OK ? eval_command.run(trainer, &rest) : status;
+    if (trainer_load(trainer, rest.words[0], rest.words[1]) != TRAINER_OK ||
+        trainer_evaluate(trainer, &score) != TRAINER_OK)
+        return TRAINER_ERROR;
+    LogStyle style = log_style(arguments, score->detector);
+    print_score(score, &style);
+    return TRAINER_OK;
+}
+
+// Darknet rounds to whole pixels, except for sizes so small that they are a [region]'s grid.
+static bool write_anchors(FILE *stream, const void *context) {
+    const TrainerAnchors *anchors = context;
+    bool whole = anchors->sizes[2 * anchors->count - 1] >= 20;
+    for (int i = 0; i < 2 * anchors->count; i++)
+        whole &= anchors->sizes[i] >= 1;
+    for (int i = 0; i < 2 * anchors->count; i++)
+        fprintf(stream, "%s%3.*f", i == 0 ? "" : i % 2 ? "," : ", ", whole ? 0 : 4, (double)anchors->sizes[i]);
+    fputc('\n', stream);
+    return true;
+}
+
+static bool whole_flag(const char *name, const char *text, int *value) {
+    int64_t number;
+    if (!text || !parse_integer(text, &number) || number < 1 || number > INT32_MAX)
+        return fail("%s must be given, as a whole number above 0", name);
+    *value = (int)number;
+    return true;
+}
+
+static TrainerStatus calculate_anchors(Trainer *trainer, const Arguments *arguments) {
+    const char *clusters = flag_value(arguments, "num_of_clusters");
+    const TrainerAnchors *anchors;
+    int count, width, height;
+    if (!whole_flag("-num_of_clusters", clusters ? clusters : "5", &count) ||
+        !whole_flag("-width, the network's,", flag_value(arguments, "width"), &width) ||
+        !whole_flag("-height, the network's,", flag_value(arguments, "height"), &height))
+        return TRAINER_USAGE;
+    TrainerStatus status = apply_darknet_flags(trainer, arguments, arguments->words[0]);
+    if (status != TRAINER_OK || (status = trainer_anchors(trainer, count, width, height, &anchors)) != TRAINER_OK)
+        return status;
+    if (!write_file("anchors.txt", write_anchors, anchors))
+        return TRAINER_ERROR;
+    if (arguments->json) {
+        cJSON *object = cJSON_CreateObject(), *sizes = cJSON_AddArrayToObject(object, "anchors");
+        for (int i = 0; i < 2 * count; i++)
+            add_figure(sizes, NULL, anchors->sizes[i]);
+        add_figure(object, "mean_iou", anchors->mean_iou);
+        return print_json(object);
+    }
+    console_clear();
+    printf(" num_of_clusters = %d, width = %d, height = %d \n loaded %lld boxes \n avg IoU = %2.2f %% \n\n"
+           "Saving anchors to the file: anchors.txt \nanchors = ",
+           count, width, height, (long long)anchors->boxes, 100 * anchors->mean_iou);
+    write_anchors(stdout, anchors);
+    return TRAINER_OK;
+}
+
+static TrainerStatus cut_weights(Trainer *trainer, const Arguments *arguments) {
+    int layers;
+    if (!whole_flag("N, the count of layers to keep,", arguments->words[3], &layers))
+        return TRAINER_USAGE;
+    if (same_file(arguments->words[1], arguments->words[2]))
+        return usage_error("%s would lose its later layers; choose another name for OUT", arguments->words[1]);
+    if (trainer_set(trainer, "device", "cpu") != TRAINER_OK ||
+        trainer_load(trainer, arguments->words[0], arguments->words[1]) != TRAINER_OK ||
+        trainer_save_weights(trainer, arguments->words[2], layers) != TRAINER_OK)
+        return TRAINER_ERROR;
+    fprintf(stderr, "Saving weights to %s\n", printable(arguments->words[2]));
+    return TRAINER_OK;
+}
+
+#define CLEAR_FLAG                                                                                                     \
+    { "clear", NULL, "start at step 0, whatever the weights have seen and the folder holds", true }
+#define PORT_FLAG                                                                                                      \
+    { "mjpeg_port", "PORT", "has no effect: the charts are in the run's .html file", true }
+#define MAP_FLAGS                                                                                                      \
+    {"points", "N", "average the precision at N recalls, such as 11 or 101 (default: 0, the area)", false},            \
+        {"iou_thresh", "P", "the IoU above which a detection is right (default: 0.5)", true}, {                        \
+        "thresh", "P", "the confidence at which precision and recall are counted (default: 0.25)", false               \
+    }
+
+static const Flag CLASSIFIER_TRAIN_FLAGS[] = {
+    CLEAR_FLAG, {"topk", NULL, "validate while training", true}, PORT_FLAG, AND_DARKNET_FLAGS};
+static const Flag DETECTOR_TRAIN_FLAGS[] = {
+    CLEAR_FLAG,
+    {"map", NULL, "validate while training, and keep <base>_best.weights", true},
+    {"mAP_epochs", "N", "the epochs between validations, which are at least 100 steps apart (default: 4)", true},
+    MAP_FLAGS,
+    PORT_FLAG,
+    AND_DARKNET_FLAGS};
+static const Flag DETECTOR_MAP_FLAGS[] = {
+    MAP_FLAGS, {"letter_box", NULL, "keep each image's aspect", true}, AND_DARKNET_FLAGS};
+static const Flag PLAIN_FLAGS[] = {AND_DARKNET_FLAGS};
+static const Flag ANCHOR_FLAGS[] = {{"num_of_clusters", "K", "how many anchors to find (default: 5)", true},
+                                    {"width", "W", "the network's width; for [region], its grid's", true},
+                                    {"height", "H", "the same for the height", true},
+                                    {"show", NULL, "has no effect: no window is ever opened", true},
+                                    AND_DARKNET_FLAGS};
+
+const Command classifier_train_command = {
+    .name = "classifier train",
+    .words = "DATA CFG [WEIGHTS]",
+    .summary = "Train a classifier, with darknet's log and file names",
+    .least_words = 2,
+    .most_words = 3,
+    .flags = {CLASSIFIER_TRAIN_FLAGS, NETWORK_FLAGS, TRAINING_FLAGS, DEVICE_FLAGS},
+    .notes_to_stdout = true,
+    .run = train_classifier};
+
+const Command detector_train_command = {.name = "detector train",
+                                        .words = "DATA CFG [WEIGHTS]",
+                                        .summary = "Train a detector, with darknet's log and file names",
+                                        .least_words = 2,
+                                        .most_words = 3,
+                                        .flags = {DETECTOR_TRAIN_FLAGS, NETWORK_FLAGS, TRAINING_FLAGS, DEVICE_FLAGS},
+                                        .notes_to_stdout = true,
+                                        .run = train_detector};
+
+const Command classifier_valid_command = {.name = "classifier valid",
+                                          .words = "DATA CFG WEIGHTS",
+                                          .summary = "Give top-1 and top-k accuracy on the validation images",
+                                          .least_words = 3,
+                                          .most_words = 3,
+                                          .flags = {PLAIN_FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
+                                          .run = evaluate};
+
+const Command detector_map_command = {.name = "detector map",
+                                      .words = "DATA CFG WEIGHTS",
+                                      .summary = "Give mean average precision on the validation images",
+                                      .least_words = 3,
+                                      .most_words = 3,
+                                      .flags = {DETECTOR_MAP_FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
+                                      .run = evaluate};
+
+const Command calc_anchors_command = {.name = "detector calc_anchors",
+                                      .words = "DATA",
+                                      .summary = "Find anchors for the training boxes, and write them to anchors.txt",
+                                      .least_words = 1,
+                                      .most_words = 1,
+                                      .flags = {ANCHOR_FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
+                                      .run = calculate_anchors};
+
+const Command partial_command = {.name = "partial",
+                                 .words = "CFG WEIGHTS OUT N",
+                                 .summary = "Write the first N layers' weights to OUT, as a backbone to fine-tune",
+                                 .least_words = 4,
+                                 .most_words = 4,
+                                 .flags = {PLAIN_FLAGS, DEVICE_FLAGS},
+                                 .run = cut_weights};

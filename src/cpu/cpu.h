@@ -1,8 +1,0 @@
-#ifndef CPU_CPU_H
-#define CPU_CPU_H
-
-#include "backend.h"
-
-extern const Backend cpu_backend;
-
-#endif

@@ -1,0 +1,141 @@
+#include "eval/anchors.h"
+
+#include "api/context.h"
+#include "backends/math/box.h"
+#include "backends/math/random.h"
+#include "base/memory.h"
+#include "base/team.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { STARTS = 8, MAX_ROUNDS = 300 };
+
+typedef struct {
+    const BoxSize *boxes;
+    size_t box_count;
+    int anchor_count;
+    uint64_t seed;
+    Anchors results[STARTS];
+} Search;
+
+static float best_iou(BoxSize box, const BoxSize *anchors, int count, int *nearest) {
+    float best = 0;
+    *nearest = 0;
+    for (int i = 0; i < count; i++) {
+        float iou = shape_iou(box.w, box.h, anchors[i].w, anchors[i].h);
+        if (iou > best) {
+            best = iou;
+            *nearest = i;
+        }
+    }
+    return best;
+}
+
+// k-means++: a box is drawn with a chance proportional to its squared distance from the anchors so far.
+static BoxSize draw_anchor(const Search *search, const BoxSize *anchors, int count, Random *random) {
+    BoxSize drawn = search->boxes[0];
+    double total = 0;
+    for (size_t i = 0; i < search->box_count; i++) {
+        int nearest;
+        double distance = 1 - best_iou(search->boxes[i], anchors, count, &nearest);
+        total += distance * distance;
+        if (random_uniform(random, 0, 1) * total < distance * distance)
+            drawn = search->boxes[i];
+    }
+    return drawn;
+}
+
+// Scores the anchors, and puts in `means` the mean of the boxes nearest to each. False once that moves none.
+static bool cluster(const Search *search, Anchors *anchors, BoxSize *means) {
+    struct {
+        double w, h, count;
+    } sums[MAX_ANCHORS] = {{0}};
+    double iou_sum = 0;
+    for (size_t i = 0; i < search->box_count; i++) {
+        int nearest;
+        iou_sum += best_iou(search->boxes[i], anchors->sizes, search->anchor_count, &nearest);
+        sums[nearest].w += search->boxes[i].w;
+        sums[nearest].h += search->boxes[i].h;
+        sums[nearest].count++;
+    }
+    anchors->mean_iou = iou_sum / (double)search->box_count;
+    bool moved = false;
+    for (int i = 0; i < search->anchor_count; i++) {
+        means[i] = anchors->sizes[i];
+        if (sums[i].count > 0)
+            means[i] = (BoxSize){(float)(sums[i].w / sums[i].count), (float)(sums[i].h / sums[i].count)};
+        moved |= shape_iou(means[i].w, means[i].h, anchors->sizes[i].w, anchors->sizes[i].h) < 0.9999f;
+    }
+    return moved;
+}
+
+static void search_from_start(void *context, int task, int worker) {
+    (void)worker;
+    Search *search = context;
+    Random random = random_stream(search->seed, RANDOM_ANCHORS, (uint64_t)task);
+    Anchors *anchors = &search->results[task], next = {0};
+    for (int i = 0; i < search->anchor_count; i++)
+        next.sizes[i] = draw_anchor(search, next.sizes, i, &random);
+    bool moved = true;
+    for (int round = 0; round < MAX_ROUNDS && moved; round++) {
+        *anchors = next;
+        moved = cluster(search, anchors, next.sizes);
+    }
+}
+
+static int by_area(const void *left, const void *right) {
+    const BoxSize *a = left, *b = right;
+    float difference = a->w * a->h != b->w * b->h ? a->w * a->h - b->w * b->h : a->w - b->w;
+    return (difference > 0) - (difference < 0);
+}
+
+bool find_anchors(const BoxSize *boxes, size_t box_count, int anchor_count, uint64_t seed, Anchors *anchors) {
+    if (anchor_count < 1 || anchor_count > MAX_ANCHORS)
+        return fail("cannot find %d anchors: ask for 1 to %d", anchor_count, MAX_ANCHORS);
+    if (box_count < (size_t)anchor_count)
+        return fail("cannot find %d anchors from %zu boxes: label more images, or ask for fewer anchors", anchor_count,
+                    box_count);
+    Search search = {.boxes = boxes, .box_count = box_count, .anchor_count = anchor_count, .seed = seed};
+    team_run("anchors", STARTS, search_from_start, &search);
+    *anchors = search.results[0];
+    for (int i = 1; i < STARTS; i++)
+        if (search.results[i].mean_iou > anchors->mean_iou)
+            *anchors = search.results[i];
+    qsort(anchors->sizes, (size_t)anchor_count, sizeof *anchors->sizes, by_area);
+    return true;
+}
+
+static bool anchors_of_split(Trainer *trainer, const Split *split, int count, int width, int height) {
+    BoxSize *boxes = NULL;
+    size_t box_count = 0, capacity = 0;
+    bool ok = true;
+    for (int image = 0, truth_count; ok && image < split_size(split); image++) {
+        const Truth *truths = split_truths(split, image, &truth_count);
+        ok = RESERVE(boxes, capacity, box_count + (size_t)truth_count);
+        for (int i = 0; ok && i < truth_count; i++)
+            boxes[box_count++] = (BoxSize){truths[i].box.w * (float)width, truths[i].box.h * (float)height};
+    }
+    Anchors found;
+    float *sizes = ok ? allocate_result(trainer, 1, sizeof found.sizes) : NULL;
+    ok = sizes && find_anchors(boxes, box_count, count, trainer->options.seed, &found);
+    free(boxes);
+    if (ok)
+        trainer->anchors =
+            (TrainerAnchors){count, memcpy(sizes, found.sizes, sizeof found.sizes), found.mean_iou, (int64_t)box_count};
+    return ok;
+}
+
+TrainerStatus trainer_anchors(Trainer *trainer, int count, int width, int height, const TrainerAnchors **anchors) {
+    if (count < 1 || count > MAX_ANCHORS || width < 1 || height < 1) {
+        error_set("anchors need a count from 1 to %d, and the network's width and height", MAX_ANCHORS);
+        return TRAINER_USAGE;
+    }
+    Path path;
+    DataRequest request = {.detector = true, .seed = trainer->options.seed, .train = true};
+    Data *data = begin_call(trainer) && find_data(trainer, &path) ? data_open(path.text, &request) : NULL;
+    bool ok = data && anchors_of_split(trainer, data->train, count, width, height);
+    data_close(data);
+    *anchors = &trainer->anchors;
+    return status_of(ok);
+}

@@ -1,0 +1,140 @@
+#include "eval/detections.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+// A yolo input at or below this cannot give a probability above `probability`. It errs low, since it only saves
+// exponentials: what passes is tested again.
+static float input_floor(const Head *head, float probability) {
+    if (head->region)
+        return -INFINITY;
+    probability *= 0.999f;
+    if (head->new_coords)
+        return probability;
+    return probability <= 0 ? -INFINITY : probability >= 1 ? INFINITY : logf(probability / (1 - probability));
+}
+
+static bool add_slot(Detections *detections, const HeadInput *input, int cell, int slot, float threshold) {
+    const Head *head = input->head;
+    const float *values = slot_values(input, cell, slot);
+    float objectness = head_logistic(head, values[SLOT_OBJECTNESS]);
+    // Only a region without softmax can have a "probability" above 1.
+    if (!(objectness > threshold) && (!head->region || head->softmax))
+        return true;
+    Box box = decode_box(input, cell, slot);
+    if (!isfinite(box.x + box.y + box.w * box.h))
+        return true;
+    if (!RESERVE(detections->items, detections->capacity, detections->count + (size_t)head->classes))
+        return false;
+    ClassScale scale = class_scale_of(head, values);
+    float least = input_floor(head, threshold / objectness);
+    for (int label = 0; label < head->classes; label++) {
+        if (values[SLOT_CLASSES + label] <= least)
+            continue;
+        float confidence = objectness * class_probability(head, values, scale, label);
+        if (confidence > threshold)
+            detections->items[detections->count++] = (Detection){box, label, confidence};
+    }
+    return true;
+}
+
+bool detections_add_head(Detections *detections, const HeadInput *input, float threshold) {
+    float least = input_floor(input->head, threshold);
+    for (int cell = 0; cell < input->height * input->width; cell++)
+        for (int slot = 0; slot < input->head->mask_count; slot++)
+            if (slot_values(input, cell, slot)[SLOT_OBJECTNESS] > least &&
+                !add_slot(detections, input, cell, slot, threshold))
+                return false;
+    return true;
+}
+
+static int by_confidence(const void *left, const void *right) {
+    const Detection *a = left, *b = right;
+    if (a->confidence != b->confidence)
+        return a->confidence > b->confidence ? -1 : 1;
+    const float first[] = {(float)a->label, a->box.y, a->box.x, a->box.h, a->box.w};
+    const float second[] = {(float)b->label, b->box.y, b->box.x, b->box.h, b->box.w};
+    for (int i = 0; i < COUNT_OF(first); i++)
+        if (first[i] != second[i])
+            return first[i] < second[i] ? -1 : 1;
+    return 0;
+}
+
+static int by_class(const void *left, const void *right) {
+    const Detection *a = left, *b = right;
+    return a->label != b->label ? a->label - b->label : by_confidence(left, right);
+}
+
+static bool overlaps(const Head *head, Box a, Box b) {
+    float iou = box_iou(a, b);
+    if (iou <= NMS_THRESHOLD || head->nms_kind == NMS_DEFAULT)
+        return iou > NMS_THRESHOLD;
+    return iou - powf(centre_separation(a, b), head->nms_kind == NMS_DIOU ? head->beta_nms : 0.6f) > NMS_THRESHOLD;
+}
+
+// The kept boxes of one class, filed by their centres. A young network makes nearly every slot a candidate, and
+// comparing all pairs would then take longer than the training between two validations.
+enum { MAX_GRID_SIDE = 48 };
+
+typedef struct {
+    int side;
+    int newest[MAX_GRID_SIDE * MAX_GRID_SIDE]; // in each square; -1 for none
+    int *older;                                // for each kept box, the next in its square
+    Detection *kept;
+} Grid;
+
+static int square_of(const Grid *grid, float place) {
+    return (int)greater(0, lesser(place * (float)grid->side, (float)grid->side - 1));
+}
+
+static bool is_suppressed(const Grid *grid, const Head *head, Box box) {
+    // An IoU above t keeps two centres within (1 - t) / 2t of either box's side. The rest is room for rounding.
+    const float reach = 1.01f * (1 - NMS_THRESHOLD) / (2 * NMS_THRESHOLD);
+    int left = square_of(grid, box.x - reach * box.w), right = square_of(grid, box.x + reach * box.w);
+    int top = square_of(grid, box.y - reach * box.h), bottom = square_of(grid, box.y + reach * box.h);
+    for (int row = top; row <= bottom; row++)
+        for (int column = left; column <= right; column++)
+            for (int i = grid->newest[row * grid->side + column]; i >= 0; i = grid->older[i])
+                if (overlaps(head, grid->kept[i].box, box))
+                    return true;
+    return false;
+}
+
+// Copies the survivors among one class's candidates to grid->kept, which may overlap them, and returns their count.
+static int suppress_class(Grid *grid, const Head *head, const Detection *candidates, int count) {
+    grid->side = MIN(MAX_GRID_SIDE, 1 + (int)sqrtf((float)count / 8));
+    for (int i = 0; i < grid->side * grid->side; i++)
+        grid->newest[i] = -1;
+    int kept = 0;
+    for (int i = 0; i < count; i++) {
+        Box box = candidates[i].box;
+        if (is_suppressed(grid, head, box))
+            continue;
+        int *newest = &grid->newest[square_of(grid, box.y) * grid->side + square_of(grid, box.x)];
+        grid->older[kept] = *newest;
+        *newest = kept;
+        grid->kept[kept++] = candidates[i];
+    }
+    return kept;
+}
+
+bool detections_suppress(Detections *detections, const Head *head) {
+    if (detections->count == 0)
+        return true;
+    Detection *items = detections->items;
+    Grid grid = {.older = allocate(detections->count, sizeof *grid.older), .kept = items};
+    if (!grid.older)
+        return false;
+    qsort(items, detections->count, sizeof *items, by_class);
+    for (size_t start = 0, end = 0; start < detections->count; start = end) {
+        while (end < detections->count && items[end].label == items[start].label)
+            end++;
+        grid.kept += suppress_class(&grid, head, items + start, (int)(end - start));
+    }
+    free(grid.older);
+    detections->count = (size_t)(grid.kept - items);
+    qsort(items, detections->count, sizeof *items, by_confidence);
+    return true;
+}

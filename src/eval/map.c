@@ -1,0 +1,159 @@
+#include "eval/map.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { STANDARD_THRESHOLDS = 10 };
+
+// The bits of Match.right whose thresholds `iou` is above.
+static unsigned thresholds_passed(float iou, const PrecisionOptions *options) {
+    unsigned bits = iou > options->iou_threshold;
+    for (int i = 0; i < STANDARD_THRESHOLDS; i++)
+        bits |= (unsigned)(iou > (float)(50 + 5 * i) / 100) << (i + 1);
+    return bits;
+}
+
+// `claimed` holds, for each truth, the thresholds at which a more confident detection has taken it.
+static Match match_detection(const Detection *detection, const Truth *truths, int truth_count, unsigned *claimed,
+                             const PrecisionOptions *options) {
+    Match match = {.label = detection->label, .confidence = detection->confidence};
+    int nearest = -1;
+    for (int i = 0; i < truth_count; i++) {
+        float iou = truths[i].label == detection->label ? box_iou(detection->box, truths[i].box) : 0;
+        if (iou > match.iou) {
+            match.iou = iou;
+            nearest = i;
+        }
+    }
+    if (nearest >= 0) {
+        match.right = (uint16_t)(thresholds_passed(match.iou, options) & ~claimed[nearest]);
+        claimed[nearest] |= match.right;
+    }
+    return match;
+}
+
+bool matches_add_image(Matches *matches, const Detections *detections, const Truth *truths, int truth_count,
+                       const PrecisionOptions *options) {
+    if (!RESERVE(matches->items, matches->capacity, matches->count + detections->count + (size_t)truth_count))
+        return false;
+    unsigned *claimed = allocate((size_t)truth_count, sizeof *claimed);
+    if (!claimed)
+        return false;
+    for (int i = 0; i < truth_count; i++)
+        matches->items[matches->count++] = (Match){.label = truths[i].label, .is_truth = true};
+    for (size_t i = 0; i < detections->count; i++)
+        matches->items[matches->count++] =
+            match_detection(&detections->items[i], truths, truth_count, claimed, options);
+    free(claimed);
+    return true;
+}
+
+bool matches_append(Matches *matches, const Match *items, size_t count) {
+    if (!RESERVE(matches->items, matches->capacity, matches->count + count))
+        return false;
+    if (count > 0)
+        memcpy(matches->items + matches->count, items, count * sizeof *items);
+    matches->count += count;
+    return true;
+}
+
+// By class; within one, the truths and then the detections, most confident first.
+static int by_class(const void *left, const void *right) {
+    const Match *a = left, *b = right;
+    if (a->label != b->label)
+        return a->label - b->label;
+    if (a->is_truth != b->is_truth)
+        return b->is_truth - a->is_truth;
+    if (a->confidence != b->confidence)
+        return a->confidence > b->confidence ? -1 : 1;
+    return (a->iou < b->iou) - (a->iou > b->iou); // so that IoUs are summed in one order
+}
+
+static double ratio(double part, int64_t whole) {
+    return whole > 0 ? part / (double)whole : 0;
+}
+
+// How much of the recall axis lies at or below a recall of found / truths: a length, or a share of the points.
+static double recall_covered(int64_t found, int64_t truths, int points) {
+    if (points == 0 || truths == 0)
+        return ratio((double)found, truths);
+    int64_t reached = found * (points - 1) / truths + 1;
+    return found > 0 ? (double)reached / points : 0;
+}
+
+// Walks from the least confident detection up, so that the envelope is the best precision seen so far. Equally
+// confident detections make one point of the curve, since no threshold could part them.
+static double average_precision(const Match *ranked, const TrainerClassScore *counts, int bit, int points) {
+    int64_t found = 0;
+    for (int64_t i = 0; i < counts->detections; i++)
+        found += ranked[i].right >> bit & 1;
+    double envelope = 0, area = 0;
+    for (int64_t i = counts->detections - 1; found > 0; i--) {
+        if (i == counts->detections - 1 || ranked[i].confidence != ranked[i + 1].confidence)
+            envelope = fmax(envelope, ratio((double)found, i + 1));
+        if (ranked[i].right >> bit & 1) {
+            area += envelope *
+                    (recall_covered(found, counts->truths, points) - recall_covered(found - 1, counts->truths, points));
+            found--;
+        }
+    }
+    return area;
+}
+
+static void set_ratios(TrainerClassScore *result, double iou_sum) {
+    int64_t positives = result->true_positives + result->false_positives;
+    result->precision = ratio((double)result->true_positives, positives);
+    result->recall = ratio((double)result->true_positives, result->truths);
+    result->mean_iou = ratio(iou_sum, positives);
+}
+
+static TrainerClassScore measure_class(const Match *records, int64_t count, const PrecisionOptions *options) {
+    TrainerClassScore result = {0};
+    while (result.truths < count && records[result.truths].is_truth)
+        result.truths++;
+    result.detections = count - result.truths;
+    const Match *ranked = records + result.truths;
+    double iou_sum = 0;
+    for (int64_t i = 0; i < result.detections && ranked[i].confidence > options->confidence_threshold; i++) {
+        bool right = ranked[i].right & 1;
+        result.true_positives += right;
+        result.false_positives += !right;
+        iou_sum += right ? ranked[i].iou : 0;
+    }
+    set_ratios(&result, iou_sum);
+    result.ap = average_precision(ranked, &result, 0, options->points);
+    result.ap50 = average_precision(ranked, &result, 1, options->points);
+    for (int bit = 1; bit <= STANDARD_THRESHOLDS; bit++)
+        result.ap50_95 += average_precision(ranked, &result, bit, options->points) / STANDARD_THRESHOLDS;
+    return result;
+}
+
+TrainerClassScore measure_precision(Matches *matches, const PrecisionOptions *options, int classes,
+                                    TrainerClassScore *per_class) {
+    if (matches->count > 0)
+        qsort(matches->items, matches->count, sizeof *matches->items, by_class);
+    TrainerClassScore all = {0};
+    double iou_sum = 0;
+    size_t end = 0;
+    for (int label = 0; label < classes; label++) {
+        size_t start = end;
+        while (end < matches->count && matches->items[end].label == label)
+            end++;
+        TrainerClassScore one = {0};
+        if (end > start)
+            one = measure_class(matches->items + start, (int64_t)(end - start), options);
+        per_class[label] = one;
+        all.ap += one.ap / classes;
+        all.ap50 += one.ap50 / classes;
+        all.ap50_95 += one.ap50_95 / classes;
+        all.truths += one.truths;
+        all.detections += one.detections;
+        all.true_positives += one.true_positives;
+        all.false_positives += one.false_positives;
+        iou_sum += one.mean_iou * (double)(one.true_positives + one.false_positives);
+    }
+    set_ratios(&all, iou_sum);
+    return all;
+}

@@ -1,0 +1,41 @@
+// Mean average precision, by darknet's method: a detection claims the truth of its class that it overlaps most, the
+// most confident claim on a truth is right, and the others are wrong, with no second choice.
+#ifndef TRAIN_PRECISION_H
+#define TRAIN_PRECISION_H
+
+#include "eval/detections.h"
+#include "trainer.h"
+
+// One detection with its verdicts, or one truth. Records are plain data: those of several tasks or ranks may be
+// concatenated, and their order never changes the result.
+typedef struct {
+    int32_t label;
+    float confidence, iou; // the IoU with the truth that it claims
+    uint16_t right;        // bit 0 at the chosen IoU threshold, and bits 1 to 10 at 0.5, 0.55 ... 0.95
+    uint16_t is_truth;
+} Match;
+
+// An empty list is all zeros; free() the items at the end.
+typedef struct {
+    Match *items;
+    size_t count, capacity;
+} Matches;
+
+typedef struct {
+    float iou_threshold;        // darknet's -iou_thresh
+    float confidence_threshold; // -thresh: for the counts, precision and recall, never for average precision
+    int points;                 // -points: 0 takes the area under the curve, and more its mean at that many recalls
+} PrecisionOptions;
+
+// Adds one image, whose detections are most confident first. Separate lists may be filled in separate tasks.
+bool matches_add_image(Matches *matches, const Detections *detections, const Truth *truths, int truth_count,
+                       const PrecisionOptions *options);
+bool matches_append(Matches *matches, const Match *items, size_t count);
+
+// Sorts the records, whose labels are below `classes`, and fills one result for each class. What it returns has the
+// mean of the classes' average precisions, where one without truths counts as 0, and their pooled counts and ratios.
+// A ratio with nothing to divide by is 0, and a false positive has an IoU of 0.
+TrainerClassScore measure_precision(Matches *matches, const PrecisionOptions *options, int classes,
+                                    TrainerClassScore *per_class);
+
+#endif

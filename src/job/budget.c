@@ -1,0 +1,110 @@
+#include "job/budget.h"
+
+#include "base/lines.h"
+#include "base/team.h"
+#include "job/cgroup.h"
+#include "job/scheduler.h"
+
+#include <math.h>
+#include <omp.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+// A fraction of a core is rounded down, since a team that outruns its quota is stopped as a whole.
+static int whole_cores(double cores) {
+    return (int)fmax(1, fmin(floor(cores), MAX_THREADS));
+}
+
+static void describe(char *text, size_t capacity, const char *source, const char *detail) {
+    snprintf(text, capacity, detail ? "%s (%s)" : "%s", source, detail);
+}
+
+// Of equal limits the first stays, so the callers' order is the order of credit.
+static void limit_threads(Grant *granted, double cores, const char *source, const char *detail) {
+    if (!isfinite(cores) || whole_cores(cores) >= granted->threads)
+        return;
+    granted->threads = whole_cores(cores);
+    describe(granted->source, sizeof granted->source, source, detail);
+}
+
+static void limit_memory(Grant *granted, double bytes, const char *source, const char *detail) {
+    if (bytes >= (double)granted->memory)
+        return;
+    granted->memory = (size_t)bytes;
+    granted->memory_unknown = false;
+    describe(granted->memory_source, sizeof granted->memory_source, source, detail);
+}
+
+static double resource_limit(int resource) {
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? (double)limit.rlim_cur : INFINITY;
+}
+
+Grant read_grant(const char *process_folder) {
+    BatchJob job = read_batch_job();
+    CgroupLimits cgroup = read_cgroup_limits(process_folder);
+    Grant granted = {.threads = MAX_THREADS + 1,
+                     .scheduler = job.scheduler,
+                     .gpu_granted = job.has_gpu,
+                     .memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE),
+                     .memory_source = "the machine's memory",
+                     .memory_unknown = job.scheduler != NULL};
+
+    limit_threads(&granted, job.cores.value, job.scheduler, job.cores.variable);
+    limit_threads(&granted, cgroup.cores.value, "the cgroup quota", cgroup.cores.file);
+    // OpenMP's count, unlike the kernel's, is that of the mask before OMP_PROC_BIND pinned this thread.
+    limit_threads(&granted, omp_get_num_procs(), "the affinity mask", NULL);
+    granted.allocation = granted.threads;
+    granted.host_cores =
+        whole_cores(fmin(fmin(job.host_cores.value, cgroup.cores.value), (double)sysconf(_SC_NPROCESSORS_ONLN)));
+    if (!job.scheduler) // Inside a job it is the submitter's, or the site's default of 1.
+        limit_threads(&granted, read_count_variable("OMP_NUM_THREADS").value, "OMP_NUM_THREADS", NULL);
+
+    limit_memory(&granted, job.bytes.value, job.scheduler, job.bytes.variable);
+    limit_memory(&granted, cgroup.bytes.value, "the cgroup limit", cgroup.bytes.file);
+    limit_memory(&granted, resource_limit(RLIMIT_AS), "ulimit -v", NULL);
+    limit_memory(&granted, resource_limit(RLIMIT_DATA), "ulimit -d", NULL);
+    return granted;
+}
+
+const Grant *grant(void) {
+    static Grant granted;
+    if (granted.threads == 0)
+        granted = read_grant("/proc/self");
+    return &granted;
+}
+
+double grant_seconds_left(void) {
+    return batch_job_seconds_left();
+}
+
+void unpin_thread(void) {
+    cpu_set_t mask;
+    CPU_ZERO(&mask);
+    for (int place = 0; place < omp_get_num_places(); place++) {
+        int cpus[CPU_SETSIZE], count = omp_get_place_num_procs(place);
+        if (count > CPU_SETSIZE)
+            return;
+        omp_get_place_proc_ids(place, cpus);
+        for (int i = 0; i < count; i++)
+            CPU_SET(cpus[i], &mask);
+    }
+    if (CPU_COUNT(&mask) > 0)
+        (void)sched_setaffinity(0, sizeof mask, &mask); // A refusal leaves a smaller budget, which is safe.
+}
+
+static bool read_peak(void *bytes, char *line, int number) {
+    (void)number;
+    if (strncmp(line, "VmHWM:", strlen("VmHWM:")) == 0)
+        *(size_t *)bytes = strtoull(line + strlen("VmHWM:"), NULL, 10) * 1024;
+    return true;
+}
+
+// Not getrusage(), whose peak survives exec and so may be that of a large parent.
+size_t peak_resident_bytes(void) {
+    size_t bytes = 0;
+    return read_lines("/proc/self/status", read_peak, &bytes) ? bytes : 0;
+}

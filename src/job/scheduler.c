@@ -1,0 +1,163 @@
+#include "job/scheduler.h"
+
+#include "base/clock.h"
+#include "base/lines.h"
+#include "base/process.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+static const JobLimit NO_LIMIT = {INFINITY, NULL};
+static const double MEBIBYTE = 1024.0 * 1024.0;
+static const double QUERY_SECONDS = 10; // A busy server must not hold up training for long.
+
+static const char *variable_text(const char *variable) {
+    const char *text = getenv(variable);
+    return text ? text : "";
+}
+
+static bool is_set(const char *variable) {
+    return variable_text(variable)[0] != '\0';
+}
+
+JobLimit read_count_variable(const char *variable) {
+    char *end;
+    long count = strtol(variable_text(variable), &end, 10);
+    return count > 0 && strchr(",( ", *end) ? (JobLimit){(double)count, variable} : NO_LIMIT;
+}
+
+static JobLimit first_known(JobLimit first, JobLimit second) {
+    return isfinite(first.value) ? first : second;
+}
+
+typedef struct {
+    double here, first;
+} HostSlots;
+
+// Schedulers and the kernel differ on whether a host's name includes its domain.
+static void count_host(HostSlots *slots, const char *host, const char *count_text) {
+    struct utsname system;
+    int64_t count;
+    if (!count_text || !parse_integer(count_text, &count) || count < 1 || uname(&system) != 0)
+        return;
+    size_t length = strcspn(host, ".");
+    if (length == strcspn(system.nodename, ".") && strncasecmp(host, system.nodename, length) == 0)
+        slots->here += (double)count;
+    if (slots->first == 0)
+        slots->first = (double)count;
+}
+
+// A host may go by another name in the list. A job's script runs on the first.
+static JobLimit slots_here(HostSlots slots, const char *variable) {
+    return slots.first > 0 ? (JobLimit){slots.here > 0 ? slots.here : slots.first, variable} : NO_LIMIT;
+}
+
+static bool count_host_line(void *context, char *line, int number) {
+    (void)number;
+    char *position;
+    const char *host = strtok_r(line, " \t", &position);
+    count_host(context, host, strtok_r(NULL, " \t", &position));
+    return true;
+}
+
+static JobLimit sge_cores(void) {
+    HostSlots slots = {0, 0};
+    if (!read_lines(variable_text("PE_HOSTFILE"), count_host_line, &slots)) // Only parallel jobs have one.
+        return read_count_variable("NSLOTS");
+    return first_known(slots_here(slots, "PE_HOSTFILE"), read_count_variable("NSLOTS"));
+}
+
+static JobLimit lsf_cores(void) {
+    HostSlots slots = {0, 0};
+    char *pairs = strdup(variable_text("LSB_MCPU_HOSTS")), *position;
+    for (char *host = pairs ? strtok_r(pairs, " ", &position) : NULL; host; host = strtok_r(NULL, " ", &position))
+        count_host(&slots, host, strtok_r(NULL, " ", &position));
+    free(pairs);
+    return first_known(slots_here(slots, "LSB_MCPU_HOSTS"), read_count_variable("LSB_DJOB_NUMPROC"));
+}
+
+static BatchJob slurm_job(void) {
+    JobLimit host =
+        first_known(read_count_variable("SLURM_CPUS_ON_NODE"), read_count_variable("SLURM_JOB_CPUS_PER_NODE"));
+    JobLimit task = read_count_variable("SLURM_CPUS_PER_TASK"), per_cpu = read_count_variable("SLURM_MEM_PER_CPU");
+    host = first_known(host, task);
+    per_cpu.value *= host.value;
+    JobLimit bytes = first_known(read_count_variable("SLURM_MEM_PER_NODE"), per_cpu);
+    bytes.value *= MEBIBYTE;
+    bool has_gpu = is_set("SLURM_JOB_GPUS") || is_set("SLURM_STEP_GPUS") ||
+                   isfinite(read_count_variable("SLURM_GPUS_ON_NODE").value);
+    return (BatchJob){"Slurm", task.value <= host.value ? task : host, host, bytes, has_gpu};
+}
+
+static bool gpu_is_named(void) {
+    const char *devices = variable_text("CUDA_VISIBLE_DEVICES"); // "", "-1" and "NoDevFiles" all mean none.
+    struct stat list;
+    return isdigit((unsigned char)devices[0]) || strncmp(devices, "GPU-", 4) == 0 || strncmp(devices, "MIG-", 4) == 0 ||
+           (stat(variable_text("PBS_GPUFILE"), &list) == 0 && list.st_size > 0) || is_set("SGE_HGR_gpu");
+}
+
+static BatchJob job_with_cores(const char *scheduler, JobLimit cores) {
+    return (BatchJob){scheduler, cores, cores, NO_LIMIT, gpu_is_named()};
+}
+
+// A count is believed only beside its scheduler's job id, since jobs inherit stale ones from the submitter's shell.
+// Slurm comes first: some sites have it set PBS_JOBID too, for old scripts.
+BatchJob read_batch_job(void) {
+    if (is_set("SLURM_JOB_ID"))
+        return slurm_job();
+    if (is_set("PBS_JOBID") && is_set("PBS_NUM_PPN"))
+        return job_with_cores("Torque", read_count_variable("PBS_NUM_PPN"));
+    if (is_set("PBS_JOBID"))
+        return job_with_cores("PBS", read_count_variable("NCPUS"));
+    if (is_set("LSB_JOBID"))
+        return job_with_cores("LSF", lsf_cores());
+    if (is_set("JOB_ID") && is_set("NSLOTS"))
+        return job_with_cores("SGE", sge_cores());
+    return (BatchJob){NULL, NO_LIMIT, NO_LIMIT, NO_LIMIT, false};
+}
+
+static double slurm_seconds_left(void) {
+    double end = read_count_variable("SLURM_JOB_END_TIME").value, left;
+    if (isfinite(end))
+        return end - read_clock(CLOCK_REALTIME);
+    ProgramResult answer;
+    const char *command[] = {"squeue", "-h", "-j", variable_text("SLURM_JOB_ID"), "-o", "%L", NULL};
+    if (!run_program(command, QUERY_SECONDS, &answer) || answer.status != 0)
+        return INFINITY;
+    // The id of an array's last task is also the array's, which lists every task: the shortest time is safe.
+    double least = INFINITY;
+    for (char *rest = answer.output; rest;)
+        if (parse_walltime(trim(strsep(&rest, "\n")), &left))
+            least = fmin(least, left);
+    return least;
+}
+
+static double qstat_seconds(const char *listing, const char *attribute, double otherwise) {
+    const char *line = strstr(listing, attribute);
+    char text[32];
+    double seconds;
+    return line && sscanf(line + strlen(attribute), " = %31s", text) == 1 && parse_walltime(text, &seconds) ? seconds
+                                                                                                            : otherwise;
+}
+
+static double pbs_seconds_left(void) {
+    double limit = read_count_variable("PBS_WALLTIME").value, used = 0;
+    ProgramResult answer;
+    const char *command[] = {"qstat", "-f", variable_text("PBS_JOBID"), NULL};
+    if (!isfinite(limit) && run_program(command, QUERY_SECONDS, &answer) && answer.status == 0) {
+        limit = qstat_seconds(answer.output, "Resource_List.walltime", INFINITY);
+        used = qstat_seconds(answer.output, "resources_used.walltime", 0);
+    }
+    // The server's figure is up to a poll old, and Torque's variable has none. The node file is as old as the job.
+    struct stat nodes;
+    double age = stat(variable_text("PBS_NODEFILE"), &nodes) == 0 ? difftime(time(NULL), nodes.st_mtime) : 0;
+    return limit - fmax(used, age < limit ? age : 0);
+}
+
+double batch_job_seconds_left(void) {
+    return fmax(0, is_set("SLURM_JOB_ID") ? slurm_seconds_left() : is_set("PBS_JOBID") ? pbs_seconds_left() : INFINITY);
+}

@@ -1,0 +1,44 @@
+# The plug-ins for several ranks. `make` builds each beside the program where it finds its library, and goes on without
+# it elsewhere.
+#
+#   make mpi, make nccl   builds one, or fails and says why
+#   MPICC=PATH            another MPI's compiler; MPICC=none builds neither plug-in
+#   NCCL=DIR              an NCCL outside the CUDA toolkit
+MPICC ?= mpicc
+NCCL ?= $(or $(NCCL_HOME),$(NCCL_ROOT),$(EBROOTNCCL))
+
+MPI_COMPILER := $(shell command -v $(MPICC))
+MPI_PLUGIN := $(patsubst ./%,%,$(dir $(PROGRAM))trainer-mpi.so)
+NCCL_PLUGIN := $(patsubst ./%,%,$(dir $(PROGRAM))trainer-nccl.so)
+NCCL_HEADER := $(if $(wildcard $(NVCC)),$(firstword $(wildcard $(addsuffix /nccl.h,$(NCCL:%=%/include) \
+                   $(CUDA_INCLUDE_FOLDERS) $(subst :, ,$(CPATH)) /usr/include))))
+NCCL_CPPFLAGS := $(NCCL:%=-isystem %/include) $(CUDA_CPPFLAGS)
+NCCL_LDFLAGS := $(foreach folder,$(NCCL:%=%/lib),-L$(folder) -Wl,-rpath,$(folder)) $(CUDA_LDFLAGS)
+RANK_PLUGIN_FLAGS := -Isrc -std=c11 -shared -fPIC -fvisibility=hidden -O2 -g $(WARNINGS) -Wl,-z,defs
+RANK_PLUGIN_INPUTS := src/dist/plugins/tables.h src/backends/backend.h $(BUILD)/mpi/settings
+
+.PHONY: mpi nccl mpi-settings-check
+
+# Rewritten only when it differs, so that another MPI or NCCL rebuilds them.
+$(BUILD)/mpi/settings: mpi-settings-check
+	@mkdir -p $(@D)
+	@echo '$(MPI_COMPILER) $(NCCL_HEADER)' | cmp -s - $@ || echo '$(MPI_COMPILER) $(NCCL_HEADER)' > $@
+
+$(MPI_PLUGIN): src/dist/plugins/mpi.c $(RANK_PLUGIN_INPUTS)
+	$(MPICC) $(RANK_PLUGIN_FLAGS) $< -o $@
+
+$(NCCL_PLUGIN): src/dist/plugins/nccl.c $(RANK_PLUGIN_INPUTS)
+	$(CC) $(RANK_PLUGIN_FLAGS) $(NCCL_CPPFLAGS) $< $(NCCL_LDFLAGS) -lnccl -o $@
+
+mpi: $(if $(MPI_COMPILER),$(MPI_PLUGIN))
+	@$(if $(MPI_COMPILER),:,echo "The MPI plug-in needs MPI's compiler, and MPICC=$(MPICC) is not one. Load your MPI's module, or set MPICC." >&2; exit 1)
+
+nccl: $(if $(NCCL_HEADER),$(NCCL_PLUGIN))
+	@$(if $(NCCL_HEADER),:,echo "The NCCL plug-in needs CUDA and NCCL; set CUDA=DIR or NCCL=DIR." >&2; exit 1)
+
+# A plug-in that failed to follow its sources must not stay behind to be loaded.
+optional-%: $(BUILD)/mpi/settings
+	@$(MAKE) --no-print-directory $* || { rm -f $(dir $(PROGRAM))trainer-$*.so; \
+	    echo "WARNING: the $* plug-in did not build, so trainer will go without it; see docs/mpi.md." >&2; }
+
+all: $(if $(MPI_COMPILER),optional-mpi $(if $(NCCL_HEADER),optional-nccl))
