@@ -1,6 +1,7 @@
 // Times training batches on one core, for loader.py. Prints microseconds of CPU time per image: in all, then reading,
 // decoding and augmenting.
 #include "data/loader.h"
+#include "data/data.h"
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -52,7 +53,7 @@ static LoaderOptions options_for(const char *recipe) {
 
 int main(int count, char **arguments) {
     int64_t images;
-    if (count != 4 || !parse_integer(arguments[3], &images) || images < 1 || images > MAX_IMAGES) {
+    if (count != 4 || !parse_integer(arguments[3], &images) || images < 1 || images > MAX_STRINGS) {
         fputs("usage: loader FOLDER RECIPE IMAGES, with a recipe of the words tiny, crop, colour and cached\n", stderr);
         return 2;
     }

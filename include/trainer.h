@@ -32,7 +32,7 @@ typedef enum {
 typedef struct Trainer Trainer;
 
 const char *trainer_version(void);
-// Why this thread's last call failed, with the file, the line and the mend. It may have several lines.
+// Why this thread's last call failed, with the file, the line and the fix. It may have several lines.
 const char *trainer_error(void);
 
 Trainer *trainer_new(void); // NULL without memory
@@ -41,8 +41,15 @@ void trainer_free(Trainer *trainer);
 // Options are the program's flags without their dashes, as docs/api.md lists them; one without a value takes "1" or
 // "0". Set "device", "precision", "isa" and "set" before any other call.
 TrainerStatus trainer_set(Trainer *trainer, const char *option, const char *value);
+// The value of an option that is a quantity: "mem" in bytes, "walltime" in seconds. NaN for any other option.
+double trainer_get(const Trainer *trainer, const char *option);
+// One line that describes the option, or NULL if there is no such option. `*value` names its value, as in "N" or
+// "PATH", and is NULL for an option that takes "1" or "0".
+const char *trainer_option_help(const char *option, const char **value);
 // Reads the cfg. `weights` may be NULL, and is read when it is first needed.
 TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weights);
+// The data that training would read: the "data" option, or else the .data file beside the cfg.
+TrainerStatus trainer_find_data(Trainer *trainer, const char **path);
 
 typedef struct {
     int threads;
@@ -97,7 +104,7 @@ typedef struct {
     const TrainerScore *score; // the last validation's; NULL if there was none
     const char *weights;       // the path of the final weights, or of the last ones after a stop
     const char *bottleneck;    // one word for what limited the speed; "" if the run was too short to tell
-    const char *verdict;       // the same as a sentence, with its remedy
+    const char *verdict;       // the same as a sentence, with advice
     // Where `seconds` went: "reading", "decoding", "augmenting", "uploading", "computing", "exchanging", "validating",
     // "saving" and "other". The names are NULL if the run had finished before.
     struct {
@@ -131,7 +138,7 @@ typedef struct {
 
 typedef struct {
     int fault_count;
-    const char *const *faults; // each with its file and its mend
+    const char *const *faults; // each with its file and its fix
     bool detector;
     int64_t training_images, validation_images;
     int class_count; // 0 if the data could not be listed
@@ -165,7 +172,7 @@ typedef struct {
 // Returns TRAINER_OK to go on; anything else ends the prediction with that status.
 typedef TrainerStatus TrainerPredictionHandler(const TrainerPrediction *prediction, void *user);
 
-// `path` is an image, or a folder whose images are taken in sorted order. One of those that cannot be read earns a
+// `path` is an image, or a folder whose images are taken in sorted order. One of those that cannot be read gives a
 // warning, and TRAINER_ERROR after the rest.
 TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredictionHandler *handler, void *user);
 // For use in the handler. The first draws boxes and names, into a JPEG or PNG by the extension; the second writes a
@@ -210,6 +217,8 @@ typedef struct {
 
 // Times training steps, on random data unless "data" is set. The weights are read again afterwards.
 TrainerStatus trainer_bench(Trainer *trainer, const TrainerTiming **timing);
+// Writes a page of charts from the JSON that `trainer bench --json` prints.
+TrainerStatus trainer_save_bench_page(const char *json, const char *path);
 
 typedef enum { TRAINER_NOTE, TRAINER_WARNING } TrainerLevel;
 typedef enum {
@@ -239,6 +248,12 @@ typedef void TrainerProgressHandler(const TrainerProgress *progress, void *user)
 
 // For the whole process. Either may be NULL. They may be called on any thread of the team, but never two at once.
 void trainer_listen(TrainerMessageHandler *message, TrainerProgressHandler *progress, void *user);
+
+// Under mpirun or srun, joins the launcher's processes, which then share each run and each evaluation. Call it first.
+TrainerStatus trainer_join_ranks(int *rank);
+// Call it last, with how this process has fared; it returns the exit status. After a failure, one rank passes the error
+// to `show`. If the other ranks then do not answer, MPI ends them all: this is the only call that may not return.
+TrainerStatus trainer_leave_ranks(TrainerStatus status, void (*show)(const char *error));
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

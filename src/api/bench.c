@@ -1,12 +1,11 @@
-// Times training steps.
 #include "api/bench.h"
 
+#include "api/settings.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "job/budget.h"
+#include "report/page.h"
 #include "report/trace.h"
-#include "train/account.h"
 
 #include <stdlib.h>
 
@@ -15,7 +14,9 @@ static const double WARM_UP_SECONDS = 0.25, USAGE_SECONDS = 0.2; // A card renew
 
 static bool run_step(Stepper *stepper) {
     StepReport report = {0};
-    if (!stepper_queue(stepper) || (stepper_is_full(stepper) && !stepper_collect(stepper, &report)))
+    if (stepper_queue(stepper) != OUTCOME_DONE)
+        return false;
+    if (stepper_is_full(stepper) && !stepper_collect(stepper, &report))
         return false;
     trace_step(stepper->queued.step - stepper->outstanding, &report);
     return true;
@@ -31,11 +32,10 @@ static double step_flop(const Trainer *trainer, const Node *node) {
     if (node->layer < 0 || !node->raw.n)
         return 0;
     int products = 1 + node->learns + (node->in[0].delta.n > 0);
-    return products * layer_flop(&trainer->network->layers[node->layer]) * trainer->recipe.batch;
+    return products * layer_flop(&trainer->network->layers[node->layer]) * trainer->hyper.batch;
 }
 
-static bool warm_up(Stepper *stepper, bool rough) {
-    const Trainer *trainer = stepper->trainer;
+static bool warm_up(const Trainer *trainer, Stepper *stepper, bool rough) {
     int steps = rough && !trainer->engine.info.asynchronous ? 1 : WARM_UP_STEPS;
     double end = trainer->options.steps ? 0 : clock_seconds() + WARM_UP_SECONDS;
     for (int i = 0; i < steps || clock_seconds() < end; i++)
@@ -53,8 +53,7 @@ static void sample_usage(const Engine *engine, TrainerTiming *timing, int sample
     timing->gpu_bytes = usage.memory_used;
 }
 
-static bool time_steps(Stepper *stepper, TrainerTiming *timing, bool rough) {
-    const Trainer *trainer = stepper->trainer;
+static bool time_steps(const Trainer *trainer, Stepper *stepper, TrainerTiming *timing, bool rough) {
     int asked = trainer->options.steps, most = asked ? asked : MOST_STEPS, count = 0, samples = 0;
     int least = asked ? asked : rough ? 1 : LEAST_STEPS;
     double *seconds = allocate((size_t)most, sizeof *seconds);
@@ -93,24 +92,23 @@ static void describe_node(const Network *network, const Node *node, char *text) 
     const Layer *layer = &network->layers[node->layer];
     char details[DESCRIPTION_BYTES];
     layer_describe(layer, details, sizeof details);
-    append_text(text, DESCRIPTION_BYTES, "%s %s%s on %dx%dx%d", layer_name(layer), details,
+    append_text(text, DESCRIPTION_BYTES, "%s %s%s on %dx%dx%d", layer->type->name, details,
                 node->pool ? " + maxpool" : "", layer->in.w, layer->in.h, layer->in.c);
 }
 
 // In steps of their own, because waiting for each node slows a GPU.
-static bool time_layers(Stepper *stepper, TrainerTiming *timing) {
-    Trainer *trainer = stepper->trainer;
+static bool time_layers(Trainer *trainer, Stepper *stepper, TrainerTiming *timing) {
     const Plan *plan = &stepper->runner.plan;
     size_t rows = (size_t)plan->node_count + 1;
     TrainerLayerTiming *layers = allocate_result(trainer, rows, sizeof *layers);
     char(*texts)[DESCRIPTION_BYTES] = allocate_result(trainer, rows, sizeof *texts);
     double(*seconds)[2] = stepper->runner.node_seconds = allocate_result(trainer, rows, sizeof *seconds);
     int steps = MIN(timing->steps, 50);
-    double rest = -stepper->timesheet.seconds[ACTIVITY_COMPUTE];
+    double rest = -stepper->profiler.profile.wall[ACTIVITY_COMPUTE];
     for (int i = 0; i < steps; i++)
         if (!layers || !texts || !seconds || !run_step(stepper))
             return false;
-    rest += stepper->timesheet.seconds[ACTIVITY_COMPUTE];
+    rest += stepper->profiler.profile.wall[ACTIVITY_COMPUTE];
     for (int i = 0; i < plan->node_count; i++) {
         describe_node(trainer->network, &plan->nodes[i], texts[i]);
         layers[i] = (TrainerLayerTiming){plan->nodes[i].layer, texts[i], seconds[i][0] / steps, seconds[i][1] / steps,
@@ -123,37 +121,56 @@ static bool time_layers(Stepper *stepper, TrainerTiming *timing) {
     return true;
 }
 
-bool time_training(Stepper *stepper, bool rough) {
-    Trainer *trainer = stepper->trainer;
+bool time_training(Trainer *trainer, Stepper *stepper, bool rough) {
     TrainerTiming *timing = &trainer->timing;
     const char *trace = rough ? NULL : trainer->options.trace;
     *timing = (TrainerTiming){
-        .threads = thread_budget(trainer), .batch = trainer->recipe.batch, .with_data = stepper->data != NULL};
-    if (!stepper_prepare(stepper) || !warm_up(stepper, rough) || (trace && !trace_open(trace)))
+        .threads = trainer->budget.threads, .batch = trainer->hyper.batch, .with_data = stepper->work.data != NULL};
+    if (!stepper_prepare(stepper) || !warm_up(trainer, stepper, rough))
+        return false;
+    if (trace && !trace_open(trace))
         return false;
     team_observe(trace ? trace_task : NULL);
-    bool timed = time_steps(stepper, timing, rough);
+    bool timed = time_steps(trainer, stepper, timing, rough);
     team_observe(NULL);
     trace_close();
     if (!timed)
         return false;
     timing->images_per_second = timing->batch / timing->step_seconds;
-    timing->run_seconds = timing->step_seconds * trainer->recipe.max_batches;
+    timing->run_seconds = timing->step_seconds * trainer->hyper.max_batches;
     timing->peak_resident_bytes = peak_resident_bytes();
     for (int i = 0; i < stepper->runner.plan.node_count; i++)
         timing->flop_per_second += step_flop(trainer, &stepper->runner.plan.nodes[i]) / timing->step_seconds;
-    return rough || !trainer->options.layers || time_layers(stepper, timing);
+    return rough || !trainer->options.layers || time_layers(trainer, stepper, timing);
+}
+
+static bool bench(Trainer *trainer, Stepper *stepper, const Data *data) {
+    Workload work = workload(trainer, data);
+    work.fixed_size = true;
+    if (!stepper_plan(stepper, work, true) || !load_weights(trainer, true, &(WeightsInfo){0}))
+        return false;
+    return time_training(trainer, stepper, false);
 }
 
 TrainerStatus trainer_bench(Trainer *trainer, const TrainerTiming **timing) {
+    *timing = &trainer->timing;
+    if (!begin_network_call(trainer))
+        return TRAINER_ERROR;
     Stepper stepper = {0};
-    Data *data = NULL;
-    WeightsInfo weights;
-    bool ok = begin_network_call(trainer) && (!trainer->options.data || (data = open_data(trainer, true, false))) &&
-              stepper_plan(&stepper, trainer, data, true, true) && load_training_weights(trainer, &weights) &&
-              time_training(&stepper, false);
+    Data *data = trainer->options.data ? open_data(trainer, true, false) : NULL;
+    bool ok = (data || !trainer->options.data) && bench(trainer, &stepper, data);
     stepper_free(&stepper);
     data_close(data);
-    *timing = &trainer->timing;
+    return status_of(ok);
+}
+
+TrainerStatus trainer_save_bench_page(const char *json, const char *path) {
+    cJSON *rows = cJSON_Parse(json), *figures = cJSON_CreateObject();
+    bool has_rows = cJSON_IsArray(rows) && rows->child;
+    json_add_string(figures, "kind", "bench");
+    if (rows)
+        json_add(figures, "rows", rows);
+    bool ok = has_rows ? page_write(path, figures) : fail("%s: the JSON for this page holds no results of bench", path);
+    cJSON_Delete(figures);
     return status_of(ok);
 }

@@ -1,10 +1,8 @@
-#ifndef TRAIN_BENCH_H
-#define TRAIN_BENCH_H
+// Times training steps.
+#pragma once
 
-#include "train/step.h"
+#include "api/context.h"
 
 // Prepares a planned stepper, whose weights are loaded, and fills the Trainer's `timing`. A `rough` one takes as few
 // steps as will do, and writes no trace.
-bool time_training(Stepper *stepper, bool rough);
-
-#endif
+bool time_training(Trainer *trainer, Stepper *stepper, bool rough);

@@ -1,8 +1,9 @@
 // Finds now what would end a job later.
 #include "api/bench.h"
+#include "api/settings.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "data/draw.h"
+#include "report/pictures.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -12,7 +13,6 @@
 
 // Three weights files, and three checkpoints of at least two arrays while they are rotated.
 enum { WEIGHTS_COPIES_ON_DISK = 9 };
-enum { PREVIEW_IMAGES = 16, PREVIEW_LEAST_SIDE = 224 };
 
 typedef struct {
     Trainer *trainer;
@@ -25,57 +25,6 @@ typedef struct {
 // A part that fails adds its error to the faults, and the check goes on.
 static bool passes(Check *check, bool ok) {
     check->out_of_memory |= !ok && !strings_add(&check->faults, error_message());
-    return ok;
-}
-
-// In colour, and large enough for captions.
-static bool enlarge(const Image *image, Image *large) {
-    int scale = divide_up(PREVIEW_LEAST_SIDE, MAX(image->width, image->height));
-    *large = (Image){image->width * scale, image->height * scale, 3, NULL};
-    large->pixels = allocate(image_bytes(large), 1);
-    for (int y = 0; large->pixels && y < large->height; y++)
-        for (int x = 0; x < large->width; x++)
-            for (int channel = 0; channel < 3; channel++)
-                pixel_at(large, x, y)[channel] = pixel_at(image, x / scale, y / scale)[channel % image->channels];
-    return large->pixels != NULL;
-}
-
-static void draw_truths(const Check *check, Image *image, const Truth *truths, int count) {
-    for (int i = 0; i < count; i++) {
-        char caption[64];
-        snprintf(caption, sizeof caption, "%.50s", strings_at(&check->data->names, truths[i].label));
-        if (truths[i].weight < 1)
-            append_text(caption, sizeof caption, " %.0f%%", 100 * truths[i].weight);
-        if (check->trainer->network->detector)
-            draw_box(image, truths[i].box, truths[i].label, caption);
-        else
-            draw_caption(image, i, truths[i].label, caption);
-    }
-}
-
-// The run's first samples, as training will see them.
-static bool write_preview(const Check *check, const char *path) {
-    Shape input = check->trainer->network->input;
-    const LoaderOptions *options = &check->stepper.loader_options;
-    Image sample = {input.w, input.h, input.c, NULL}, tiles[PREVIEW_IMAGES] = {0}, grid = {0};
-    sample.pixels = allocate(image_bytes(&sample), 1);
-    Truth *truths = allocate((size_t)options->max_truths, sizeof *truths);
-    Loader *loader = sample.pixels && truths ? loader_open(check->data->train, options) : NULL;
-    bool ok = loader != NULL;
-    for (int i = 0, count; ok && i < PREVIEW_IMAGES; i++) {
-        ok = load_training(loader,
-                           &(TrainingBatch){(uint64_t)i, 1, input.w, input.h, sample.pixels, truths, &count, 0}) &&
-             enlarge(&sample, &tiles[i]);
-        if (ok)
-            draw_truths(check, &tiles[i], truths, count);
-    }
-    ok = ok && image_grid(tiles, PREVIEW_IMAGES, &grid) && image_write(path, &grid);
-    for (int i = 0; i < PREVIEW_IMAGES; i++)
-        free(tiles[i].pixels);
-    loader_close(loader);
-    free(grid.pixels);
-    free(truths);
-    free(sample.pixels);
     return ok;
 }
 
@@ -108,26 +57,26 @@ static void find_faults(Check *check, const char *preview) {
     Path path;
     WeightsInfo weights;
     const TrainerPlan *plan;
-    bool sound = passes(check, find_data(trainer, &path));
-    if (sound && !data_check(path.text, &request, &check->data, &check->faults)) {
+    bool valid = passes(check, find_data(trainer, &path));
+    if (valid && !data_check(path.text, &request, &check->data, &check->faults)) {
         check->out_of_memory = check->faults.count == 0;
-        sound = false;
+        valid = false;
     }
-    bool fits = passes(check, stepper_plan(&check->stepper, trainer, sound ? check->data : NULL, false, true));
-    check->stepper.fixed_size = true; // With `random`, memory goes by the largest size, and time by the middle one.
-    bool loaded = passes(check, load_training_weights(trainer, &weights));
-    if (sound && fits && loaded) // What is left to find is a checkpoint or a flag that does not go with the run.
+    bool fits = passes(check, stepper_plan(&check->stepper, workload(trainer, valid ? check->data : NULL), true));
+    check->stepper.work.fixed_size = true; // With `random`, memory goes by the largest size, and time by the cfg's.
+    bool loaded = passes(check, load_weights(trainer, true, &weights));
+    if (valid && fits && loaded) // What is left to find is a checkpoint or a flag that does not go with the run.
         passes(check, trainer_plan(trainer, &plan) == TRAINER_OK);
     passes(check, has_room(run_folder(trainer, check->data),
                            WEIGHTS_COPIES_ON_DISK * (double)weights_array_bytes(trainer->network)));
     passes(check, !options->trace || can_trace(options->trace));
-    if (sound && preview)
-        passes(check, write_preview(check, preview));
+    if (valid && preview)
+        passes(check, write_preview(check->data, &check->stepper.loader_options, trainer->network, preview));
     else if (preview)
         warn("%s is not drawn until the data has no faults", preview);
     trainer->timing = (TrainerTiming){.images_per_second = NAN, .run_seconds = NAN};
     if (fits && loaded)
-        passes(check, time_training(&check->stepper, true));
+        passes(check, time_training(trainer, &check->stepper, true));
 }
 
 static bool count_classes(Check *check, TrainerCheck *result) {
@@ -157,7 +106,7 @@ static bool count_classes(Check *check, TrainerCheck *result) {
 static const TrainerCheck *give_result(Check *check) {
     Trainer *trainer = check->trainer;
     const Strings *found = &check->faults;
-    const Footprint *footprint = &check->stepper.footprint;
+    const MemoryPlan *memory = &check->stepper.memory;
     TrainerCheck *result = allocate_result(trainer, 1, sizeof *result);
     const char **faults = allocate_result(trainer, (size_t)found->count, sizeof *faults);
     char *text = allocate_result(trainer, found->text_size, 1);
@@ -170,9 +119,9 @@ static const TrainerCheck *give_result(Check *check) {
     *result = (TrainerCheck){.fault_count = found->count,
                              .faults = faults,
                              .detector = trainer->network->detector,
-                             .memory_bytes = footprint->host,
-                             .cache_bytes = footprint->full_cache,
-                             .gpu_bytes = footprint->device,
+                             .memory_bytes = memory->host,
+                             .cache_bytes = memory->full_cache,
+                             .gpu_bytes = memory->device,
                              .images_per_second = trainer->timing.images_per_second,
                              .run_seconds = trainer->timing.run_seconds};
     return !check->data || count_classes(check, result) ? result : NULL;

@@ -5,7 +5,8 @@
 #include "base/team.h"
 #include "base/text.h"
 #include "eval/detections.h"
-#include "runtime/engine.h"
+#include "runtime/devices.h"
+#include "trainer.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -31,7 +32,7 @@ void options_free(Options *options) {
 }
 
 typedef struct Option Option;
-// Gives its mend as the error.
+// Its error says what to give.
 typedef bool OptionReader(const Option *option, const char *value, void *field);
 
 struct Option {
@@ -39,6 +40,7 @@ struct Option {
     OptionReader *read;
     size_t offset;
     double least, most;
+    const char *value, *help; // as trainer_option_help() gives them
 };
 
 static bool read_int(const Option *option, const char *value, void *field) {
@@ -131,37 +133,75 @@ static bool read_memory(const Option *option, const char *value, void *field) {
 #define FIELD(name) offsetof(Options, name)
 
 static const Option OPTIONS[] = {
-    {"threads", read_int, FIELD(threads), 1, MAX_THREADS},
-    {"mem", read_memory, FIELD(memory), 0, 0},
-    {"device", read_device, FIELD(device), 0, 0},
-    {"precision", read_precision, FIELD(precision), 0, 0},
-    {"isa", read_isa, 0, 0, 0},
-    {"data", read_text, FIELD(data), 0, 0},
-    {"out", read_text, FIELD(out), 0, 0},
-    {"trace", read_text, FIELD(trace), 0, 0},
-    {"seed", read_seed, FIELD(seed), 0, 0},
-    {"set", read_override, FIELD(overrides), 0, 0},
-    {"walltime", read_walltime, FIELD(walltime), 0, 0},
-    {"checkpoint-every", read_double, FIELD(checkpoint_every), 0, 1e9},
-    {"keep-every", read_int, FIELD(keep_every), 0, INT32_MAX},
-    {"patience", read_int, FIELD(patience), 1, INT32_MAX},
-    {"validate-every", read_int, FIELD(validate_every), 0, INT32_MAX},
-    {"validate-epochs", read_double, FIELD(validate_epochs), 0, 1e6},
-    {"fresh", read_flag, FIELD(fresh), 0, 0},
-    {"darknet", read_flag, FIELD(darknet), 0, 0},
-    {"thresh", read_double, FIELD(thresh), 0, 1},
-    {"iou-thresh", read_double, FIELD(iou_thresh), 0, 1},
-    {"points", read_int, FIELD(points), 0, 10001},
-    {"top", read_int, FIELD(top), 1, INT32_MAX},
-    {"letter-box", read_flag, FIELD(letter_box), 0, 0},
-    {"steps", read_int, FIELD(steps), 1, 1000000},
-    {"layers", read_flag, FIELD(layers), 0, 0},
+    {"threads", read_int, FIELD(threads), 1, MAX_THREADS, "N",
+     "all the threads that the loader, BLAS and OpenMP share (default: the job's cores)"},
+    {"mem", read_memory, FIELD(memory), 0, 0, "SIZE",
+     "the memory limit, such as 15gb, which also sizes the image cache (default: the job's)"},
+    {"device", read_device, FIELD(device), 0, 0, "NAME",
+     "auto, cpu, cuda or cuda:I; without a GPU, auto uses the CPU and says why (default: auto)"},
+    {"precision", read_precision, FIELD(precision), 0, 0, "KIND",
+     "a GPU's arithmetic: auto, fp32 or mixed (default: mixed on tensor cores)"},
+    {"isa", read_isa, 0, 0, 0, "NAME", "the CPU's instruction set, also for OpenBLAS: auto, avx512, avx2 or portable"},
+    {"data", read_text, FIELD(data), 0, 0, "PATH",
+     "a .data file, or a folder of images or IDX files (default: the .data file beside the cfg)"},
+    {"set", read_override, FIELD(overrides), 0, 0, "KEY=VALUE",
+     "change a key of [net], such as max_batches=200; you can repeat this flag"},
+    {"seed", read_seed, FIELD(seed), 0, 0, "S", "the random seed for weights, order and augmentation (default: 1)"},
+    {"out", read_text, FIELD(out), 0, 0, "DIR",
+     "the folder for the run's files (default: backup in the .data file, else backup/)"},
+    {"fresh", read_flag, FIELD(fresh), 0, 0, NULL, "start from step 0, even if the folder has a checkpoint"},
+    {"walltime", read_walltime, FIELD(walltime), 0, 0, "HH:MM:SS",
+     "save and stop before this much time has passed (default: the job's limit)"},
+    {"checkpoint-every", read_double, FIELD(checkpoint_every), 0, 1e9, "SECONDS",
+     "the longest time between two checkpoints (default: 300)"},
+    {"keep-every", read_int, FIELD(keep_every), 0, INT32_MAX, "STEPS", "also keep <base>_<step>.weights"},
+    {"validate-every", read_int, FIELD(validate_every), 0, INT32_MAX, "STEPS",
+     "0 means never (default: after each epoch, but at least 100 steps apart)"},
+    {"validate-epochs", read_double, FIELD(validate_epochs), 0, 1e6, "N", "the epochs between validations"},
+    {"patience", read_int, FIELD(patience), 1, INT32_MAX, "N", "finish after N validations without a better score"},
+    {"trace", read_text, FIELD(trace), 0, 0, "FILE", "write a timeline of the first steps, for Perfetto"},
+    {"darknet", read_flag, FIELD(darknet), 0, 0, NULL, "name, keep and resume a run's files as darknet does"},
+    {"thresh", read_double, FIELD(thresh), 0, 1, "P",
+     "count only the detections above this confidence, except for mAP (default: 0.25)"},
+    {"iou-thresh", read_double, FIELD(iou_thresh), 0, 1, "P",
+     "the IoU above which a detection is right (default: 0.5)"},
+    {"points", read_int, FIELD(points), 0, 10001, "N",
+     "average the precision at N recalls, such as 11 or 101 (default: 0, the area)"},
+    {"top", read_int, FIELD(top), 1, INT32_MAX, "K", "use a classifier's K most likely classes (default: 5)"},
+    {"letter-box", read_flag, FIELD(letter_box), 0, 0, NULL, "keep each image's aspect ratio"},
+    {"steps", read_int, FIELD(steps), 1, 1000000, "N", "how many steps to time (default: about two seconds)"},
+    {"layers", read_flag, FIELD(layers), 0, 0, NULL, "also give each layer's forward and backward time"},
 };
 
+static const Option *find_option(const char *name) {
+    for (const Option *option = OPTIONS; option < OPTIONS + COUNT_OF(OPTIONS); option++)
+        if (strcmp(name, option->name) == 0)
+            return option;
+    return NULL;
+}
+
 bool options_set(Options *options, const char *name, const char *value) {
-    for (int i = 0; i < COUNT_OF(OPTIONS); i++)
-        if (strcmp(name, OPTIONS[i].name) == 0)
-            return OPTIONS[i].read(&OPTIONS[i], value, (char *)options + OPTIONS[i].offset) ||
-                   fail("--%s cannot be \"%s\": %s", name, value, error_message());
-    return fail("unknown option \"%s\"", name);
+    const Option *option = find_option(name);
+    if (!option)
+        return fail("unknown option \"%s\"", name);
+    return option->read(option, value, (char *)options + option->offset) ||
+           fail("--%s cannot be \"%s\": %s", name, value, error_message());
+}
+
+double options_get(const Options *options, const char *name) {
+    const Option *option = find_option(name);
+    if (!option)
+        return NAN;
+    const void *field = (const char *)options + option->offset;
+    if (option->read == read_double || option->read == read_walltime)
+        return *(const double *)field;
+    if (option->read == read_memory)
+        return (double)*(const size_t *)field;
+    return option->read == read_int ? (double)*(const int *)field : NAN;
+}
+
+const char *trainer_option_help(const char *option, const char **value) {
+    const Option *found = find_option(option);
+    *value = found ? found->value : NULL;
+    return found ? found->help : NULL;
 }

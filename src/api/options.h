@@ -1,6 +1,5 @@
-// What trainer_set() sets.
-#ifndef TRAIN_OPTIONS_H
-#define TRAIN_OPTIONS_H
+// What trainer_set() sets. One table describes each option, for the library and for the program's help.
+#pragma once
 
 #include "backends/backend.h"
 #include "base/string_list.h"
@@ -31,6 +30,5 @@ typedef struct {
 
 Options default_options(void);
 bool options_set(Options *options, const char *name, const char *value);
+double options_get(const Options *options, const char *name);
 void options_free(Options *options);
-
-#endif

@@ -1,14 +1,14 @@
 // All that a device must know: tensors, the nodes of a plan, and one table of functions. Back ends never see cfg text
 // or files. Activations are NHWC and weights OHWI on every device. A "delta" is minus the gradient of the loss.
-#ifndef BACKEND_H
-#define BACKEND_H
+#pragma once
 
 #include "backends/math/activation.h"
 #include "backends/math/head.h"
 #include "backends/math/truth.h"
 #include "backends/math/update.h"
+#include "base/plugin.h"
 
-enum { BACKEND_VERSION = 3 }; // Raise it when a type here changes, so that a stale plug-in is refused.
+enum { BACKEND_VERSION = 4 }; // Raise it when a type here changes, so that a stale plug-in is refused.
 
 enum {
     TENSOR_ALIGNMENT = 256,  // bytes; of each buffer in the arena
@@ -29,16 +29,20 @@ typedef struct {
     Element element;
 } Tensor;
 
+static inline size_t image_floats(const Tensor *tensor) {
+    return (size_t)tensor->h * (size_t)tensor->w * (size_t)tensor->c;
+}
+
 typedef struct {
     Tensor value;
     Tensor delta; // absent in inference, and where nothing before this point learns
     bool add;     // An input's delta: add to it. Otherwise store every element.
-    Tensor clear; // If present, the engine clears it before the node's backward.
+    Tensor clear; // If present, it is cleared before the node's backward.
 } Operand;
 
 typedef enum {
     OP_INPUT,       // The batch's pixels: bytes / 255 in training, floats in inference.
-    OP_CONVOLUTION, // These three compute `raw`, and then the epilogue: bias or batch norm, activation, 2x2 pool.
+    OP_CONVOLUTION, // Computes `raw` from in[0] and the weights.
     OP_CONNECTED,   // A convolution whose window covers its input, which is dense: stride == c.
     OP_BATCHNORM,   // raw = in[0]
     OP_MAXPOOL,     // Outside the image is ignored, and the first maximum in reading order wins.
@@ -49,12 +53,26 @@ typedef enum {
     OP_COPY,        // one part of a route
     OP_UPSAMPLE,    // nearest, times `scale`
     OP_REORG,       // by reorg_source()
-    OP_CROP,        // by crop_window(), then 2x - 1 if `adjust`. Its input's delta always adds.
-    OP_SOFTMAX,     // These three are heads: backward makes in[0]'s delta and the loss. Softmax and cost flatten their
-    OP_COST,        // input in CHW order into `out`, which is fp32 and n x 1 x 1 x outputs.
+    OP_CROP,        // by crop_window(), then 2x - 1 if `adjust`
+    OP_SOFTMAX,     // Softmax and cost flatten their input in CHW order
+    OP_COST,        // into `out`, which is fp32 and n x 1 x 1 x outputs.
     OP_DETECT,      // [yolo] or [region]. It has no output: detections are decoded on the host from in[0].
     OP_COUNT
 } Op;
+
+// What the planner and the devices must know of an op. One that maps tensors to a tensor has none of these.
+typedef struct {
+    bool epilogue;      // It computes `raw`. Bias or batch norm, the activation and a 2x2 pool then give `out`.
+    bool head;          // It ends a branch. Backward gives in[0]'s delta and the loss.
+    bool partial_delta; // Backward reaches only a part of in[0]'s delta, so it always adds.
+} OpTraits;
+
+#ifndef __cplusplus // which has no such initialisers
+static const OpTraits OP_TRAITS[OP_COUNT] = {
+    [OP_CONVOLUTION] = {.epilogue = true}, [OP_CONNECTED] = {.epilogue = true}, [OP_BATCHNORM] = {.epilogue = true},
+    [OP_CROP] = {.partial_delta = true},   [OP_SOFTMAX] = {.head = true},       [OP_COST] = {.head = true},
+    [OP_DETECT] = {.head = true}};
+#endif
 
 // Output (y, x) reads input (y * stride_y - pad + i * dilation, x * stride_x - pad + j * dilation), for i below
 // size_y and j below size_x. The output tensor's size says where that ends; the far side may need more or less padding.
@@ -82,7 +100,7 @@ typedef struct {
     const Head *head;  // detect
 } Operation;
 
-// Offsets in floats, the same in every state array. Only batch norm has the last three.
+// Offsets in floats, the same in every state array. They rise, and an array that a layer lacks is empty.
 typedef struct {
     size_t weights, biases, scales, means, variances;
 } Parameters;
@@ -92,8 +110,7 @@ typedef struct {
     int layer; // in the cfg, from 0; -1 for the input
     Operand in[2], out;
 
-    // Nodes with an epilogue. Backward may overwrite `raw` with its delta, and leaves `out`'s delta undefined.
-    Tensor raw;
+    Tensor raw; // Only with an epilogue. Backward may overwrite it with its delta, and leaves `out`'s delta undefined.
     Parameters parameters;
     bool pool;   // A fused maxpool of size 2 and stride 2: `out` is half of `raw`, rounded up.
     bool learns; // Backward gives its parameters' deltas. Batch norm then normalises with the batch's statistics, and
@@ -101,6 +118,11 @@ typedef struct {
     bool has_backward;
     bool feeds_next; // A convolution whose `out` is the next node's in[0], and is read by nothing else.
 } Node;
+
+// What the host reads of a head after a pass: a classifier's outputs, or a detector's input.
+static inline const Tensor *head_tensor(const Node *node) {
+    return node->operation.op == OP_DETECT ? &node->in[0].value : &node->out.value;
+}
 
 typedef struct {
     bool training;
@@ -136,7 +158,7 @@ typedef struct {
 } Pass;
 
 // Arrays of one float for each parameter. A device holds only those that it was asked to.
-typedef enum { STATE_PARAMETERS, STATE_DELTAS, STATE_VELOCITY, STATE_ENERGY, STATE_AVERAGE, STATE_COUNT } State;
+typedef enum { STATE_PARAMETERS, STATE_DELTAS, STATE_VELOCITY, STATE_SECOND_MOMENT, STATE_AVERAGE, STATE_COUNT } State;
 
 typedef struct {
     double loss; // summed over the update's images
@@ -151,13 +173,6 @@ typedef struct {
 
 typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_MIXED } Precision;
 
-// A plug-in links nothing of ours.
-typedef struct {
-    void (*set_error)(const char *format, ...);
-    void (*warn)(const char *format, ...);
-    double (*clock)(void);
-} Host;
-
 typedef struct {
     const Host *host;
     int index;
@@ -165,20 +180,30 @@ typedef struct {
     bool wraps; // The index counts round and round the visible devices.
 } DeviceRequest;
 
+// What an open device is, and what it can do.
 typedef struct {
-    char name[128];      // "Tesla V100-SXM2-16GB"
-    char libraries[256]; // versions, and the kernels in use
-    int device_count;    // of this kind
-    bool asynchronous;   // Work is queued, and the host is free meanwhile.
-    size_t free_memory;  // 0 if the device works in the host's memory
+    char name[128];         // "Tesla V100-SXM2-16GB"
+    char libraries[256];    // versions, and the kernels in use
+    char uuid[16];          // tells one GPU from another
+    int device_count;       // of this kind
+    bool asynchronous;      // Work is queued, and the host is free meanwhile.
+    size_t free_memory;     // 0 if the device works in the host's memory
+    size_t library_bytes;   // the host's memory that its libraries take
+    const char *all_reduce; // the plug-in that sums deltas between such devices; NULL leaves that to MPI
     TensorRules rules;
-    char uuid[16]; // a GPU's
 } DeviceInfo;
 
 typedef struct Device Device;
 typedef struct Program Program; // a plan, prepared for one device
 
-// A function that fails records an error through the Host, and returns false or NULL.
+// A device's work on one node. Here and below, a function that fails records an error through the Host.
+typedef struct {
+    bool (*supports)(Op op); // whether it has the kernels for both directions
+    bool (*forward)(Device *device, Program *program, int node);
+    bool (*clear)(Device *device, const Tensor *tensor);
+    bool (*backward)(Device *device, Program *program, int node);
+} NodeCalls;
+
 typedef struct {
     int version;
     Device *(*open)(const DeviceRequest *request, DeviceInfo *info);
@@ -196,12 +221,10 @@ typedef struct {
     Program *(*prepare)(Device *device, const Plan *plan);
     void (*release)(Device *device, Program *program);
 
-    // A pass: borrow_batch, fill it, begin_pass, the nodes unless `replayed`, end_pass.
+    // A pass: borrow_batch, fill it, begin_pass, run_nodes() unless `replayed`, end_pass.
     bool (*borrow_batch)(Device *device, Program *program, Batch *batch); // sleeps until one is free
     bool (*begin_pass)(Device *device, Program *program, const Pass *pass, bool *replayed);
-    bool (*forward)(Device *device, Program *program, int node);
-    bool (*clear)(Device *device, const Tensor *tensor);
-    bool (*backward)(Device *device, Program *program, int node);
+    const NodeCalls *nodes;
     bool (*end_pass)(Device *device, Program *program);
 
     // The only call that changes lasting state, so passes without an update are simply dropped.
@@ -223,4 +246,39 @@ typedef struct {
 // A plug-in's one symbol is `const Backend trainer_backend`.
 #define BACKEND_SYMBOL "trainer_backend"
 
-#endif
+typedef bool AfterNode(void *context, int node, bool backward); // False ends the pass.
+
+// The order of a pass, for the engine and for a device that records one. `after` may be NULL.
+static inline bool run_nodes(const NodeCalls *calls, Device *device, Program *program, const Plan *plan,
+                             AfterNode *after, void *context) {
+    for (int i = 0; i < plan->node_count; i++)
+        if (!calls->forward(device, program, i) || (after && !after(context, i, false)))
+            return false;
+    for (int i = plan->node_count - 1; i >= 0; i--) {
+        const Node *node = &plan->nodes[i];
+        if (!node->has_backward)
+            continue;
+        const Tensor *cleared[] = {&node->out.clear, &node->in[0].clear, &node->in[1].clear};
+        for (int j = 0; j < 3; j++)
+            if (cleared[j]->n && !calls->clear(device, cleared[j]))
+                return false;
+        if (!calls->backward(device, program, i) || (after && !after(context, i, true)))
+            return false;
+    }
+    return true;
+}
+
+// One of a device's state arrays, for code that moves it to or from a file or another rank.
+typedef struct {
+    const Backend *backend;
+    Device *device;
+    State state;
+} StateArray;
+
+static inline bool array_read(StateArray array, size_t start, size_t end, float *values) {
+    return array.backend->read_state(array.device, array.state, start, end - start, values);
+}
+
+static inline bool array_write(StateArray array, size_t start, size_t end, const float *values) {
+    return array.backend->write_state(array.device, array.state, start, end - start, values);
+}

@@ -346,3 +346,19 @@ int section_ints(Section *section, const char *key, int *values, int capacity) {
 int section_floats(Section *section, const char *key, float *values, int capacity) {
     return section_list(section, key, NULL, values, capacity);
 }
+
+void refuse_keys(Section *section, const char *const *refused) {
+    for (; refused && refused[0]; refused += 2) {
+        const char *key = refused[0], *harmless = refused[1], *text = section_text(section, key, harmless);
+        double value, harmless_value;
+        bool equal = parse_number(text, &value) && parse_number(harmless, &harmless_value) && value == harmless_value;
+        if (!equal && strcasecmp(text, harmless) != 0)
+            section_fault(section, key, "%s=%s in [%s] changes the arithmetic and is not implemented; remove it", key,
+                          text, section_name(section));
+    }
+}
+
+void ignore_keys(Section *section, const char *const *keys) {
+    for (; *keys; keys++)
+        section_has(section, *keys);
+}

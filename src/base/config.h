@@ -2,8 +2,7 @@
 //
 // The getters return their fallback for a bad value and add the fault to the Config, so a reader asks for all its keys
 // and checks once, with config_ok(), and the user sees every fault at once.
-#ifndef BASE_CONFIG_H
-#define BASE_CONFIG_H
+#pragma once
 
 #include "base/error.h"
 
@@ -43,11 +42,16 @@ int section_choice(Section *section, const char *key, int fallback, const char *
 int section_ints(Section *section, const char *key, int *values, int capacity);
 int section_floats(Section *section, const char *key, float *values, int capacity);
 
+// Refuses keys that would change the arithmetic and are not implemented. The list holds each key, then the one value
+// that is accepted because it changes nothing, and ends with NULL.
+void refuse_keys(Section *section, const char *const *refused);
+#define REFUSE(...) ((const char *const[]){__VA_ARGS__, NULL})
+// Accepts keys that change nothing here. The list ends with NULL.
+void ignore_keys(Section *section, const char *const *keys);
+
 // Both name the file and the line of `key`, or that of the section where the key is NULL or absent.
 void section_fault(Section *section, const char *key, const char *format, ...) PRINTF_LIKE(3);
 void section_warn(Section *section, const char *key, const char *format, ...) PRINTF_LIKE(3);
 
 // The candidate that `word` is most likely a slip for, or NULL if none is near.
 const char *nearest_word(const char *word, const char *const *candidates, int count);
-
-#endif

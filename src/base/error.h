@@ -1,7 +1,6 @@
 // Errors, messages and progress. The library never prints or exits: a function that fails records why and returns
 // false or NULL, and whatever else it has to say goes to the handlers that the program installed.
-#ifndef BASE_ERROR_H
-#define BASE_ERROR_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -23,6 +22,9 @@ static inline bool failed(void) {
     return false;
 }
 
+// For long work that may be told to stop. Only a failure records an error, and only a failure is false.
+typedef enum { OUTCOME_FAILED, OUTCOME_DONE, OUTCOME_INTERRUPTED } Outcome;
+
 typedef enum { MESSAGE_NOTE, MESSAGE_WARNING } MessageLevel;
 typedef void MessageHandler(MessageLevel level, const char *text);
 // Reports a long piece of work other than training steps, such as reading labels. The last call has done == total.
@@ -34,5 +36,3 @@ void set_handlers(MessageHandler *message, TaskProgressHandler *progress);
 void note(const char *format, ...) PRINTF_LIKE(1);
 void warn(const char *format, ...) PRINTF_LIKE(1);
 void report_progress(const char *what, size_t done, size_t total);
-
-#endif

@@ -1,6 +1,5 @@
 // Paths, whole-file reads and atomic writes. Each function that can fail records an error that names the path.
-#ifndef BASE_FILES_H
-#define BASE_FILES_H
+#pragma once
 
 #include "base/error.h"
 
@@ -34,5 +33,3 @@ bool write_file(const char *path, FileWriter *writer, const void *context);
 // A rename that survives a crash.
 bool move_file(const char *from, const char *to);
 bool write_file_bytes(const char *path, const void *bytes, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 // Which build of the vector kernels runs. The Makefile compiles each kernels folder once for each instruction set.
-#ifndef BASE_ISA_H
-#define BASE_ISA_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -26,5 +25,3 @@ bool isa_force(const char *name);
 #define ISA_TABLE(name, isa) (&name##_portable)
 #endif
 #define ISA_CHOOSE(name) ISA_TABLE(name, isa_current())
-
-#endif

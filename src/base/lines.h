@@ -1,6 +1,5 @@
 // The line reader that every text format uses.
-#ifndef BASE_LINES_H
-#define BASE_LINES_H
+#pragma once
 
 #include "base/text.h"
 
@@ -14,5 +13,3 @@ typedef bool LineHandler(void *context, char *line, int number);
 bool read_lines(const char *path, LineHandler *handle, void *context);
 // The same for an open stream; `name` is for messages.
 bool read_stream_lines(FILE *stream, const char *name, LineHandler *handle, void *context);
-
-#endif

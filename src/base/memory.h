@@ -1,6 +1,5 @@
 // Checked allocation. Each function records an error when it fails.
-#ifndef BASE_MEMORY_H
-#define BASE_MEMORY_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -23,5 +22,3 @@ static inline size_t round_up(size_t value, size_t multiple) {
 static inline int divide_up(int value, int divisor) {
     return value / divisor + (value % divisor > 0);
 }
-
-#endif

@@ -1,5 +1,6 @@
 #include "base/plugin.h"
 
+#include "base/clock.h"
 #include "base/files.h"
 
 #include <dlfcn.h>
@@ -7,6 +8,8 @@
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
+
+const Host PLUGIN_HOST = {error_set, warn, clock_seconds};
 
 static bool find_plugin(const char *name, Path *path) {
     static const char anchor;
@@ -31,14 +34,16 @@ bool plugin_exists(const char *name) {
     return find_plugin(name, &path);
 }
 
-const void *plugin_load(const char *name, const char *symbol) {
+const void *plugin_load(const char *name, const char *symbol, int version) {
     Path path;
     if (!find_plugin(name, &path))
         return NULL;
     void *library = dlopen(path.text, RTLD_NOW | RTLD_LOCAL);
-    const void *table = library ? dlsym(library, symbol) : NULL;
+    const int *table = library ? dlsym(library, symbol) : NULL;
     if (!table)
         error_set("the plug-in does not load: %s; load the modules that it was built with, or run `make` again",
                   dlerror());
-    return table;
+    else if (*table != version)
+        error_set("trainer-%s.so is from another version of trainer; run `make` again", name);
+    return table && *table == version ? table : NULL;
 }

@@ -1,12 +1,19 @@
-#ifndef BASE_PLUGIN_H
-#define BASE_PLUGIN_H
+// Optional parts of trainer, which need libraries that a machine may not have.
+#pragma once
 
 #include <stdbool.h>
 
-// Loads trainer-<name>.so from beside the program, or from lib/trainer/ of its installation, and returns its one
-// symbol. It is never looked for in the working directory, and never unloaded.
-const void *plugin_load(const char *name, const char *symbol);
+// A plug-in links nothing of ours, so it is given these.
+typedef struct {
+    void (*set_error)(const char *format, ...);
+    void (*warn)(const char *format, ...);
+    double (*clock)(void);
+} Host;
+
+extern const Host PLUGIN_HOST;
+
+// Loads trainer-<name>.so from beside the program, or from lib/trainer/ of its installation, and never from the working
+// directory. Returns its one symbol, a table that starts with an int version. A plug-in is never unloaded.
+const void *plugin_load(const char *name, const char *symbol, int version);
 // Whether it is there, without loading it. If not, the error says so.
 bool plugin_exists(const char *name);
-
-#endif

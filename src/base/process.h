@@ -1,6 +1,5 @@
 // Runs another program, such as a scheduler's command. No shell sees the arguments.
-#ifndef BASE_PROCESS_H
-#define BASE_PROCESS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -13,5 +12,3 @@ typedef struct {
 // `arguments` ends with NULL, and its first is looked for on PATH. Fails where the program cannot be started, or is
 // still running after `seconds`.
 bool run_program(const char *const *arguments, double seconds, ProgramResult *result);
-
-#endif

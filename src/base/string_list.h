@@ -1,6 +1,5 @@
 // A growing list of strings in one block, such as a million paths. An empty one is all zeros.
-#ifndef BASE_STRING_LIST_H
-#define BASE_STRING_LIST_H
+#pragma once
 
 #include "base/error.h"
 
@@ -19,5 +18,3 @@ bool strings_add_all(Strings *strings, const Strings *more);
 const char *strings_at(const Strings *strings, int index);
 // Leaves it empty.
 void strings_free(Strings *strings);
-
-#endif

@@ -1,7 +1,6 @@
 // The process's one team of threads. The loader, BLAS and the kernels all run as its tasks, which is what makes
 // --threads the whole budget.
-#ifndef BASE_TEAM_H
-#define BASE_TEAM_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -23,5 +22,3 @@ bool team_try(const char *name, int count, FallibleTask *task, void *context);
 // Told of every task on the thread that ran it. `phase` counts calls of team_run(); times are clock_seconds().
 typedef void TaskObserver(const char *name, unsigned phase, int worker, double start, double end);
 void team_observe(TaskObserver *observer);
-
-#endif

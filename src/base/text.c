@@ -115,7 +115,7 @@ ShortText format_duration(double seconds) {
     return result;
 }
 
-void mend_utf8(char *text) {
+void fix_utf8(char *text) {
     iconv_t decoder = iconv_open("WCHAR_T", "UTF-8");
     if ((intptr_t)decoder == -1)
         return;

@@ -1,6 +1,5 @@
 // Pieces of text, and numbers to and from them.
-#ifndef BASE_TEXT_H
-#define BASE_TEXT_H
+#pragma once
 
 #include "base/error.h"
 
@@ -25,7 +24,7 @@ bool parse_memory(const char *text, size_t *bytes);
 bool parse_walltime(const char *text, double *seconds);
 
 // Turns each byte that is not part of valid UTF-8 into "?". JSON allows nothing else, and file names may be anything.
-void mend_utf8(char *text);
+void fix_utf8(char *text);
 
 // Adds to the string in `text`, cutting off what does not fit.
 void append_text(char *text, size_t capacity, const char *format, ...) PRINTF_LIKE(3);
@@ -37,5 +36,3 @@ typedef struct {
 
 ShortText format_bytes(double bytes);      // "1.5 GiB"
 ShortText format_duration(double seconds); // "42 s", "3 min 20 s", "26 h 05 min"
-
-#endif

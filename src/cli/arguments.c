@@ -7,64 +7,71 @@
 #include <stdlib.h>
 #include <string.h>
 
-const Flag DEVICE_FLAGS[] = {
-    {"threads", "N", "the whole CPU budget: loader, BLAS and OpenMP (default: what the job was granted)", false},
-    {"device", "NAME", "auto, cpu, cuda or cuda:I; auto falls back to the CPU and says why (default: auto)", false},
-    {"precision", "KIND", "a GPU's arithmetic: auto, fp32 or mixed (default: mixed on tensor cores)", false},
-    {"isa", "NAME", "force the CPU's kernels, OpenBLAS's too: auto, avx512, avx2 or portable", false},
-    {"mem", "SIZE", "the memory limit, such as 15gb, which sizes the image cache (default: the job's)", false},
+static const Flag COMMON_FLAGS[] = {
+    {"json", NULL, "print the results as JSON, and nothing else, on standard output", NULL},
+    {"help", NULL, "show this help", NULL},
     {0}};
-
-const Flag NETWORK_FLAGS[] = {
-    {"data", "PATH", "a .data file, or a folder of images or IDX files (default: the .data beside the cfg)", false},
-    {"set", "KEY=VALUE", "override a key of [net], such as max_batches=200; repeatable", false},
-    {"seed", "S", "seeds the weights, the order and the augmentation (default: 1)", false},
-    {0}};
-
-static const Flag COMMON_FLAGS[] = {{"json", NULL, "print results as JSON, and nothing else, on standard output", true},
-                                    {"help", NULL, "show this help", true},
-                                    {0}};
 
 enum { MOST_FLAGS = 64 };
 
-// Where two lists have a flag, the earlier one's counts.
-static int list_flags(const Command *command, const Flag *flags[MOST_FLAGS]) {
-    int count = 0;
-    for (int i = 0; i <= COUNT_OF(command->flags); i++)
-        for (const Flag *flag = i < COUNT_OF(command->flags) ? command->flags[i] : COMMON_FLAGS; flag && flag->name;
-             flag++) {
-            bool listed = count == MOST_FLAGS;
-            for (int j = 0; j < count; j++)
-                listed |= strcmp(flags[j]->name, flag->name) == 0;
-            if (!listed)
-                flags[count++] = flag;
-        }
-    return count;
+typedef struct {
+    Flag items[MOST_FLAGS];
+    int count;
+    char options[512]; // the command's, cut into names
+} FlagList;
+
+static const Flag *find_flag(const FlagList *list, const char *name) {
+    for (int i = 0; i < list->count; i++)
+        if (strcmp(list->items[i].name, name) == 0)
+            return &list->items[i];
+    return NULL;
 }
 
-void print_command_help(const Command *command) {
-    const Flag *flags[MOST_FLAGS];
+static void add_flag(FlagList *list, Flag flag) {
+    if (!flag.help)
+        flag.help = trainer_option_help(flag.option, &flag.value);
+    if (list->count < MOST_FLAGS && !find_flag(list, flag.name))
+        list->items[list->count++] = flag;
+}
+
+static void list_flags(const Command *command, FlagList *list) {
+    list->count = 0;
+    for (int i = 0; i < COUNT_OF(command->flags); i++)
+        for (const Flag *flag = command->flags[i]; flag && flag->name; flag++)
+            add_flag(list, *flag);
+    snprintf(list->options, sizeof list->options, "%s", command->options);
+    for (char *rest = list->options, *name; (name = strsep(&rest, " "));)
+        add_flag(list, (Flag){.name = name, .option = name});
+    for (const Flag *flag = COMMON_FLAGS; flag->name; flag++)
+        add_flag(list, *flag);
+}
+
+bool takes_flag(const Command *command, const char *name) {
+    FlagList list;
+    list_flags(command, &list);
+    return find_flag(&list, name) != NULL;
+}
+
+static void print_help(const Command *command, const FlagList *list) {
     printf("Usage: trainer %s %s%s[FLAGS]\n\n%s.\n\n", command->name, command->words, command->words[0] ? " " : "",
            command->summary);
-    for (int i = 0, count = list_flags(command, flags); i < count; i++) {
+    for (const Flag *flag = list->items; flag < list->items + list->count; flag++) {
         char form[64];
-        snprintf(form, sizeof form, "--%s %s", flags[i]->name, flags[i]->value ? flags[i]->value : "");
-        printf("  %-28s %s\n", form, flags[i]->help);
+        snprintf(form, sizeof form, "--%s %s", flag->name, flag->value ? flag->value : "");
+        printf("  %-28s %s\n", form, flag->help);
     }
 }
 
-static const Flag *find_flag(const Command *command, const char *text) {
-    const Flag *flags[MOST_FLAGS];
+static const Flag *read_flag(const Command *command, const FlagList *list, const char *text) {
     const char *names[MOST_FLAGS], *start = text + strspn(text, "-");
     char name[64];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(start, "="), start);
-    int count = list_flags(command, flags);
-    for (int i = 0; i < count; i++) {
-        names[i] = flags[i]->name;
-        if (start == text + 2 ? strcmp(name, names[i]) == 0 : strcmp(text, "-h") == 0 && strcmp(names[i], "help") == 0)
-            return flags[i];
-    }
-    const char *nearest = nearest_word(name, names, count);
+    const Flag *flag = find_flag(list, strcmp(text, "-h") == 0 ? "help" : start == text + 2 ? name : "");
+    if (flag)
+        return flag;
+    for (int i = 0; i < list->count; i++)
+        names[i] = list->items[i].name;
+    const char *nearest = nearest_word(name, names, list->count);
     if (nearest)
         error_set("%s has no flag %s; did you mean --%s?", command->name, text, nearest);
     else
@@ -72,11 +79,8 @@ static const Flag *find_flag(const Command *command, const char *text) {
     return NULL;
 }
 
-TrainerStatus parse_arguments(const Command *command, int count, char **texts, Arguments *arguments) {
-    *arguments = (Arguments){.words = allocate((size_t)count + 2, sizeof(char *)),
-                             .flags = allocate((size_t)count, sizeof(GivenFlag))};
-    if (!arguments->words || !arguments->flags)
-        return TRAINER_ERROR;
+static TrainerStatus parse(const Command *command, const FlagList *list, int count, char **texts,
+                           Arguments *arguments) {
     bool only_words = false;
     for (int i = 0; i < count; i++) {
         const char *text = texts[i], *equals = strchr(text, '=');
@@ -87,26 +91,25 @@ TrainerStatus parse_arguments(const Command *command, int count, char **texts, A
         only_words = strcmp(text, "--") == 0;
         if (only_words)
             continue;
-        const Flag *flag = find_flag(command, text);
+        const Flag *flag = read_flag(command, list, text);
         if (!flag)
             return TRAINER_USAGE;
         if (flag->value ? !equals && i + 1 == count : equals != NULL)
             return usage_error("--%s takes %s", flag->name, flag->value ? flag->value : "no value");
-        arguments->flags[arguments->flag_count++] = (GivenFlag){flag, !flag->value ? "1"
-                                                                      : equals     ? equals + 1
-                                                                                   : texts[++i]};
+        const char *value = !flag->value ? "1" : equals ? equals + 1 : texts[++i];
+        arguments->flags[arguments->flag_count++] = (GivenFlag){flag, value};
     }
     arguments->json = flag_value(arguments, "json") != NULL;
-    if (!flag_value(arguments, "help") &&
-        (arguments->word_count < command->least_words || arguments->word_count > command->most_words))
-        return usage_error("usage: trainer %s %s%s[FLAGS]; `trainer %s --help` says more", command->name,
-                           command->words, command->words[0] ? " " : "", command->name);
     return TRAINER_OK;
 }
 
-void free_arguments(Arguments *arguments) {
-    free(arguments->words);
-    free(arguments->flags);
+static bool has_word_count(const Command *command, int count) {
+    int least = 0, most = 0;
+    for (const char *word = command->words; *(word += strspn(word, " ")); word += strcspn(word, " ")) {
+        least += word[0] != '[';
+        most++;
+    }
+    return count >= least && (count <= most || strstr(command->words, "..."));
 }
 
 const char *flag_value(const Arguments *arguments, const char *name) {
@@ -116,11 +119,37 @@ const char *flag_value(const Arguments *arguments, const char *name) {
     return NULL;
 }
 
-TrainerStatus configure_trainer(const Arguments *arguments, Trainer **trainer) {
-    *trainer = trainer_new();
-    TrainerStatus status = *trainer ? TRAINER_OK : TRAINER_ERROR;
-    for (int i = 0; status == TRAINER_OK && i < arguments->flag_count; i++)
-        if (!arguments->flags[i].flag->own)
-            status = trainer_set(*trainer, arguments->flags[i].flag->name, arguments->flags[i].value);
+static TrainerStatus run_parsed(const Command *command, const Arguments *arguments) {
+    if (!has_word_count(command, arguments->word_count))
+        return usage_error("usage: trainer %s %s%s[FLAGS]; `trainer %s --help` says more", command->name,
+                           command->words, command->words[0] ? " " : "", command->name);
+    console_open(command->notes_to_stdout && !arguments->json);
+    Trainer *trainer = trainer_new();
+    TrainerStatus status = trainer ? TRAINER_OK : TRAINER_ERROR;
+    for (int i = 0; status == TRAINER_OK && i < arguments->flag_count; i++) {
+        const Flag *flag = arguments->flags[i].flag;
+        status = flag->option ? trainer_set(trainer, flag->option, arguments->flags[i].value) : TRAINER_OK;
+        if (status != TRAINER_OK && strcmp(flag->name, flag->option) != 0)
+            error_set("-%s: %s", flag->name, trainer_error());
+    }
+    if (status == TRAINER_OK)
+        status = command->run(trainer, arguments);
+    trainer_free(trainer);
+    return status;
+}
+
+TrainerStatus run_command(const Command *command, int count, char **texts) {
+    FlagList list;
+    list_flags(command, &list);
+    Arguments arguments = {.words = allocate((size_t)count + 2, sizeof(char *)),
+                           .flags = allocate((size_t)count, sizeof(GivenFlag))};
+    TrainerStatus status =
+        arguments.words && arguments.flags ? parse(command, &list, count, texts, &arguments) : TRAINER_ERROR;
+    if (status == TRAINER_OK && flag_value(&arguments, "help"))
+        print_help(command, &list);
+    else if (status == TRAINER_OK)
+        status = run_parsed(command, &arguments);
+    free(arguments.words);
+    free(arguments.flags);
     return status;
 }

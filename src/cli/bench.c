@@ -1,14 +1,13 @@
 // Sweeps devices and thread counts.
-#include "cli/bench.h"
+#include "cli/bench_rows.h"
 
 #include "base/files.h"
-#include "base/team.h"
+#include "base/string_list.h"
 #include "base/text.h"
-#include "data/data.h"
 #include "job/budget.h"
-#include "report/page.h"
 
 #include <errno.h>
+#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,16 +16,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static const Flag FLAGS[] = {
-    {"device", "LIST", "such as cpu,cuda (default: every device there is)", true},
-    {"threads", "LIST", "such as 1,2,4 (default: a sweep up to the budget)", true},
-    {"data", "PATH", "load real images too (default: random data)", false},
-    {"steps", "N", "how many steps to time (default: about two seconds' worth)", false},
-    {"layers", NULL, "also give each layer's forward and backward time", false},
-    {"trace", "FILE", "write the last timing's timeline, for Perfetto", false},
-    {"out", "DIR", "write <base>_bench.html, with charts, and <base>_bench.json", true},
-    {"compare", NULL, "in place of CFG take A.json B.json, two saved results, and set them side by side", true},
-    {0}};
+static const Flag FLAGS[] = {{"device", "LIST", "such as cpu,cuda (default: every device there is)", NULL},
+                             {"threads", "LIST", "such as 1,2,4 (default: several counts, up to the budget)", NULL},
+                             {"data", "PATH", "load real images too (default: random data)", "data"},
+                             {"trace", "FILE", "write the last timing's timeline, for Perfetto", "trace"},
+                             {"out", "DIR", "write <base>_bench.html, with charts, and <base>_bench.json", NULL},
+                             {"compare", NULL, "compare two saved results: give A.json B.json in place of CFG", NULL},
+                             {0}};
 
 typedef struct {
     Trainer *trainer;
@@ -53,15 +49,14 @@ static char *count_gpus(const Trial *trial) {
 }
 
 static void add_layers(cJSON *row, const TrainerTiming *timing) {
-    cJSON *layers = cJSON_AddArrayToObject(row, "layers");
+    cJSON *layers = json_add_array(row, "layers");
     for (const TrainerLayerTiming *layer = timing->layers; layer < timing->layers + timing->layer_count; layer++) {
-        cJSON *object = cJSON_CreateObject();
-        cJSON_AddNumberToObject(object, "index", layer->index);
-        cJSON_AddStringToObject(object, "description", layer->description);
-        add_figure(object, "forward_ms", 1e3 * layer->forward_seconds);
-        add_figure(object, "backward_ms", 1e3 * layer->backward_seconds);
-        add_figure(object, "gflops", layer->flop / (layer->forward_seconds + layer->backward_seconds) / 1e9);
-        cJSON_AddItemToArray(layers, object);
+        cJSON *object = json_add_object(layers, NULL);
+        json_add_number(object, "index", layer->index);
+        json_add_string(object, "description", layer->description);
+        json_add_figure(object, "forward_ms", 1e3 * layer->forward_seconds);
+        json_add_figure(object, "backward_ms", 1e3 * layer->backward_seconds);
+        json_add_figure(object, "gflops", layer->flop / (layer->forward_seconds + layer->backward_seconds) / 1e9);
     }
 }
 
@@ -80,26 +75,26 @@ static char *time_row(const Trial *trial) {
     if (trainer_bench(trainer, &timing) != TRAINER_OK)
         return NULL;
     cJSON *row = cJSON_CreateObject();
-    cJSON_AddStringToObject(row, "device", info.device);
-    add_figure(row, "threads", timing->threads);
-    add_figure(row, "images_per_second", timing->images_per_second);
-    add_figure(row, "step_ms", 1e3 * timing->step_seconds);
-    add_figure(row, "spread", (timing->slow_step_seconds - timing->fast_step_seconds) / 2 / timing->step_seconds);
-    add_figure(row, "gflops", timing->flop_per_second / 1e9);
-    add_figure(row, "cores_used", timing->cores_used);
-    add_figure(row, "cores_awaited", timing->cores_awaited);
-    add_figure(row, "peak_rss_mib", (double)timing->peak_resident_bytes / (1 << 20));
-    add_figure(row, "gpu_utilisation", timing->gpu_utilisation);
-    add_figure(row, "gpu_mib", timing->gpu_bytes ? (double)timing->gpu_bytes / (1 << 20) : NAN);
-    add_figure(row, "run_seconds", timing->run_seconds > 0 ? timing->run_seconds : NAN);
-    add_figure(row, "steps", timing->steps);
-    add_figure(row, "batch", timing->batch);
-    cJSON_AddBoolToObject(row, "with_data", timing->with_data);
-    cJSON_AddStringToObject(row, "cfg", path_name(trial->cfg));
-    cJSON_AddStringToObject(row, "host", system.nodename);
-    cJSON_AddStringToObject(row, "device_name", info.device_name);
-    cJSON_AddStringToObject(row, "libraries", info.libraries);
-    cJSON_AddStringToObject(row, "version", trainer_version());
+    json_add_string(row, "device", info.device);
+    json_add_figure(row, "threads", timing->threads);
+    json_add_figure(row, "images_per_second", timing->images_per_second);
+    json_add_figure(row, "step_ms", 1e3 * timing->step_seconds);
+    json_add_figure(row, "spread", (timing->slow_step_seconds - timing->fast_step_seconds) / 2 / timing->step_seconds);
+    json_add_figure(row, "gflops", timing->flop_per_second / 1e9);
+    json_add_figure(row, "cores_used", timing->cores_used);
+    json_add_figure(row, "cores_awaited", timing->cores_awaited);
+    json_add_figure(row, "peak_rss_mib", (double)timing->peak_resident_bytes / (1 << 20));
+    json_add_figure(row, "gpu_utilisation", timing->gpu_utilisation);
+    json_add_figure(row, "gpu_mib", timing->gpu_bytes ? (double)timing->gpu_bytes / (1 << 20) : NAN);
+    json_add_figure(row, "run_seconds", timing->run_seconds > 0 ? timing->run_seconds : NAN);
+    json_add_figure(row, "steps", timing->steps);
+    json_add_figure(row, "batch", timing->batch);
+    json_add_bool(row, "with_data", timing->with_data);
+    json_add_string(row, "cfg", path_name(trial->cfg));
+    json_add_string(row, "host", system.nodename);
+    json_add_string(row, "device_name", info.device_name);
+    json_add_string(row, "libraries", info.libraries);
+    json_add_string(row, "version", trainer_version());
     if (timing->layer_count > 0)
         add_layers(row, timing);
     return as_text(row);
@@ -161,7 +156,7 @@ static TrainerStatus read_list(const char *option, const char *list, Strings *it
 static TrainerStatus choose_rows(const Trial *trial, const Arguments *arguments, Strings *devices, Strings *threads) {
     const char *device_list = flag_value(arguments, "device"), *thread_list = flag_value(arguments, "threads");
     char every_device[1024] = "cpu", sweep[256] = "";
-    int budget = MIN(grant()->threads, MAX_THREADS);
+    int budget = grant()->threads;
     // 1, 2, 4, 6, 8, 12, 16, 24...: a doubling alone would make the request up to twice what is needed.
     for (int count = 1; count < budget; count += count < 4 ? count : count / (count % 3 ? 2 : 3))
         append_text(sweep, sizeof sweep, "%d,", count);
@@ -177,18 +172,18 @@ static TrainerStatus choose_rows(const Trial *trial, const Arguments *arguments,
 }
 
 // With `data`, the row is timed again on those images. They only inform the recommendation, so a failure warns.
-static bool add_row(Trial trial, Path *data, bool in_child, cJSON *rows) {
+static bool add_row(Trial trial, const char **data, bool in_child, cJSON *rows) {
     cJSON *row = ask(time_row, &trial, in_child);
-    if (!cJSON_AddItemToArray(rows, row))
+    if (!row || !json_add(rows, NULL, row))
         return false;
-    trial.data = data->text;
-    cJSON *loaded = data->text[0] ? ask(time_row, &trial, true) : NULL;
+    trial.data = *data;
+    cJSON *loaded = *data ? ask(time_row, &trial, true) : NULL;
     if (loaded) {
-        cJSON_AddNumberToObject(row, "loaded_images_per_second", row_number(loaded, "images_per_second"));
-        cJSON_AddNumberToObject(row, "loaded_run_seconds", row_number(loaded, "run_seconds"));
-    } else if (data->text[0]) {
+        json_add_number(row, "loaded_images_per_second", json_number(loaded, "images_per_second"));
+        json_add_number(row, "loaded_run_seconds", json_number(loaded, "run_seconds"));
+    } else if (*data) {
         warn("%s; timing on random data alone", error_message());
-        data->text[0] = '\0';
+        *data = NULL;
     }
     cJSON_Delete(loaded);
     return true;
@@ -200,9 +195,9 @@ static TrainerStatus sweep(Trainer *trainer, const Arguments *arguments, cJSON *
     TrainerStatus status = trainer_load(trainer, trial.cfg, NULL);
     if (status == TRAINER_OK)
         status = choose_rows(&trial, arguments, &devices, &threads);
-    Path data;
-    if (status != TRAINER_OK || threads.count < 2 || flag_value(arguments, "data") || !data_beside(trial.cfg, &data))
-        data.text[0] = '\0';
+    const char *data;
+    if (threads.count < 2 || flag_value(arguments, "data") || trainer_find_data(trainer, &data) != TRAINER_OK)
+        data = NULL;
     int count = devices.count * threads.count;
     for (int i = 0; status == TRAINER_OK && i < count; i++) {
         trial.device = strings_at(&devices, i / threads.count);
@@ -224,24 +219,22 @@ static TrainerStatus sweep(Trainer *trainer, const Arguments *arguments, cJSON *
     return status;
 }
 
-static bool save(const char *folder, const char *base, cJSON *rows) {
+static bool save(const char *folder, const char *base, const cJSON *rows) {
     Path page, saved;
-    cJSON *figures = cJSON_CreateObject();
-    cJSON_AddStringToObject(figures, "kind", "bench");
-    cJSON_AddItemReferenceToObject(figures, "rows", rows);
-    bool ok = path_format(&page, "%s/%s_bench.html", folder, base) &&
-              path_format(&saved, "%s/%s_bench.json", folder, base) && save_json(saved.text, rows) &&
-              page_write(page.text, figures);
+    if (!path_format(&page, "%s/%s_bench.html", folder, base) || !path_format(&saved, "%s/%s_bench.json", folder, base))
+        return false;
+    char *json = json_save(saved.text, rows) ? json_text(rows, false) : NULL;
+    bool ok = json && trainer_save_bench_page(json, page.text) == TRAINER_OK;
     if (ok)
         note("wrote %s and %s", page.text, saved.text);
-    cJSON_Delete(figures);
+    free(json);
     return ok;
 }
 
 static TrainerStatus bench(Trainer *trainer, const Arguments *arguments) {
     const char *folder = flag_value(arguments, "out");
     bool compares = flag_value(arguments, "compare") != NULL;
-    if (compares != (arguments->word_count > 1))
+    if (compares != (arguments->word_count > 1) || arguments->word_count > 3)
         return usage_error("usage: trainer bench CFG [FLAGS], or trainer bench --compare A.json B.json");
     if (folder && !folder[0])
         return usage_error("--out takes DIR");
@@ -265,9 +258,8 @@ static TrainerStatus bench(Trainer *trainer, const Arguments *arguments) {
 }
 
 const Command bench_command = {.name = "bench",
-                               .words = "CFG",
+                               .words = "CFG|JSON...",
                                .summary = "Time training on each device and thread count, and say what to request",
-                               .least_words = 1,
-                               .most_words = 3,
-                               .flags = {FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
-                               .run = bench};
+                               .run = bench,
+                               .options = "steps layers " NETWORK_OPTIONS,
+                               .flags = {FLAGS}};

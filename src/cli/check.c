@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-static const Flag FLAGS[] = {{"preview", "FILE.png", "draw an augmented batch with its labels", true}, {0}};
+static const Flag FLAGS[] = {{"preview", "FILE.png", "draw an augmented batch with its labels", NULL}, {0}};
 
 // The check goes over the labels and the weights twice, and what they give rise to is worth saying once.
 static void say_once(TrainerLevel level, const char *text, void *said) {
@@ -19,25 +19,24 @@ static void say_once(TrainerLevel level, const char *text, void *said) {
 
 static TrainerStatus print_check_json(const TrainerCheck *check, const TrainerInfo *info) {
     cJSON *object = cJSON_CreateObject();
-    cJSON *faults = cJSON_AddArrayToObject(object, "faults"), *classes = cJSON_AddArrayToObject(object, "classes");
+    cJSON *faults = json_add_array(object, "faults"), *classes = json_add_array(object, "classes");
     for (int i = 0; i < check->fault_count; i++)
-        cJSON_AddItemToArray(faults, cJSON_CreateString(check->faults[i]));
+        json_add_string(faults, NULL, check->faults[i]);
     for (int i = 0; i < check->class_count; i++) {
-        cJSON *row = cJSON_CreateObject();
-        cJSON_AddStringToObject(row, "name", check->classes[i].name);
-        cJSON_AddNumberToObject(row, "training", (double)check->classes[i].training);
-        cJSON_AddNumberToObject(row, "validation", (double)check->classes[i].validation);
-        cJSON_AddItemToArray(classes, row);
+        cJSON *row = json_add_object(classes, NULL);
+        json_add_string(row, "name", check->classes[i].name);
+        json_add_number(row, "training", check->classes[i].training);
+        json_add_number(row, "validation", check->classes[i].validation);
     }
-    cJSON_AddNumberToObject(object, "training_images", (double)check->training_images);
-    cJSON_AddNumberToObject(object, "validation_images", (double)check->validation_images);
-    add_figure(object, "memory_mib", (double)check->memory_bytes / (1 << 20));
-    add_figure(object, "cache_mib", (double)check->cache_bytes / (1 << 20));
-    add_figure(object, "gpu_mib", (double)check->gpu_bytes / (1 << 20));
-    add_figure(object, "images_per_second", check->images_per_second);
-    add_figure(object, "run_seconds", check->run_seconds > 0 ? check->run_seconds : NAN);
-    cJSON_AddStringToObject(object, "device", info->device);
-    cJSON_AddNumberToObject(object, "threads", info->threads);
+    json_add_number(object, "training_images", check->training_images);
+    json_add_number(object, "validation_images", check->validation_images);
+    json_add_figure(object, "memory_mib", (double)check->memory_bytes / (1 << 20));
+    json_add_figure(object, "cache_mib", (double)check->cache_bytes / (1 << 20));
+    json_add_figure(object, "gpu_mib", (double)check->gpu_bytes / (1 << 20));
+    json_add_figure(object, "images_per_second", check->images_per_second);
+    json_add_figure(object, "run_seconds", check->run_seconds > 0 ? check->run_seconds : NAN);
+    json_add_string(object, "device", info->device);
+    json_add_number(object, "threads", info->threads);
     return print_json(object);
 }
 
@@ -96,9 +95,8 @@ static TrainerStatus check(Trainer *trainer, const Arguments *arguments) {
 
 const Command check_command = {.name = "check",
                                .words = "CFG [WEIGHTS]",
-                               .summary = "Check the cfg, every image and label, and the memory, before queueing",
-                               .least_words = 1,
-                               .most_words = 2,
-                               .flags = {FLAGS, NETWORK_FLAGS, TRAINING_FLAGS, DEVICE_FLAGS},
-                               .notes_to_stdout = true,
-                               .run = check};
+                               .summary = "Check the cfg, every image and label, and the memory, before you train",
+                               .run = check,
+                               .options = TRAINING_OPTIONS,
+                               .flags = {FLAGS},
+                               .notes_to_stdout = true};

@@ -1,19 +1,22 @@
 // The program: a client of trainer.h. This folder is the only code that prints or exits.
-#ifndef CLI_CLI_H
-#define CLI_CLI_H
+#pragma once
 
 #include "base/error.h"
+#include "base/json.h"
 #include "trainer.h"
 
-#include <cjson/cJSON.h>
-
-// A flag of a command. Unless it is the command's `own`, it is given to trainer_set() under the same name.
+// A flag that is a command's own, or that has its own name or help there.
 typedef struct {
-    const char *name;  // without its dashes; NULL ends a list
-    const char *value; // its placeholder in the help, or NULL for a flag that takes none
-    const char *help;
-    bool own;
+    const char *name;   // without its dashes; NULL ends a list
+    const char *value;  // its placeholder in the help, or NULL for a flag that takes none
+    const char *help;   // NULL takes both of these from the option
+    const char *option; // that it gives to trainer_set(); NULL for one that only the command reads
 } Flag;
+
+// Lists of the library's options, which are flags of the same name.
+#define DEVICE_OPTIONS "threads device precision isa mem"
+#define NETWORK_OPTIONS "data set seed " DEVICE_OPTIONS
+#define TRAINING_OPTIONS "out fresh walltime checkpoint-every keep-every validate-every patience trace " NETWORK_OPTIONS
 
 typedef struct {
     const Flag *flag;
@@ -28,27 +31,28 @@ typedef struct {
     bool json;
 } Arguments;
 
+// The Trainer has the options that the flags have set.
+typedef TrainerStatus CommandFunction(Trainer *trainer, const Arguments *arguments);
+
 typedef struct {
-    const char *name, *words, *summary;
-    int least_words, most_words;
-    const Flag *flags[4]; // several lists, which commands share; every command also takes --json and --help
+    const char *name;
+    const char *words; // as the help shows them, which also says how many there may be: "CFG [WEIGHTS]", "IMAGE..."
+    const char *summary;
+    CommandFunction *run;
+    const char *options;  // Every command also takes --json and --help.
+    const Flag *flags[2]; // One of these replaces an option of its name.
     bool notes_to_stdout; // The library's notes are this command's output, unless --json is given.
-    // The Trainer has the flags that are not the command's own.
-    TrainerStatus (*run)(Trainer *trainer, const Arguments *arguments);
 } Command;
 
 extern const Command train_command, eval_command, predict_command, check_command, bench_command, submit_command,
     info_command;
-extern const Flag DEVICE_FLAGS[], NETWORK_FLAGS[], TRAINING_FLAGS[];
 
-// arguments.c. A failure is recorded with fail(), like the library's: main() prints it.
-TrainerStatus parse_arguments(const Command *command, int count, char **texts, Arguments *arguments);
-void free_arguments(Arguments *arguments);
-void print_command_help(const Command *command);
+// arguments.c. Parses the arguments, and runs the command or prints its help. A failure is recorded with fail(), as in
+// the library, and main() prints it.
+TrainerStatus run_command(const Command *command, int count, char **texts);
+bool takes_flag(const Command *command, const char *name);
 // The last value given, or NULL.
 const char *flag_value(const Arguments *arguments, const char *name);
-// Makes a Trainer with the flags that are not the command's own. Free it even after a failure.
-TrainerStatus configure_trainer(const Arguments *arguments, Trainer **trainer);
 #define usage_error(...) (error_set(__VA_ARGS__), TRAINER_USAGE)
 
 // console.c: shows the library's messages and progress. A terminal gets a bar, and anything else plain lines.
@@ -60,18 +64,11 @@ TrainerMessageHandler console_message;
 TrainerProgressHandler console_progress;
 // Text from users' files, with control characters made harmless. The result lasts until the fourth next call.
 const char *printable(const char *text);
-
-// results.c. A cJSON call that fails for lack of memory is remembered, so only turning a value into text
-// needs checking.
-void json_start(void);
-char *json_text(const cJSON *value, bool indented); // to be freed
-bool save_json(const char *path, const cJSON *value);
-// Prints one line, and deletes the value.
-TrainerStatus print_json(cJSON *value);
-// With a NULL key, to an array. NaN becomes null, and an fp32 figure loses the digits that it never had.
-void add_figure(cJSON *object, const char *key, double value);
-void add_score(cJSON *object, const TrainerScore *score);
 void describe_score(const TrainerScore *score, char *text, size_t capacity); // "top-1 0.9012, top-5 0.9985, ..."
+
+// results.c. Prints one line, and deletes the value.
+TrainerStatus print_json(cJSON *value);
+void add_score(cJSON *object, const TrainerScore *score);
 void print_class_table(const TrainerScore *score);
 // A classifier's most likely class after the given one, or after -1 the most likely of all.
 int next_likeliest(const TrainerPrediction *prediction, int after);
@@ -82,7 +79,3 @@ void relaunch_with_short_spins(char **argv);
 TrainerStatus stop_on_signals(void);
 // `texts` is the command and its arguments. Afterwards only the first of a launcher's ranks has a standard output.
 TrainerStatus join_ranks(int count, char **texts);
-// Prints the error, if there is one, and ends with the other ranks. Returns the exit status.
-int conclude(TrainerStatus status);
-
-#endif

@@ -70,6 +70,17 @@ static void draw_bar(const TrainerProgress *progress, const char *text) {
     console.bar_shown = true;
 }
 
+void describe_score(const TrainerScore *score, char *text, size_t capacity) {
+    if (score->detector) {
+        snprintf(text, capacity, "mAP@0.5 %.4f, mAP@0.5:0.95 %.4f", score->map50, score->map50_95);
+        return;
+    }
+    snprintf(text, capacity, "top-1 %.4f", score->top1);
+    if (score->k > 1 && (score->class_count ? score->k != score->class_count : score->top_k < 1))
+        append_text(text, capacity, ", top-%d %.4f", score->k, score->top_k);
+    append_text(text, capacity, ", loss %.4f", score->loss);
+}
+
 static void describe_step(const TrainerProgress *progress, char *text, size_t size) {
     append_text(text, size, "%s%lld", console.terminal ? "" : "step ", (long long)progress->done);
     if (progress->total > 0)

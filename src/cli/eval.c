@@ -2,11 +2,6 @@
 
 #include <stdio.h>
 
-static const Flag FLAGS[] = {
-    {"top", "K", "a classifier's second score: the true class is among the K most likely (default: 5)", false},
-    {"thresh", "P", "the confidence at which a detector's precision and recall are counted (default: 0.25)", false},
-    {0}};
-
 static TrainerStatus evaluate(Trainer *trainer, const Arguments *arguments) {
     const TrainerScore *score;
     if (trainer_load(trainer, arguments->words[0], arguments->words[1]) != TRAINER_OK ||
@@ -26,8 +21,6 @@ static TrainerStatus evaluate(Trainer *trainer, const Arguments *arguments) {
 
 const Command eval_command = {.name = "eval",
                               .words = "CFG WEIGHTS",
-                              .summary = "Give accuracy or mAP on the validation images, in all and by class",
-                              .least_words = 2,
-                              .most_words = 2,
-                              .flags = {NETWORK_FLAGS, FLAGS, DEVICE_FLAGS},
-                              .run = evaluate};
+                              .summary = "Give accuracy or mAP on the validation images, in total and for each class",
+                              .run = evaluate,
+                              .options = "top thresh " NETWORK_OPTIONS};

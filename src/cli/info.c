@@ -4,19 +4,18 @@
 
 static TrainerStatus print_info_json(const TrainerInfo *info) {
     cJSON *object = cJSON_CreateObject();
-    cJSON_AddStringToObject(object, "version", trainer_version());
-    cJSON_AddNumberToObject(object, "threads", info->threads);
-    cJSON_AddStringToObject(object, "threads_source", info->threads_source);
-    cJSON_AddNumberToObject(object, "allocation", info->allocation);
-    cJSON_AddItemToObject(object, "scheduler",
-                          info->scheduler ? cJSON_CreateString(info->scheduler) : cJSON_CreateNull());
-    cJSON_AddNumberToObject(object, "memory_mib", (double)(info->memory_bytes >> 20));
-    cJSON_AddStringToObject(object, "memory_source", info->memory_source);
-    cJSON_AddStringToObject(object, "device", info->device);
-    cJSON_AddStringToObject(object, "device_name", info->device_name);
-    cJSON_AddStringToObject(object, "fallback_reason", info->fallback_reason);
-    cJSON_AddStringToObject(object, "libraries", info->libraries);
-    cJSON_AddStringToObject(object, "isa", info->isa);
+    json_add_string(object, "version", trainer_version());
+    json_add_number(object, "threads", info->threads);
+    json_add_string(object, "threads_source", info->threads_source);
+    json_add_number(object, "allocation", info->allocation);
+    json_add(object, "scheduler", info->scheduler ? cJSON_CreateString(info->scheduler) : cJSON_CreateNull());
+    json_add_number(object, "memory_mib", (double)(info->memory_bytes >> 20));
+    json_add_string(object, "memory_source", info->memory_source);
+    json_add_string(object, "device", info->device);
+    json_add_string(object, "device_name", info->device_name);
+    json_add_string(object, "fallback_reason", info->fallback_reason);
+    json_add_string(object, "libraries", info->libraries);
+    json_add_string(object, "isa", info->isa);
     return print_json(object);
 }
 
@@ -43,5 +42,5 @@ static TrainerStatus show_info(Trainer *trainer, const Arguments *arguments) {
 const Command info_command = {.name = "info",
                               .words = "",
                               .summary = "Show the device, the libraries, and the budget with its source",
-                              .flags = {DEVICE_FLAGS},
-                              .run = show_info};
+                              .run = show_info,
+                              .options = DEVICE_OPTIONS};

@@ -21,23 +21,6 @@ static void print_help(FILE *stream) {
           stream);
 }
 
-static TrainerStatus run_command(const Command *command, int count, char **texts) {
-    Arguments arguments;
-    TrainerStatus status = parse_arguments(command, count, texts, &arguments);
-    if (status == TRAINER_OK && flag_value(&arguments, "help")) {
-        print_command_help(command);
-    } else if (status == TRAINER_OK) {
-        console_open(command->notes_to_stdout && !arguments.json);
-        Trainer *trainer;
-        status = configure_trainer(&arguments, &trainer);
-        if (status == TRAINER_OK)
-            status = command->run(trainer, &arguments);
-        trainer_free(trainer);
-    }
-    free_arguments(&arguments);
-    return status;
-}
-
 // Darknet takes -i N and -nogpu before its command too.
 static void put_command_first(int count, char **texts) {
     int command = 0;
@@ -66,10 +49,14 @@ static TrainerStatus dispatch(int count, char **texts) {
             return run_command(COMMANDS[i], count - 1, texts + 1);
     }
     if (is_darknet_command(name))
-        return run_darknet_command(count, texts, run_command);
+        return run_darknet_command(count, texts);
     const char *nearest = nearest_word(name, names, COUNT_OF(names));
     return nearest ? usage_error("there is no command \"%s\"; did you mean %s?", name, nearest)
                    : usage_error("there is no command \"%s\"; `trainer --help` lists them", name);
+}
+
+static void print_error(const char *error) {
+    fprintf(stderr, "trainer: error: %s\n", printable(error));
 }
 
 int main(int argc, char **argv) {
@@ -80,7 +67,6 @@ int main(int argc, char **argv) {
     relaunch_with_short_spins(argv);
     setvbuf(stdout, NULL, _IOLBF, 0); // A log gets whole lines as they happen.
     signal(SIGXFSZ, SIG_IGN);         // A limit on file size is then an error that can be explained.
-    json_start();
     put_command_first(argc - 1, argv + 1);
     TrainerStatus status = join_ranks(argc - 1, argv + 1);
     if (status == TRAINER_OK)
@@ -90,5 +76,5 @@ int main(int argc, char **argv) {
         error_set("cannot write to standard output; free some space there");
         status = TRAINER_ERROR;
     }
-    return conclude(status);
+    return (int)trainer_leave_ranks(status, print_error);
 }

@@ -10,10 +10,8 @@
 enum { DEFAULT_TOP = 5 };
 
 static const Flag FLAGS[] = {
-    {"data", "PATH", "takes the class names from this data (default: the .names beside the weights)", false},
-    {"thresh", "P", "the least confidence of a detection (default: 0.25)", false},
-    {"top", "K", "how many of a classifier's classes to show (default: 5)", false},
-    {"save", "DIR", "write each picture with its boxes and names drawn, and a detector's label file", true},
+    {"data", "PATH", "take the class names from this data (default: the .names file beside the weights)", "data"},
+    {"save", "DIR", "write each picture with its boxes and names drawn, and a detector's label file", NULL},
     {0}};
 
 typedef struct {
@@ -24,26 +22,25 @@ typedef struct {
 
 static TrainerStatus print_prediction_json(const TrainerPrediction *prediction) {
     cJSON *object = cJSON_CreateObject();
-    cJSON_AddStringToObject(object, "file", prediction->file);
-    cJSON *list = cJSON_AddArrayToObject(object, prediction->detector ? "detections" : "probabilities");
+    json_add_string(object, "file", prediction->file);
+    cJSON *list = json_add_array(object, prediction->detector ? "detections" : "probabilities");
     for (int i = 0; !prediction->detector && i < prediction->class_count; i++)
-        add_figure(list, NULL, prediction->probabilities[i]);
+        json_add_figure(list, NULL, prediction->probabilities[i]);
     if (!prediction->detector) {
         int best = next_likeliest(prediction, -1);
-        cJSON_AddNumberToObject(object, "class", best);
-        cJSON_AddStringToObject(object, "name", prediction->names[best]);
+        json_add_number(object, "class", best);
+        json_add_string(object, "name", prediction->names[best]);
     }
     for (int i = 0; i < prediction->detection_count; i++) {
         const TrainerDetection *found = &prediction->detections[i];
         const float sides[] = {found->x, found->y, found->w, found->h};
-        cJSON *item = cJSON_CreateObject();
-        cJSON_AddNumberToObject(item, "class", found->class_index);
-        cJSON_AddStringToObject(item, "name", prediction->names[found->class_index]);
-        add_figure(item, "confidence", found->confidence);
-        cJSON *box = cJSON_AddArrayToObject(item, "box");
+        cJSON *item = json_add_object(list, NULL);
+        json_add_number(item, "class", found->class_index);
+        json_add_string(item, "name", prediction->names[found->class_index]);
+        json_add_figure(item, "confidence", found->confidence);
+        cJSON *box = json_add_array(item, "box");
         for (int j = 0; j < COUNT_OF(sides); j++)
-            add_figure(box, NULL, sides[j]);
-        cJSON_AddItemToArray(list, item);
+            json_add_figure(box, NULL, sides[j]);
     }
     return print_json(object);
 }
@@ -137,7 +134,6 @@ static TrainerStatus predict(Trainer *trainer, const Arguments *arguments) {
 const Command predict_command = {.name = "predict",
                                  .words = "CFG WEIGHTS IMAGE|DIR...",
                                  .summary = "Classify images, or find the objects in them",
-                                 .least_words = 3,
-                                 .most_words = INT_MAX,
-                                 .flags = {FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
-                                 .run = predict};
+                                 .run = predict,
+                                 .options = "thresh top " NETWORK_OPTIONS,
+                                 .flags = {FLAGS}};

@@ -2,8 +2,8 @@
 #include "cli/cli.h"
 
 #include "base/files.h"
-#include "dist/ranks.h"
 #include "job/budget.h"
+#include "job/scheduler.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -72,25 +72,11 @@ TrainerStatus join_ranks(int count, char **texts) {
                         "most MPIs cannot start under this srun; give it --mpi=pmix (Open MPI) or --mpi=pmi2 (MPICH), "
                         "or use mpirun",
                         NULL);
-    if (ranks_join() &&
-        (is_first_rank() || freopen("/dev/null", "w", stdout) || fail("cannot open /dev/null: %s", strerror(errno))))
+    int rank;
+    if (trainer_join_ranks(&rank) != TRAINER_OK)
+        return TRAINER_ERROR;
+    if (rank == 0 || freopen("/dev/null", "w", stdout))
         return TRAINER_OK;
+    error_set("cannot open /dev/null: %s", strerror(errno));
     return TRAINER_ERROR;
-}
-
-// A launcher kills the rest once one rank has ended with a status, so none ends until the first has saved and spoken.
-int conclude(TrainerStatus status) {
-    bool failed = status == TRAINER_ERROR || status == TRAINER_USAGE;
-    if (!failed && !ranks_meet()) {
-        status = TRAINER_ERROR;
-        failed = true;
-    }
-    if (failed && is_first_rank())
-        fprintf(stderr, "trainer: error: %s\n", printable(trainer_error()));
-    if (!ranks_leave(failed)) {
-        if (!is_first_rank())
-            fprintf(stderr, "trainer: error: rank %d: %s\n", ranks()->index, printable(trainer_error()));
-        ranks()->mpi->abort((int)status);
-    }
-    return (int)status;
 }

@@ -1,35 +1,9 @@
 // Results that several commands print, as text and as JSON.
 #include "cli/cli.h"
 
-#include "base/files.h"
-#include "base/text.h"
-
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-static bool json_lacked_memory;
-
-static void *allocate_for_json(size_t bytes) {
-    void *memory = malloc(bytes);
-    json_lacked_memory |= !memory;
-    return memory;
-}
-
-void json_start(void) {
-    cJSON_InitHooks(&(cJSON_Hooks){allocate_for_json, free});
-}
-
-char *json_text(const cJSON *value, bool indented) {
-    char *text = indented ? cJSON_Print(value) : cJSON_PrintUnformatted(value);
-    if (text && !json_lacked_memory) {
-        mend_utf8(text);
-        return text;
-    }
-    free(text);
-    error_set("out of memory while writing JSON");
-    return NULL;
-}
 
 TrainerStatus print_json(cJSON *value) {
     char *text = json_text(value, false);
@@ -42,59 +16,31 @@ TrainerStatus print_json(cJSON *value) {
     return TRAINER_OK;
 }
 
-bool save_json(const char *path, const cJSON *value) {
-    char *text = json_text(value, true);
-    bool ok = text && write_file_bytes(path, text, strlen(text));
-    free(text);
-    return ok;
-}
-
-void add_figure(cJSON *object, const char *key, double value) {
-    char text[32];
-    snprintf(text, sizeof text, "%.8g", value);
-    cJSON *figure = isfinite(value) ? cJSON_CreateRaw(text) : cJSON_CreateNull();
-    if (!(key ? cJSON_AddItemToObject(object, key, figure) : cJSON_AddItemToArray(object, figure)))
-        cJSON_Delete(figure);
-}
-
-static cJSON *class_json(const TrainerClassScore *score, bool detector) {
-    cJSON *object = cJSON_CreateObject();
-    cJSON_AddStringToObject(object, "name", score->name);
-    cJSON_AddNumberToObject(object, detector ? "boxes" : "images", (double)score->truths);
-    add_figure(object, detector ? "recall" : "accuracy", score->recall);
-    add_figure(object, "precision", score->precision);
+static void add_class(cJSON *object, const TrainerClassScore *score, bool detector) {
+    json_add_string(object, "name", score->name);
+    json_add_number(object, detector ? "boxes" : "images", score->truths);
+    json_add_figure(object, detector ? "recall" : "accuracy", score->recall);
+    json_add_figure(object, "precision", score->precision);
     if (detector) {
-        add_figure(object, "ap50", score->ap50);
-        add_figure(object, "ap50_95", score->ap50_95);
+        json_add_figure(object, "ap50", score->ap50);
+        json_add_figure(object, "ap50_95", score->ap50_95);
     }
-    return object;
 }
 
 void add_score(cJSON *object, const TrainerScore *score) {
     if (score->detector) {
-        add_figure(object, "map50", score->map50);
-        add_figure(object, "map50_95", score->map50_95);
+        json_add_figure(object, "map50", score->map50);
+        json_add_figure(object, "map50_95", score->map50_95);
     } else {
-        add_figure(object, "top1", score->top1);
-        add_figure(object, "top_k", score->top_k);
-        cJSON_AddNumberToObject(object, "k", score->k);
-        add_figure(object, "validation_loss", score->loss);
+        json_add_figure(object, "top1", score->top1);
+        json_add_figure(object, "top_k", score->top_k);
+        json_add_number(object, "k", score->k);
+        json_add_figure(object, "validation_loss", score->loss);
     }
-    cJSON_AddNumberToObject(object, "images", (double)score->images);
-    cJSON *classes = cJSON_AddArrayToObject(object, "classes");
+    json_add_number(object, "images", score->images);
+    cJSON *classes = json_add_array(object, "classes");
     for (int i = 0; i < score->class_count; i++)
-        cJSON_AddItemToArray(classes, class_json(&score->classes[i], score->detector));
-}
-
-void describe_score(const TrainerScore *score, char *text, size_t capacity) {
-    if (score->detector) {
-        snprintf(text, capacity, "mAP@0.5 %.4f, mAP@0.5:0.95 %.4f", score->map50, score->map50_95);
-        return;
-    }
-    snprintf(text, capacity, "top-1 %.4f", score->top1);
-    if (score->k > 1 && (score->class_count ? score->k != score->class_count : score->top_k < 1))
-        append_text(text, capacity, ", top-%d %.4f", score->k, score->top_k);
-    append_text(text, capacity, ", loss %.4f", score->loss);
+        add_class(json_add_object(classes, NULL), &score->classes[i], score->detector);
 }
 
 static void print_ratio(double value) {

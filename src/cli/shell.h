@@ -1,6 +1,5 @@
 // Users' text as words of a shell command.
-#ifndef CLI_SHELL_H
-#define CLI_SHELL_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -9,5 +8,3 @@
 
 bool is_plain_word(const char *word); // It needs no quotes.
 void write_shell_word(FILE *stream, const char *word);
-
-#endif

@@ -164,13 +164,13 @@ static void find_mean_colour(const Image *image, uint8_t *mean) {
 }
 
 // Turns a placement round, about the centre of the canvas, into the map from the canvas back to the source.
-static View view_of(const Placement *placement, float angle, const Image *image, const Image *canvas) {
+static Projection projection_of(const Placement *placement, float angle, const Image *image, const Image *canvas) {
     float scale_x = (float)image->width / placement->x.size, scale_y = (float)image->height / placement->y.size;
     float cosine = cosf(angle), sine = sinf(angle);
     float centre_x = (float)canvas->width / 2, centre_y = (float)canvas->height / 2;
     float first_x = centre_x + cosine * (0.5f - centre_x) - sine * (0.5f - centre_y);
     float first_y = centre_y + sine * (0.5f - centre_x) + cosine * (0.5f - centre_y);
-    return (View){
+    return (Projection){
         .origin = {(first_x - placement->x.start) * scale_x - 0.5f, (first_y - placement->y.start) * scale_y - 0.5f},
         .across = {cosine * scale_x, sine * scale_y},
         .down = {-sine * scale_x, cosine * scale_y}};
@@ -223,7 +223,7 @@ static bool second_canvas(Sample *sample, Image *canvas) {
 }
 
 // Looks at the image's size only.
-static View choose_view(Sample *sample, const Image *image, Placement *placement) {
+static Projection choose_projection(Sample *sample, const Image *image, Placement *placement) {
     const Augmentation *augmentation = sample->augmentation;
     Random *random = &sample->random;
     const Image *canvas = &sample->canvas;
@@ -235,38 +235,38 @@ static View choose_view(Sample *sample, const Image *image, Placement *placement
         meet(&placement->y, sample->cut.top, canvas->height, sample->part & 2, augmentation->letter_box);
     }
     float degrees = sample->detector ? 0 : random_uniform(random, -augmentation->angle, augmentation->angle);
-    View view = view_of(placement, degrees * (float)(M_PI / 180), image, canvas);
-    view.hue = random_uniform(random, -augmentation->hue, augmentation->hue);
-    view.saturation = random_scale(random, augmentation->saturation);
-    view.exposure = random_scale(random, augmentation->exposure);
-    return view;
+    Projection projection = projection_of(placement, degrees * (float)(M_PI / 180), image, canvas);
+    projection.hue = random_uniform(random, -augmentation->hue, augmentation->hue);
+    projection.saturation = random_scale(random, augmentation->saturation);
+    projection.exposure = random_scale(random, augmentation->exposure);
+    return projection;
 }
 
 // The source's columns or rows that an area of the canvas shows, with the neighbours that interpolation reads.
-static void find_extent(const View *view, Area area, int axis, int side, int *low, int *high) {
-    float left = view->across[axis] * (float)area.left, right = view->across[axis] * (float)area.right;
-    float top = view->down[axis] * (float)area.top, bottom = view->down[axis] * (float)area.bottom;
-    *low = (int)fminf(fmaxf(view->origin[axis] + MIN(left, right) + MIN(top, bottom) - 1, 0), (float)side - 1);
-    *high = (int)fminf(fmaxf(view->origin[axis] + MAX(left, right) + MAX(top, bottom) + 3, 1), (float)side);
+static void find_extent(const Projection *projection, Area area, int axis, int side, int *low, int *high) {
+    float left = projection->across[axis] * (float)area.left, right = projection->across[axis] * (float)area.right;
+    float top = projection->down[axis] * (float)area.top, bottom = projection->down[axis] * (float)area.bottom;
+    *low = (int)fminf(fmaxf(projection->origin[axis] + MIN(left, right) + MIN(top, bottom) - 1, 0), (float)side - 1);
+    *high = (int)fminf(fmaxf(projection->origin[axis] + MAX(left, right) + MAX(top, bottom) + 3, 1), (float)side);
 }
 
 Area sample_window(const void *context, const Image *image) {
     Sample trial = *(const Sample *)context; // It draws the numbers that sample_add() will draw again.
     Placement placement;
-    View view = choose_view(&trial, image, &placement);
+    Projection projection = choose_projection(&trial, image, &placement);
     Area area = area_of_part(&trial, trial.part), window;
-    find_extent(&view, area, 0, image->width, &window.left, &window.right);
-    find_extent(&view, area, 1, image->height, &window.top, &window.bottom);
+    find_extent(&projection, area, 0, image->width, &window.left, &window.right);
+    find_extent(&projection, area, 1, image->height, &window.top, &window.bottom);
     return window;
 }
 
 bool sample_add(Sample *sample, const Image *image, const Truth *truths, int count) {
     Placement placement;
-    View view = choose_view(sample, image, &placement);
+    Projection projection = choose_projection(sample, image, &placement);
     Image canvas = sample->canvas;
     int part = sample->part++;
     if (sample->detector) {
-        find_mean_colour(image, view.outside);
+        find_mean_colour(image, projection.outside);
         add_boxes(sample, part, &placement, truths, count);
     } else {
         add_label(sample, part, truths->label);
@@ -274,7 +274,7 @@ bool sample_add(Sample *sample, const Image *image, const Truth *truths, int cou
     bool blends = sample->mix == MIX_MIXUP && part == 1;
     if (blends && !second_canvas(sample, &canvas))
         return false;
-    sample->kernels->paint(image, &view, area_of_part(sample, part), &canvas);
+    sample->kernels->paint(image, &projection, area_of_part(sample, part), &canvas);
     if (blends)
         sample->kernels->average(sample->canvas.pixels, canvas.pixels, image_bytes(&canvas));
     return true;

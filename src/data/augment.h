@@ -1,6 +1,5 @@
 // Darknet's augmentation: chooses how a sample is put together, and paints it.
-#ifndef DATA_AUGMENT_H
-#define DATA_AUGMENT_H
+#pragma once
 
 #include "backends/math/random.h"
 #include "data/pixels.h"
@@ -35,5 +34,5 @@ Area sample_window(const void *context, const Image *image);
 
 // The smallest that an image may be decoded, without losing detail that the network would see.
 DecodeTarget training_target(const LoaderOptions *options, bool detector);
-
-#endif
+// Such as "flip, hue 0.1, mosaic", or "none". It leaves out the keys that this kind of network ignores.
+void describe_augmentation(const Augmentation *augmentation, bool detector, char *text, size_t capacity);

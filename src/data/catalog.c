@@ -3,13 +3,14 @@
 
 #include "base/lines.h"
 #include "base/memory.h"
+#include "data/folder.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { LIST_PROBES = 32, MAX_LISTED_PATH = 2048 };
 
-void mend_slashes(char *path) {
+void fix_slashes(char *path) {
     while ((path = strchr(path, '\\')))
         *path = '/';
 }
@@ -50,7 +51,7 @@ static bool add_listed(void *context, char *line, int number) {
     Catalog *catalog = reader->catalog;
     if (strlen(line) > MAX_LISTED_PATH)
         return fail("the path is longer than the limit of %d bytes; put one path on each line", MAX_LISTED_PATH);
-    mend_slashes(line);
+    fix_slashes(line);
     if (!RESERVE(catalog->lines, reader->line_capacity, (size_t)catalog->paths.count + 1))
         return false;
     catalog->lines[catalog->paths.count] = number;

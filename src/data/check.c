@@ -1,7 +1,7 @@
 // Finds every fault in a data set, by decoding all of it.
 #include "base/memory.h"
 #include "base/team.h"
-#include "data/catalog.h"
+#include "data/data.h"
 #include "data/store.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
-// Gives each of a classifier's images its class: from its path, or from an IDX file of labels.
+#include "data/classes.h"
+
 #include "base/memory.h"
-#include "data/catalog.h"
 
 #include <stdlib.h>
 #include <string.h>

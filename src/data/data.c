@@ -3,8 +3,9 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "data/catalog.h"
-#include "data/layout.h"
+#include "data/classes.h"
+#include "data/labels.h"
+#include "data/names.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -167,8 +168,8 @@ static bool finish(const Opening *opening) {
 
 Data *data_open_leniently(const char *path, const DataRequest *request, Strings *faults) {
     Opening opening = {.path = path, .request = request, .data = allocate(1, sizeof(Data)), .faults = faults};
-    bool ok = opening.data && layout_find(path, request, &opening.layout, opening.data) && find_names(&opening) &&
-              settle_class_count(&opening) && open_splits(&opening) && finish(&opening);
+    bool ok = opening.data && layout_find(path, request, &opening.layout, &opening.data->settings) &&
+              find_names(&opening) && settle_class_count(&opening) && open_splits(&opening) && finish(&opening);
     strings_free(&opening.labels);
     if (ok)
         return opening.data;
@@ -200,7 +201,7 @@ void data_close(Data *data) {
     split_close(data->train);
     split_close(data->valid);
     strings_free(&data->names);
-    free(data->backup);
+    free(data->settings.backup);
     free(data);
 }
 

@@ -1,6 +1,5 @@
 // Draws boxes and captions on an image, and saves it.
-#ifndef DATA_DRAW_H
-#define DATA_DRAW_H
+#pragma once
 
 #include "backends/math/truth.h"
 #include "data/image.h"
@@ -15,5 +14,3 @@ bool image_grid(const Image *images, int count, Image *grid);
 
 // Atomically. A path that ends in .jpg or .jpeg gets a JPEG, and any other a PNG.
 bool image_write(const char *path, const Image *image);
-
-#endif

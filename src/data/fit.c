@@ -1,5 +1,8 @@
 #include "data/fit.h"
 
+#include "base/error.h"
+#include "data/decode.h"
+
 #include <stdlib.h>
 
 static const float LETTERBOX_GREY = 0.5f;

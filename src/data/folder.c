@@ -1,5 +1,4 @@
-// Lists folders. Images are known here by their extensions, so that a million of them cost no call to stat().
-#include "data/catalog.h"
+#include "data/folder.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,9 +1,9 @@
 #include "data/idx.h"
 
 #include "base/memory.h"
+#include "base/string_list.h"
 #include "base/text.h"
-#include "data/data.h"
-#include "data/decode.h"
+#include "data/decoder.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -43,8 +43,8 @@ static bool read_header(Idx *idx, gzFile file) {
             return cut_short();
         sizes[i] = read_unsigned(word, 4, true);
     }
-    if (sizes[0] < 1 || sizes[0] > MAX_IMAGES)
-        return fail("the file has %zu items; the limits are 1 and %d", (size_t)sizes[0], MAX_IMAGES);
+    if (sizes[0] < 1 || sizes[0] > MAX_STRINGS)
+        return fail("the file has %zu items; the limits are 1 and %d", (size_t)sizes[0], MAX_STRINGS);
     if (sizes[3] != 1 && sizes[3] != 3)
         return fail("the images have %zu channels; give 1 or 3, as the last dimension", (size_t)sizes[3]);
     if (!image_size_ok((int64_t)sizes[2], (int64_t)sizes[1]))

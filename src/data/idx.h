@@ -1,6 +1,5 @@
 // IDX files of unsigned bytes, as MNIST ships them: gzipped ones are held in memory, and plain ones stay on disk.
-#ifndef DATA_IDX_H
-#define DATA_IDX_H
+#pragma once
 
 #include "base/files.h"
 
@@ -24,5 +23,3 @@ void idx_read_ahead(const Idx *idx, int item);
 
 // The labels that belong to a file of images: train-labels-idx1-ubyte for train-images-idx3-ubyte, gzipped or not.
 Idx *idx_open_labels(const Idx *images);
-
-#endif

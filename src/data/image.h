@@ -1,6 +1,5 @@
-// Decodes JPEG, PNG and BMP, told apart by their content, into upright 8-bit pixels.
-#ifndef DATA_IMAGE_H
-#define DATA_IMAGE_H
+// An image in memory.
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -27,8 +26,3 @@ static inline size_t image_bytes(const Image *image) {
 static inline uint8_t *pixel_at(const Image *image, int x, int y) {
     return image->pixels + ((size_t)y * (size_t)image->width + (size_t)x) * (size_t)image->channels;
 }
-
-// At full size. The error names the path.
-bool image_read(const char *path, int channels, Image *image);
-
-#endif

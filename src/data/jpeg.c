@@ -1,6 +1,6 @@
 // JPEG, through libjpeg-turbo.
 #include "base/error.h"
-#include "data/decode.h"
+#include "data/decoder.h"
 
 #include <setjmp.h>
 #include <stdio.h>
@@ -85,7 +85,7 @@ static void read_window(struct jpeg_decompress_struct *jpeg, const Image *image,
     jpeg_crop_scanline(jpeg, &left, &width);
     jpeg_skip_scanlines(jpeg, (JDIMENSION)window.top);
     read_rows(jpeg, image, (int)left, window.bottom);
-    if (target->known_sound)
+    if (target->known_valid)
         return;
     if (window.bottom < image->height) // A skip to the very end would read nothing.
         jpeg_skip_scanlines(jpeg, (JDIMENSION)(image->height - 1 - window.bottom));

@@ -3,7 +3,6 @@
 #include "base/lines.h"
 #include "base/memory.h"
 #include "base/team.h"
-#include "data/catalog.h"
 
 #include <errno.h>
 #include <stdatomic.h>

@@ -1,8 +1,9 @@
 // A detector's label files: a row of "class x y width height" for each box.
-#ifndef DATA_LABELS_H
-#define DATA_LABELS_H
+#pragma once
 
-#include "data/data.h"
+#include "data/catalog.h"
+
+enum { MAX_IMAGE_BOXES = 100000 };
 
 // What one or more files held. Start from zeros and `classes`.
 typedef struct {
@@ -18,5 +19,5 @@ typedef struct {
 // Adds the file's boxes, and its faults. False only when memory runs out.
 bool labels_read(Labels *labels, FILE *stream, const char *name);
 void labels_free(Labels *labels);
-
-#endif
+// Fills the catalog's `truths`. A wrong label adds to `faults` and the work goes on: false is for what stops it.
+bool label_from_files(Catalog *catalog, int classes, Strings *faults);

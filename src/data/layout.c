@@ -3,6 +3,8 @@
 #include "base/config.h"
 #include "base/memory.h"
 #include "data/catalog.h"
+#include "data/folder.h"
+#include "data/names.h"
 
 #include <string.h>
 #include <strings.h>
@@ -13,7 +15,7 @@ static void read_path(Section *section, const char *key, bool needed, const Layo
         section_fault(section, key, "%s", error_message());
         return;
     }
-    mend_slashes(name.text);
+    fix_slashes(name.text);
     if (name.text[0] && locate(name.text, (const char *[]){layout->home.text}, 1, path) < 0 && needed)
         section_fault(section, key,
                       "cannot find \"%s\"; make %s absolute, or relative to the working directory or to "
@@ -21,7 +23,7 @@ static void read_path(Section *section, const char *key, bool needed, const Layo
                       name.text, key);
 }
 
-static bool read_data_file(const char *path, const DataRequest *request, Layout *layout, Data *data) {
+static bool read_data_file(const char *path, const DataRequest *request, Layout *layout, DataSettings *settings) {
     Config *config = config_read(path, false);
     if (!config)
         return false;
@@ -38,18 +40,18 @@ static bool read_data_file(const char *path, const DataRequest *request, Layout 
         section_fault(section, "train", "there are no training images; add train = a list, a folder or an IDX file");
     if (request->valid && !request->train && !layout->valid.text[0])
         section_fault(section, "valid", "there are no validation images; add valid = a list, a folder or an IDX file");
-    data->top = section_int(section, "top", 0, 1, MAX_CLASSES);
-    data->save_last = section_int(section, "savelast", 0, 1, INT32_MAX);
-    data->save_weights = section_int(section, "saveweights", 0, 1, INT32_MAX);
+    settings->top = section_int(section, "top", 0, 1, MAX_CLASSES);
+    settings->save_last = section_int(section, "savelast", 0, 1, INT32_MAX);
+    settings->save_weights = section_int(section, "saveweights", 0, 1, INT32_MAX);
     const char *backup = section_text(section, "backup", "");
-    data->backup = backup[0] ? copy_string(backup) : NULL;
-    if (data->backup)
-        mend_slashes(data->backup);
+    settings->backup = backup[0] ? copy_string(backup) : NULL;
+    if (settings->backup)
+        fix_slashes(settings->backup);
     // Darknet's own files have these, for commands that write results for a contest's server.
     (void)section_has(section, "eval");
     (void)section_has(section, "results");
     config_warn_unknown(config);
-    bool ok = (data->backup || !backup[0]) && config_ok(config);
+    bool ok = (settings->backup || !backup[0]) && config_ok(config);
     config_free(config);
     return ok;
 }
@@ -138,11 +140,11 @@ static bool read_folder(const char *folder, const DataRequest *request, Layout *
     return true;
 }
 
-bool layout_find(const char *path, const DataRequest *request, Layout *layout, Data *data) {
+bool layout_find(const char *path, const DataRequest *request, Layout *layout, DataSettings *settings) {
     memset(layout, 0, sizeof *layout);
     if (!is_folder(path))
         return is_idx_file(path) ? fail("%s: this is one IDX file; give the folder that holds it", path)
-                                 : read_data_file(path, request, layout, data);
+                                 : read_data_file(path, request, layout, settings);
     if (!path_format(&layout->home, "%s", path))
         return false;
     for (size_t end = strlen(path); end > 1 && path[end - 1] == '/'; end--)

@@ -1,8 +1,22 @@
 // Where a data set keeps its parts: as a .data file says, or as a folder shows.
-#ifndef DATA_LAYOUT_H
-#define DATA_LAYOUT_H
+#pragma once
 
-#include "data/data.h"
+#include "base/files.h"
+
+typedef struct {
+    bool detector;
+    int classes;   // the network's, which the data must agree with; 0 takes the data's own count
+    uint64_t seed; // splits a folder that has no validation images of its own
+    // The splits to open. Asking for `valid` alone makes its absence an error.
+    bool train, valid;
+    const char *classes_place; // where the cfg sets `classes`, for a message; NULL or "" if unknown
+} DataRequest;
+
+// What only a .data file gives; NULL or 0 where it gives none.
+typedef struct {
+    char *backup;
+    int top, save_last, save_weights;
+} DataSettings;
 
 // A part that the data set lacks has an empty path.
 typedef struct {
@@ -14,7 +28,6 @@ typedef struct {
     int classes;   // 0 where it is not stated
 } Layout;
 
-// Also fills the members of `data` that only a .data file gives.
-bool layout_find(const char *path, const DataRequest *request, Layout *layout, Data *data);
-
-#endif
+bool layout_find(const char *path, const DataRequest *request, Layout *layout, DataSettings *settings);
+// The .data file that a cfg has by default: the one of its name beside it. False if there is none.
+bool data_beside(const char *cfg, Path *path);

@@ -4,8 +4,6 @@
 #include "base/memory.h"
 #include "base/team.h"
 #include "data/augment.h"
-#include "data/catalog.h"
-#include "data/fit.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -149,6 +147,23 @@ static bool load_sample(const Job *job, Worker *worker, int position) {
 
 bool load_training(Loader *loader, const TrainingBatch *batch) {
     return run_job(&(Job){loader, load_sample, batch->count, .batch = batch, .kernels = ISA_CHOOSE(pixel_kernels)});
+}
+
+void load_random(const TrainingBatch *batch, const LoaderOptions *options, int classes, bool detector, int number) {
+    Random random = random_stream(options->seed, RANDOM_SYNTHETIC, (uint64_t)number);
+    size_t bytes = (size_t)batch->count * batch->height * batch->width * options->input.channels;
+    for (size_t i = 0; i < bytes; i += sizeof(uint64_t))
+        memcpy(batch->pixels + i, &(uint64_t){random_bits(&random)}, MIN(sizeof(uint64_t), bytes - i));
+    for (int image = 0; image < batch->count; image++) {
+        batch->truth_counts[image] = detector ? MIN(8, options->max_truths) : 1; // about as many as COCO has
+        for (int i = 0; i < batch->truth_counts[image]; i++) {
+            Truth *truth = &batch->truths[(size_t)image * options->max_truths + i];
+            *truth = (Truth){.label = (int)random_below(&random, (uint64_t)classes), .weight = 1};
+            float *sides[] = {&truth->box.x, &truth->box.y, &truth->box.w, &truth->box.h};
+            for (int j = 0; j < COUNT_OF(sides); j++)
+                *sides[j] = j < 2 ? random_uniform(&random, 0.2f, 0.8f) : random_uniform(&random, 0.05f, 0.4f);
+        }
+    }
 }
 
 static bool load_fitted(const Job *job, Worker *worker, int position) {

@@ -1,6 +1,5 @@
 // The loader's vector kernels.
-#ifndef DATA_PIXELS_H
-#define DATA_PIXELS_H
+#pragma once
 
 #include "base/isa.h"
 #include "data/image.h"
@@ -13,11 +12,11 @@ typedef struct {
     float origin[2], across[2], down[2];
     float hue, saturation, exposure; // a shift in turns, and two factors
     uint8_t outside[3];
-} View;
+} Projection;
 
 typedef struct {
     // Crops, resizes, rotates, flips and recolours in one pass. The source needs IMAGE_SLACK.
-    void (*paint)(const Image *source, const View *view, Area area, const Image *canvas);
+    void (*paint)(const Image *source, const Projection *projection, Area area, const Image *canvas);
     // Averages `other` into `pixels`.
     void (*average)(uint8_t *pixels, const uint8_t *other, size_t count);
     // A Gaussian of 2 * radius + 1 taps. `rows` has room for 2 * (width + radius) pixels of floats.
@@ -26,5 +25,3 @@ typedef struct {
 } PixelKernels;
 
 ISA_DECLARE(PixelKernels, pixel_kernels);
-
-#endif

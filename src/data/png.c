@@ -1,6 +1,6 @@
 // PNG and BMP, through stb_image.
 #include "base/error.h"
-#include "data/decode.h"
+#include "data/decoder.h"
 
 #include <stdlib.h>
 #include <string.h>

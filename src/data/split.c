@@ -1,7 +1,7 @@
-// A split is a catalog, or the part of one that the seed chose.
+#include "data/split.h"
+
 #include "backends/math/random.h"
 #include "base/memory.h"
-#include "data/catalog.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/team.h"
-#include "data/catalog.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -129,7 +128,7 @@ Fetch store_fetch(Store *store, Worker *worker, int index, DecodeTarget target, 
     unsigned char state = store->states[index];
     if (state == FILE_BROKEN)
         return skip(store, index);
-    target.known_sound = state == FILE_SOUND;
+    target.known_valid = state == FILE_VALID;
     caching = caching && !store->cache_full;
     if (caching)
         target.find_window = NULL;
@@ -137,7 +136,7 @@ Fetch store_fetch(Store *store, Worker *worker, int index, DecodeTarget target, 
     if (!read_split_image(store->split, worker, index, &target, image))
         return worker->decoder.starved ? FETCH_FAILED : skip(store, index);
     if (state == FILE_UNREAD)
-        atomic_compare_exchange_strong(&store->states[index], &state, FILE_SOUND);
+        atomic_compare_exchange_strong(&store->states[index], &state, FILE_VALID);
     if (caching)
         remember(store, index, image);
     return FETCH_DONE;

@@ -1,9 +1,9 @@
-// Fetches a split's decoded images, from memory where it can. It keeps the cache, the broken images and the accounts.
-#ifndef DATA_STORE_H
-#define DATA_STORE_H
+// Fetches a split's decoded images, from memory where it can. It keeps the cache, the broken images and the times.
+#pragma once
 
 #include "data/decode.h"
-#include "data/loader.h"
+#include "data/options.h"
+#include "data/split.h"
 
 #include <stdatomic.h>
 
@@ -14,7 +14,7 @@ typedef struct {
     LoaderUsage usage;
 } Worker;
 
-enum { FILE_UNREAD, FILE_SOUND, FILE_BROKEN };
+enum { FILE_UNREAD, FILE_VALID, FILE_BROKEN };
 
 typedef struct {
     const Split *split;
@@ -47,5 +47,3 @@ size_t cache_cost(const Image *image);
 // One for each worker that a team can have.
 Worker *workers_open(void);
 void workers_close(Worker *workers);
-
-#endif

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/plugin.h"
 #include "base/text.h"
 #include "job/scheduler.h"
 
@@ -15,14 +14,13 @@
 #define LONGEST_NAP_SECONDS 2e-3
 #define FAREWELL_SECONDS 20 // for ranks that are deep in a step, or in a save
 
-static const Host HOST = {error_set, warn, clock_seconds};
-static Ranks self = {.count = 1, .node_count = 1, .local_count = 1, .host = &HOST};
+static Ranks self = {.count = 1, .node_count = 1, .local_count = 1};
 
 const Ranks *ranks(void) {
     return &self;
 }
 
-const Grant *rank_grant(void) {
+const Budget *rank_grant(void) {
     return self.count > 1 ? &self.grant : grant();
 }
 
@@ -104,20 +102,9 @@ bool ranks_match(uint64_t value, const char *what) {
                                    what));
 }
 
-// mpirun's own count comes first, since its ranks inherit Slurm's. `srun --pty` runs one shell, whatever it counts.
-int ranks_launched(void) {
-    const char *const variables[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
-    for (int i = 0; i < COUNT_OF(variables) - (getenv("SLURM_PTY_PORT") != NULL); i++) {
-        double count = read_count_variable(variables[i]).value;
-        if (count <= INT32_MAX)
-            return (int)count;
-    }
-    return 1;
-}
-
 // `sharers` is the count of this node's ranks whose affinity masks overlap this one's, itself included.
 static void divide_cores(int sharers) {
-    Grant *own = &self.grant;
+    Budget *own = &self.grant;
     int by_host = own->host_cores / self.local_count, by_mask = omp_get_num_procs() / sharers;
     own->allocation = MAX(1, MIN(own->allocation, MIN(by_host, by_mask)));
     if (own->allocation < own->threads) {
@@ -168,11 +155,10 @@ bool ranks_join(void) {
         divide_cores(1); // for its advice, since mpirun binds even a lone rank
         return true;
     }
-    const MpiTable *mpi = plugin_load("mpi", "trainer_mpi");
-    if (!mpi || mpi->version != TABLES_VERSION)
-        return fail("%d ranks were launched, which needs a build with MPI: %s", launched,
-                    mpi ? "trainer-mpi.so is from another version of trainer; run `make` again" : error_message());
-    if (!mpi->join(&HOST, &self.index, &self.count, &self.node))
+    const MpiTable *mpi = plugin_load("mpi", "trainer_mpi", TABLES_VERSION);
+    if (!mpi)
+        return fail("%d ranks were launched, which needs a build with MPI: %s", launched, error_message());
+    if (!mpi->join(&PLUGIN_HOST, &self.index, &self.count, &self.node))
         return false;
     self.mpi = mpi;
     if (self.count != launched)
@@ -187,4 +173,12 @@ bool ranks_leave(bool failed) {
     if (self.mpi && !failed)
         self.mpi->finish();
     return !self.mpi || !failed || (self.mpi->give_up(error_message()) && wait_at_most(FAREWELL_SECONDS));
+}
+
+Share share_of_batch(int batch, int subdivisions) {
+    int passes = divide_up(subdivisions, ranks()->count);
+    while (batch % passes != 0)
+        passes++;
+    int stride = batch / passes, first = rank_boundary(stride, false);
+    return (Share){passes, stride, first, rank_boundary(stride, true) - first};
 }

@@ -3,8 +3,7 @@
 //
 // All ranks make the same calls in the same order, and sleep in them. A rank that fails just unwinds to ranks_leave(),
 // which makes the others' calls fail too.
-#ifndef TRAIN_RANKS_H
-#define TRAIN_RANKS_H
+#pragma once
 
 #include "dist/plugins/tables.h"
 #include "job/budget.h"
@@ -13,21 +12,18 @@ typedef struct {
     int index, count; // Rank 0 writes the files, and reports.
     int node, node_count;
     int local_index, local_count; // among this node's ranks
-    Grant grant;
+    Budget grant;
     char advice[256]; // about a launch that wastes cores or lacks them, or ""
     const MpiTable *mpi;
-    const Host *host; // for plug-ins
 } Ranks;
 
 const Ranks *ranks(void);
 // grant(), with this rank's part of the cores.
-const Grant *rank_grant(void);
+const Budget *rank_grant(void);
 static inline bool is_first_rank(void) {
     return ranks()->index == 0;
 }
 
-// How many processes the launcher's environment says that there are.
-int ranks_launched(void);
 bool ranks_join(void);
 // After ranks_meet(), or after a failure. Returns false if the others did not answer in time, and must be aborted.
 bool ranks_leave(bool failed);
@@ -47,4 +43,10 @@ static inline int rank_boundary(int total, bool after) {
     return (int)(((int64_t)total * (ranks()->index + after) + ranks()->count - 1) / ranks()->count);
 }
 
-#endif
+// A step is `passes` rounds of `stride` images. This rank takes `count` of each round's, from `first`.
+typedef struct {
+    int passes, stride, first, count;
+} Share;
+
+// The fewest rounds in which no pass is larger than batch / subdivisions.
+Share share_of_batch(int batch, int subdivisions);

@@ -1,13 +1,11 @@
 #include "eval/anchors.h"
 
-#include "api/context.h"
 #include "backends/math/box.h"
 #include "backends/math/random.h"
 #include "base/memory.h"
 #include "base/team.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { STARTS = 8, MAX_ROUNDS = 300 };
 
@@ -106,7 +104,7 @@ bool find_anchors(const BoxSize *boxes, size_t box_count, int anchor_count, uint
     return true;
 }
 
-static bool anchors_of_split(Trainer *trainer, const Split *split, int count, int width, int height) {
+bool find_split_anchors(const Split *split, int width, int height, int anchor_count, uint64_t seed, Anchors *anchors) {
     BoxSize *boxes = NULL;
     size_t box_count = 0, capacity = 0;
     bool ok = true;
@@ -116,26 +114,8 @@ static bool anchors_of_split(Trainer *trainer, const Split *split, int count, in
         for (int i = 0; ok && i < truth_count; i++)
             boxes[box_count++] = (BoxSize){truths[i].box.w * (float)width, truths[i].box.h * (float)height};
     }
-    Anchors found;
-    float *sizes = ok ? allocate_result(trainer, 1, sizeof found.sizes) : NULL;
-    ok = sizes && find_anchors(boxes, box_count, count, trainer->options.seed, &found);
+    ok = ok && find_anchors(boxes, box_count, anchor_count, seed, anchors);
+    anchors->box_count = box_count;
     free(boxes);
-    if (ok)
-        trainer->anchors =
-            (TrainerAnchors){count, memcpy(sizes, found.sizes, sizeof found.sizes), found.mean_iou, (int64_t)box_count};
     return ok;
-}
-
-TrainerStatus trainer_anchors(Trainer *trainer, int count, int width, int height, const TrainerAnchors **anchors) {
-    if (count < 1 || count > MAX_ANCHORS || width < 1 || height < 1) {
-        error_set("anchors need a count from 1 to %d, and the network's width and height", MAX_ANCHORS);
-        return TRAINER_USAGE;
-    }
-    Path path;
-    DataRequest request = {.detector = true, .seed = trainer->options.seed, .train = true};
-    Data *data = begin_call(trainer) && find_data(trainer, &path) ? data_open(path.text, &request) : NULL;
-    bool ok = data && anchors_of_split(trainer, data->train, count, width, height);
-    data_close(data);
-    *anchors = &trainer->anchors;
-    return status_of(ok);
 }

@@ -1,8 +1,8 @@
 // Anchors that suit a data set's boxes: k-means under the distance 1 - IoU.
-#ifndef TRAIN_ANCHORS_H
-#define TRAIN_ANCHORS_H
+#pragma once
 
 #include "backends/math/head.h"
+#include "data/split.h"
 
 typedef struct {
     float w, h;
@@ -11,9 +11,10 @@ typedef struct {
 typedef struct {
     BoxSize sizes[MAX_ANCHORS]; // in the boxes' units, smallest area first
     double mean_iou;            // of each box with the anchor that suits it best
+    size_t box_count;
 } Anchors;
 
 // The sizes are positive. Keeps the best of several starts, which run on the team; the seed alone decides the result.
 bool find_anchors(const BoxSize *boxes, size_t box_count, int anchor_count, uint64_t seed, Anchors *anchors);
-
-#endif
+// The same for a split's boxes, in pixels of a network of this size.
+bool find_split_anchors(const Split *split, int width, int height, int anchor_count, uint64_t seed, Anchors *anchors);

@@ -2,8 +2,7 @@
 //   1. detections_add_head() for each head;
 //   2. make each box relative to the image, if a letterbox was used: two kinds of suppression depend on the aspect;
 //   3. detections_suppress() with the last head.
-#ifndef TRAIN_DETECTIONS_H
-#define TRAIN_DETECTIONS_H
+#pragma once
 
 #include "backends/math/box.h"
 
@@ -29,5 +28,3 @@ bool detections_add_head(Detections *detections, const HeadInput *input, float t
 // Removes each detection that overlaps a kept, more confident one of its class, by the head's nms_kind. The rest are
 // left most confident first, in an order that does not depend on the one that they came in.
 bool detections_suppress(Detections *detections, const Head *head);
-
-#endif

@@ -1,36 +1,39 @@
-// Scores the device's weights on the validation split, into the Trainer's `score`. Each rank runs a part of the
-// split, and all get the whole score.
-#ifndef TRAIN_EVALUATE_H
-#define TRAIN_EVALUATE_H
+// Scores the device's weights on a split. Each rank runs a part of the split, and all get the whole score.
+#pragma once
 
+#include "data/loader.h"
 #include "eval/inference.h"
 #include "eval/map.h"
 
 typedef struct {
-    Trainer *trainer;
+    InputShape input;
+    const Strings *names; // of the classes; the score points into them
+    int top;              // A classifier's second score counts the true class among this many.
+    MapOptions map;
+} ScoreOptions;
+
+typedef struct {
+    const Network *network;
     const Split *split;
-    int top;
+    ScoreOptions options;
     Inference inference;
     Loader *loader;
-    TrainerClassScore *classes;
-    int64_t *confusion;
     // One for each image of a batch.
     ImageSize *sizes;
     Detections *detections;
     Matches *matches;
-    bool interrupted; // on this rank or another, which is why the last run failed
 } Evaluator;
 
 // Free it even after a failure. Planning takes no device memory.
-bool evaluator_plan(Evaluator *evaluator, Trainer *trainer, const Data *data, int batch);
+bool evaluator_plan(Evaluator *evaluator, Engine *engine, const Split *split, const ScoreOptions *options, int batch);
 bool evaluator_prepare(Evaluator *evaluator);
 void evaluator_free(Evaluator *evaluator);
 
-bool evaluator_run(Evaluator *evaluator);
+// Replaces the score, which starts as zeros. If any rank is interrupted, the score stays as it was on all.
+Outcome evaluator_run(Evaluator *evaluator, TrainerScore *score);
+void score_free(TrainerScore *score);
 
 // The one figure by which runs are compared: top-1, or mAP@0.5.
 static inline double headline(const TrainerScore *score) {
     return score->detector ? score->map50 : score->top1;
 }
-
-#endif

@@ -4,26 +4,13 @@
 
 #include <stdlib.h>
 
-static size_t image_floats(const Tensor *tensor) {
-    return (size_t)tensor->h * tensor->w * tensor->c;
-}
-
-bool inference_plan(Inference *inference, Trainer *trainer, int batch) {
-    *inference = (Inference){.input = input_shape(trainer)};
-    return runner_plan(&inference->runner, &trainer->engine, (PlanRequest){.batch = batch});
-}
-
-size_t inference_host_bytes(const Inference *inference) {
-    const Plan *plan = &inference->runner.plan;
-    size_t floats = 0;
-    for (int i = 0; i < plan->node_count; i++)
-        if (is_head(plan->nodes[i].operation.op))
-            floats += (size_t)plan->batch * image_floats(head_tensor(&plan->nodes[i]));
-    return floats * sizeof(float);
+bool inference_plan(Inference *inference, Engine *engine, InputShape input, int batch) {
+    *inference = (Inference){.input = input};
+    return runner_plan(&inference->runner, engine, (PlanRequest){.batch = batch});
 }
 
 bool inference_prepare(Inference *inference) {
-    inference->outputs = allocate(inference_host_bytes(inference), 1);
+    inference->outputs = allocate(plan_output_floats(&inference->runner.plan), sizeof(float));
     return inference->outputs && runner_prepare(&inference->runner);
 }
 
@@ -33,20 +20,20 @@ void inference_free(Inference *inference) {
     inference->outputs = NULL;
 }
 
-bool inference_run(Inference *inference) {
+Outcome inference_run(Inference *inference) {
     const Plan *plan = &inference->runner.plan;
-    if (!runner_pass(&inference->runner, (Pass){0}))
-        return false;
+    const Engine *engine = inference->runner.engine;
+    Outcome outcome = runner_pass(&inference->runner, (Pass){0});
     float *to = inference->outputs;
-    for (int i = 0; i < plan->node_count; i++) {
-        if (!is_head(plan->nodes[i].operation.op))
+    for (int i = 0; outcome == OUTCOME_DONE && i < plan->node_count; i++) {
+        if (!OP_TRAITS[plan->nodes[i].operation.op].head)
             continue;
         const Tensor *tensor = head_tensor(&plan->nodes[i]);
-        if (!engine_read_tensor(inference->runner.engine, tensor, to))
-            return false;
+        if (!engine->backend->read_tensor(engine->device, tensor, to))
+            return OUTCOME_FAILED;
         to += (size_t)plan->batch * image_floats(tensor);
     }
-    return true;
+    return outcome;
 }
 
 const float *inference_probabilities(const Inference *inference, int image) {

@@ -1,9 +1,9 @@
 // A network's forward pass over a batch, with its heads brought to the host. Evaluation and prediction share it.
-#ifndef TRAIN_INFERENCE_H
-#define TRAIN_INFERENCE_H
+#pragma once
 
-#include "api/context.h"
+#include "data/fit.h"
 #include "eval/detections.h"
+#include "runtime/engine.h"
 
 typedef struct {
     Runner runner;
@@ -12,17 +12,14 @@ typedef struct {
 } Inference;
 
 // Free it even after a failure. Planning takes no device memory.
-bool inference_plan(Inference *inference, Trainer *trainer, int batch);
-size_t inference_host_bytes(const Inference *inference);
+bool inference_plan(Inference *inference, Engine *engine, InputShape input, int batch);
 bool inference_prepare(Inference *inference);
 void inference_free(Inference *inference);
 
 // Runs the batch that was borrowed from the runner and filled.
-bool inference_run(Inference *inference);
+Outcome inference_run(Inference *inference);
 
 // Of one image of that batch. Both may be called from tasks.
 const float *inference_probabilities(const Inference *inference, int image);
 bool inference_detections(const Inference *inference, int image, ImageSize size, float threshold,
                           Detections *detections);
-
-#endif

@@ -8,7 +8,7 @@
 enum { STANDARD_THRESHOLDS = 10 };
 
 // The bits of Match.right whose thresholds `iou` is above.
-static unsigned thresholds_passed(float iou, const PrecisionOptions *options) {
+static unsigned thresholds_passed(float iou, const MapOptions *options) {
     unsigned bits = iou > options->iou_threshold;
     for (int i = 0; i < STANDARD_THRESHOLDS; i++)
         bits |= (unsigned)(iou > (float)(50 + 5 * i) / 100) << (i + 1);
@@ -17,7 +17,7 @@ static unsigned thresholds_passed(float iou, const PrecisionOptions *options) {
 
 // `claimed` holds, for each truth, the thresholds at which a more confident detection has taken it.
 static Match match_detection(const Detection *detection, const Truth *truths, int truth_count, unsigned *claimed,
-                             const PrecisionOptions *options) {
+                             const MapOptions *options) {
     Match match = {.label = detection->label, .confidence = detection->confidence};
     int nearest = -1;
     for (int i = 0; i < truth_count; i++) {
@@ -35,7 +35,7 @@ static Match match_detection(const Detection *detection, const Truth *truths, in
 }
 
 bool matches_add_image(Matches *matches, const Detections *detections, const Truth *truths, int truth_count,
-                       const PrecisionOptions *options) {
+                       const MapOptions *options) {
     if (!RESERVE(matches->items, matches->capacity, matches->count + detections->count + (size_t)truth_count))
         return false;
     unsigned *claimed = allocate((size_t)truth_count, sizeof *claimed);
@@ -109,7 +109,7 @@ static void set_ratios(TrainerClassScore *result, double iou_sum) {
     result->mean_iou = ratio(iou_sum, positives);
 }
 
-static TrainerClassScore measure_class(const Match *records, int64_t count, const PrecisionOptions *options) {
+static TrainerClassScore measure_class(const Match *records, int64_t count, const MapOptions *options) {
     TrainerClassScore result = {0};
     while (result.truths < count && records[result.truths].is_truth)
         result.truths++;
@@ -130,8 +130,7 @@ static TrainerClassScore measure_class(const Match *records, int64_t count, cons
     return result;
 }
 
-TrainerClassScore measure_precision(Matches *matches, const PrecisionOptions *options, int classes,
-                                    TrainerClassScore *per_class) {
+TrainerClassScore measure_map(Matches *matches, const MapOptions *options, int classes, TrainerClassScore *per_class) {
     if (matches->count > 0)
         qsort(matches->items, matches->count, sizeof *matches->items, by_class);
     TrainerClassScore all = {0};

@@ -1,7 +1,6 @@
 // Mean average precision, by darknet's method: a detection claims the truth of its class that it overlaps most, the
 // most confident claim on a truth is right, and the others are wrong, with no second choice.
-#ifndef TRAIN_PRECISION_H
-#define TRAIN_PRECISION_H
+#pragma once
 
 #include "eval/detections.h"
 #include "trainer.h"
@@ -25,17 +24,14 @@ typedef struct {
     float iou_threshold;        // darknet's -iou_thresh
     float confidence_threshold; // -thresh: for the counts, precision and recall, never for average precision
     int points;                 // -points: 0 takes the area under the curve, and more its mean at that many recalls
-} PrecisionOptions;
+} MapOptions;
 
 // Adds one image, whose detections are most confident first. Separate lists may be filled in separate tasks.
 bool matches_add_image(Matches *matches, const Detections *detections, const Truth *truths, int truth_count,
-                       const PrecisionOptions *options);
+                       const MapOptions *options);
 bool matches_append(Matches *matches, const Match *items, size_t count);
 
 // Sorts the records, whose labels are below `classes`, and fills one result for each class. What it returns has the
 // mean of the classes' average precisions, where one without truths counts as 0, and their pooled counts and ratios.
 // A ratio with nothing to divide by is 0, and a false positive has an IoU of 0.
-TrainerClassScore measure_precision(Matches *matches, const PrecisionOptions *options, int classes,
-                                    TrainerClassScore *per_class);
-
-#endif
+TrainerClassScore measure_map(Matches *matches, const MapOptions *options, int classes, TrainerClassScore *per_class);

@@ -1,6 +1,5 @@
 #include "formats/weights.h"
 
-#include "backends/math/random.h"
 #include "base/files.h"
 #include "base/memory.h"
 
@@ -19,11 +18,15 @@ typedef struct {
     bool obey_dont_load;
 } Dialect;
 
+static bool is_stored(const Layer *layer, const ParameterArray *array, Dialect dialect) {
+    return !(dialect.no_batchnorm_bias && layer->operation.op == OP_BATCHNORM && array->kind == PARAMETER_BIASES);
+}
+
 static size_t file_floats(const Layer *layer, Dialect dialect) {
-    if (!layer_has_parameters(layer) || (dialect.obey_dont_load && layer->dont_load))
-        return 0;
-    bool biases = !(layer->operation.op == OP_BATCHNORM && dialect.no_batchnorm_bias);
-    return layer->weight_count + (size_t)layer->out.c * (biases + 3 * layer->operation.batch_norm);
+    size_t floats = 0;
+    for (int i = 0; i < layer->array_count; i++)
+        floats += is_stored(layer, &layer->arrays[i], dialect) ? array_floats(&layer->arrays[i]) : 0;
+    return dialect.obey_dont_load && layer->dont_load ? 0 : floats;
 }
 
 static size_t file_bytes(const Network *network, Dialect dialect) {
@@ -37,10 +40,9 @@ size_t weights_array_bytes(const Network *network) {
     return file_bytes(network, (Dialect){0});
 }
 
-// One layer in both orders, and a cursor that walks them together in either direction.
+// One layer in both orders.
 typedef struct {
     float *ours, *file;
-    size_t position;
     bool to_file;
 } Staging;
 
@@ -59,49 +61,32 @@ static bool staging_make(Staging *staging, const Network *network, bool to_file)
     return staging->ours != NULL;
 }
 
-static void exchange(Staging *staging, size_t ours, size_t file) {
-    if (staging->to_file)
-        staging->file[staging->position + file] = staging->ours[ours];
-    else
-        staging->ours[ours] = staging->file[staging->position + file];
-}
-
-static void exchange_channels(Staging *staging, const Layer *layer, size_t offset) {
-    for (size_t i = 0; i < (size_t)layer->out.c; i++)
-        exchange(staging, offset - layer->parameters_start + i, i);
-    staging->position += (size_t)layer->out.c;
-}
-
 // OHWI here, and OIHW in the file. A connected layer's window is its input, which darknet flattens as CHW.
-static void exchange_weights(Staging *staging, const Layer *layer, bool transposed) {
-    const Window *window = &layer->operation.window;
-    size_t taps = (size_t)window->size_y * window->size_x, channels = (size_t)(layer->in.c / window->groups);
-    size_t filters = (size_t)layer->filters, ours = layer->parameters.weights - layer->parameters_start;
-    for (size_t filter = 0; filter < filters; filter++)
+static void reorder_array(const ParameterArray *array, float *ours, float *file, bool to_file, bool transposed) {
+    size_t rows = (size_t)array->rows, taps = (size_t)array->taps, channels = (size_t)array->channels;
+    for (size_t row = 0; row < rows; row++)
         for (size_t tap = 0; tap < taps; tap++)
-            for (size_t channel = 0; channel < channels; channel++) {
+            for (size_t channel = 0; channel < channels; channel++, ours++) {
                 size_t input = channel * taps + tap;
-                exchange(staging, ours++, transposed ? input * filters + filter : filter * taps * channels + input);
+                float *stored = &file[transposed ? input * rows + row : row * taps * channels + input];
+                if (to_file)
+                    *stored = *ours;
+                else
+                    *ours = *stored;
             }
-    staging->position += layer->weight_count;
 }
 
-static void exchange_layer(Staging *staging, const Layer *layer, Dialect dialect) {
-    Op op = layer->operation.op;
-    staging->position = 0;
+static void reorder_layer(const Staging *staging, const Layer *layer, Dialect dialect) {
+    float *file = staging->file;
     if (!staging->to_file)
         memset(staging->ours, 0, (layer->parameters_end - layer->parameters_start) * sizeof(float));
-    if (op != OP_BATCHNORM || !dialect.no_batchnorm_bias)
-        exchange_channels(staging, layer, layer->parameters.biases);
-    if (op == OP_CONNECTED)
-        exchange_weights(staging, layer, dialect.transposed);
-    if (layer->operation.batch_norm) {
-        exchange_channels(staging, layer, layer->parameters.scales);
-        exchange_channels(staging, layer, layer->parameters.means);
-        exchange_channels(staging, layer, layer->parameters.variances);
+    for (const ParameterArray *array = layer->arrays; array < layer->arrays + layer->array_count; array++) {
+        if (!is_stored(layer, array, dialect))
+            continue;
+        reorder_array(array, staging->ours + (array->offset - layer->parameters_start), file, staging->to_file,
+                      dialect.transposed && layer->operation.op == OP_CONNECTED);
+        file += array_floats(array);
     }
-    if (op == OP_CONVOLUTION)
-        exchange_weights(staging, layer, false);
 }
 
 static bool check_floats(const Layer *layer, const float *values, size_t count, uint32_t *checksum) {
@@ -113,25 +98,26 @@ static bool check_floats(const Layer *layer, const float *values, size_t count, 
     return true;
 }
 
-static bool write_layers(const Network *network, FILE *stream, int layer_count, LayerMover fetch, uint32_t *checksum) {
+static bool write_layers(const Network *network, FILE *stream, int layer_count, StateArray from, uint32_t *checksum) {
     Staging staging;
     bool ok = staging_make(&staging, network, true);
     for (int i = 0; ok && i < layer_count; i++) {
         const Layer *layer = &network->layers[i];
-        if (!layer_has_parameters(layer))
+        size_t count = file_floats(layer, (Dialect){0});
+        if (count == 0)
             continue;
-        ok = fetch.move(fetch.context, layer, staging.ours);
+        ok = array_read(from, layer->parameters_start, layer->parameters_end, staging.ours);
         if (ok) {
-            exchange_layer(&staging, layer, (Dialect){0});
-            ok = check_floats(layer, staging.file, staging.position, checksum);
-            fwrite(staging.file, sizeof(float), staging.position, stream);
+            reorder_layer(&staging, layer, (Dialect){0});
+            ok = check_floats(layer, staging.file, count, checksum);
+            fwrite(staging.file, sizeof(float), count, stream);
         }
     }
     free(staging.ours);
     return ok;
 }
 
-static bool read_layers(const Network *network, FILE *stream, int layer_count, Dialect dialect, LayerMover store,
+static bool read_layers(const Network *network, FILE *stream, int layer_count, Dialect dialect, StateArray to,
                         uint32_t *checksum) {
     Staging staging;
     bool ok = staging_make(&staging, network, false);
@@ -143,45 +129,21 @@ static bool read_layers(const Network *network, FILE *stream, int layer_count, D
         if (fread(staging.file, sizeof(float), count, stream) != count) {
             ok = fail("cannot read layer %d: %s", i, ferror(stream) ? strerror(errno) : "the file ends");
         } else {
-            exchange_layer(&staging, layer, dialect);
-            ok = check_floats(layer, staging.file, count, checksum) && store.move(store.context, layer, staging.ours);
+            reorder_layer(&staging, layer, dialect);
+            ok = check_floats(layer, staging.file, count, checksum) &&
+                 array_write(to, layer->parameters_start, layer->parameters_end, staging.ours);
         }
     }
     free(staging.ours);
     return ok;
 }
 
-bool weights_write_array(const Network *network, FILE *stream, LayerMover fetch, uint32_t *checksum) {
-    return write_layers(network, stream, network->layer_count, fetch, checksum);
+bool weights_write_array(const Network *network, FILE *stream, StateArray from, uint32_t *checksum) {
+    return write_layers(network, stream, network->layer_count, from, checksum);
 }
 
-bool weights_read_array(const Network *network, FILE *stream, LayerMover store, uint32_t *checksum) {
-    return read_layers(network, stream, network->layer_count, (Dialect){0}, store, checksum);
-}
-
-static void initialise_layer(const Layer *layer, uint64_t seed, float *values) {
-    size_t start = layer->parameters_start;
-    memset(values, 0, (layer->parameters_end - start) * sizeof *values);
-    Random random = random_stream(seed, RANDOM_WEIGHTS, (uint64_t)layer->index);
-    float bound = layer->filters ? sqrtf(2.0f * (float)layer->filters / (float)layer->weight_count) : 0;
-    for (size_t i = 0; i < layer->weight_count; i++)
-        values[layer->parameters.weights - start + i] = random_uniform(&random, -bound, bound);
-    for (int i = 0; layer->operation.batch_norm && i < layer->out.c; i++)
-        values[layer->parameters.scales - start + i] = values[layer->parameters.variances - start + i] = 1;
-}
-
-bool weights_initialise(const Network *network, uint64_t seed, LayerMover store) {
-    Staging staging;
-    bool ok = staging_make(&staging, network, false);
-    for (int i = 0; ok && i < network->layer_count; i++) {
-        const Layer *layer = &network->layers[i];
-        if (layer_has_parameters(layer)) {
-            initialise_layer(layer, seed, staging.ours);
-            ok = store.move(store.context, layer, staging.ours);
-        }
-    }
-    free(staging.ours);
-    return ok;
+bool weights_read_array(const Network *network, FILE *stream, StateArray to, uint32_t *checksum) {
+    return read_layers(network, stream, network->layer_count, (Dialect){0}, to, checksum);
 }
 
 static bool read_header(FILE *stream, int32_t version[3], uint64_t *seen) {
@@ -227,19 +189,18 @@ static bool count_layers(const Network *network, size_t bytes, Dialect dialect, 
 static void warn_of_misplaced_layers(const Network *network) {
     for (int i = 0, skipped = -1; i < network->layer_count; i++) {
         const Layer *layer = &network->layers[i];
-        if (skipped >= 0 && layer_has_parameters(layer) && !layer->dont_load) {
+        if (skipped >= 0 && layer->array_count > 0 && !layer->dont_load) {
             section_warn(network->layers[skipped].section, "dontload",
                          "as in darknet, dontload passes over no bytes, but this file holds every layer, so layer %d "
                          "and those after it get the wrong weights; remove dontload",
                          i);
             return;
         }
-        skipped = skipped < 0 && layer->dont_load && layer_has_parameters(layer) ? i : skipped;
+        skipped = skipped < 0 && layer->dont_load && layer->array_count > 0 ? i : skipped;
     }
 }
 
-static bool read_open_weights(const Network *network, FILE *stream, bool training, LayerMover store,
-                              WeightsInfo *info) {
+static bool read_open_weights(const Network *network, FILE *stream, bool training, StateArray to, WeightsInfo *info) {
     struct stat status;
     if (fstat(fileno(stream), &status) != 0 || !S_ISREG(status.st_mode))
         return fail("this is not a file; name a .weights file");
@@ -255,14 +216,14 @@ static bool read_open_weights(const Network *network, FILE *stream, bool trainin
         warn_of_misplaced_layers(network);
     info->checksum = 0;
     return count_layers(network, bytes, dialect, training, &info->layers_loaded) &&
-           read_layers(network, stream, info->layers_loaded, dialect, store, &info->checksum);
+           read_layers(network, stream, info->layers_loaded, dialect, to, &info->checksum);
 }
 
-bool weights_read(const Network *network, const char *path, bool training, LayerMover store, WeightsInfo *info) {
+bool weights_read(const Network *network, const char *path, bool training, StateArray to, WeightsInfo *info) {
     FILE *stream = open_to_read(path);
     if (!stream)
         return false;
-    bool ok = read_open_weights(network, stream, training, store, info);
+    bool ok = read_open_weights(network, stream, training, to, info);
     fclose(stream);
     return ok || fail("%s: %s", path, error_message());
 }
@@ -271,7 +232,7 @@ typedef struct {
     const Network *network;
     int layer_count;
     uint64_t seen;
-    LayerMover fetch;
+    StateArray from;
 } WeightsFile;
 
 static bool write_weights_file(FILE *stream, const void *context) {
@@ -280,9 +241,9 @@ static bool write_weights_file(FILE *stream, const void *context) {
     uint32_t checksum = 0;
     fwrite(version, sizeof version, 1, stream);
     fwrite(&file->seen, sizeof file->seen, 1, stream);
-    return write_layers(file->network, stream, file->layer_count, file->fetch, &checksum);
+    return write_layers(file->network, stream, file->layer_count, file->from, &checksum);
 }
 
-bool weights_write(const Network *network, const char *path, int layer_count, uint64_t seen, LayerMover fetch) {
-    return write_file(path, write_weights_file, &(WeightsFile){network, layer_count, seen, fetch});
+bool weights_write(const Network *network, const char *path, int layer_count, uint64_t seen, StateArray from) {
+    return write_file(path, write_weights_file, &(WeightsFile){network, layer_count, seen, from});
 }

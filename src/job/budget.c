@@ -23,14 +23,14 @@ static void describe(char *text, size_t capacity, const char *source, const char
 }
 
 // Of equal limits the first stays, so the callers' order is the order of credit.
-static void limit_threads(Grant *granted, double cores, const char *source, const char *detail) {
+static void limit_threads(Budget *granted, double cores, const char *source, const char *detail) {
     if (!isfinite(cores) || whole_cores(cores) >= granted->threads)
         return;
     granted->threads = whole_cores(cores);
     describe(granted->source, sizeof granted->source, source, detail);
 }
 
-static void limit_memory(Grant *granted, double bytes, const char *source, const char *detail) {
+static void limit_memory(Budget *granted, double bytes, const char *source, const char *detail) {
     if (bytes >= (double)granted->memory)
         return;
     granted->memory = (size_t)bytes;
@@ -43,15 +43,15 @@ static double resource_limit(int resource) {
     return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? (double)limit.rlim_cur : INFINITY;
 }
 
-Grant read_grant(const char *process_folder) {
+Budget read_grant(const char *process_folder) {
     BatchJob job = read_batch_job();
     CgroupLimits cgroup = read_cgroup_limits(process_folder);
-    Grant granted = {.threads = MAX_THREADS + 1,
-                     .scheduler = job.scheduler,
-                     .gpu_granted = job.has_gpu,
-                     .memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE),
-                     .memory_source = "the machine's memory",
-                     .memory_unknown = job.scheduler != NULL};
+    Budget granted = {.threads = MAX_THREADS + 1,
+                      .scheduler = job.scheduler,
+                      .gpu_granted = job.has_gpu,
+                      .memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE),
+                      .memory_source = "the machine's memory",
+                      .memory_unknown = job.scheduler != NULL};
 
     limit_threads(&granted, job.cores.value, job.scheduler, job.cores.variable);
     limit_threads(&granted, cgroup.cores.value, "the cgroup quota", cgroup.cores.file);
@@ -70,15 +70,29 @@ Grant read_grant(const char *process_folder) {
     return granted;
 }
 
-const Grant *grant(void) {
-    static Grant granted;
+const Budget *grant(void) {
+    static Budget granted;
     if (granted.threads == 0)
         granted = read_grant("/proc/self");
     return &granted;
 }
 
-double grant_seconds_left(void) {
-    return batch_job_seconds_left();
+Budget budget_with_flags(const Budget *granted, int threads, size_t memory, int local_ranks) {
+    Budget budget = *granted;
+    if (threads > 0) {
+        budget.threads = threads;
+        describe(budget.source, sizeof budget.source, "--threads", NULL);
+    }
+    if (!strstr(granted->memory_source, "ulimit")) // A ulimit is each process's own, and other limits are the node's.
+        budget.memory /= (size_t)local_ranks;
+    bool flag_binds = memory > 0 && memory / (size_t)local_ranks <= budget.memory;
+    if (flag_binds)
+        budget.memory = memory / (size_t)local_ranks;
+    budget.memory_unknown &= memory == 0;
+    snprintf(budget.memory_source, sizeof budget.memory_source, "%s%.160s",
+             local_ranks > 1 && budget.memory < granted->memory ? "a rank's share of " : "",
+             flag_binds ? "--mem" : granted->memory_source);
+    return budget;
 }
 
 void unpin_thread(void) {

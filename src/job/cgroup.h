@@ -1,6 +1,5 @@
 // The limits of this process's control groups, version 1 and version 2.
-#ifndef BASE_CGROUP_H
-#define BASE_CGROUP_H
+#pragma once
 
 typedef struct {
     double value;     // infinity where nothing sets one
@@ -14,5 +13,3 @@ typedef struct {
 // The tightest limits of the groups and their ancestors. `process_folder` is "/proc/self". What cannot be read sets
 // no limit.
 CgroupLimits read_cgroup_limits(const char *process_folder);
-
-#endif

@@ -161,3 +161,14 @@ static double pbs_seconds_left(void) {
 double batch_job_seconds_left(void) {
     return fmax(0, is_set("SLURM_JOB_ID") ? slurm_seconds_left() : is_set("PBS_JOBID") ? pbs_seconds_left() : INFINITY);
 }
+
+// mpirun's own count comes first, since its ranks inherit Slurm's. `srun --pty` runs one shell, whatever it counts.
+int ranks_launched(void) {
+    const char *const variables[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+    for (int i = 0; i < COUNT_OF(variables) - (getenv("SLURM_PTY_PORT") != NULL); i++) {
+        double count = read_count_variable(variables[i]).value;
+        if (count <= INT32_MAX)
+            return (int)count;
+    }
+    return 1;
+}

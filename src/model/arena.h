@@ -1,6 +1,5 @@
 // Packs buffers into one arena, letting those whose lives do not overlap share memory.
-#ifndef MODEL_ARENA_H
-#define MODEL_ARENA_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -12,5 +11,3 @@ typedef struct {
 } Allocation;
 
 bool arena_pack(Allocation *allocations, int count, size_t *arena_bytes);
-
-#endif

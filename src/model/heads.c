@@ -1,6 +1,6 @@
-// The [yolo] and [region] sections.
+#include "model/heads.h"
+
 #include "base/memory.h"
-#include "model/layers.h"
 
 #include <float.h>
 
@@ -98,6 +98,6 @@ Shape detector_shape(const Layer *layer, const Shape *in) {
     bool after_convolution = layer->index > 0 && layer[-1].operation.op == OP_CONVOLUTION;
     section_fault(after_convolution ? layer[-1].section : layer->section, "filters",
                   "filters=%d does not fit the [%s] at layer %d: %d anchors x (%d classes + 5) needs filters=%d", in->c,
-                  layer_name(layer), layer->index, head->mask_count, head->classes, needed);
+                  layer->type->name, layer->index, head->mask_count, head->classes, needed);
     return in[0];
 }

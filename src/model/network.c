@@ -2,7 +2,7 @@
 
 #include "backends/math/random.h"
 #include "base/memory.h"
-#include "model/layers.h"
+#include "model/layer_types.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,32 +31,30 @@ bool network_shapes(const Network *network, Shape input, Shape *shapes) {
     return config_ok(network->config);
 }
 
-static size_t take_parameters(Network *network, size_t count) {
+// Returns where the layer's array of this kind starts, or would start if it had one.
+static size_t place_array(Network *network, Layer *layer, ParameterKind kind) {
     size_t offset = network->parameter_count;
-    network->parameter_count += round_up(count, PARAMETER_ALIGNMENT);
+    for (ParameterArray *array = layer->arrays; array < layer->arrays + layer->array_count; array++) {
+        if (array->kind != kind)
+            continue;
+        array->offset = offset;
+        network->parameter_count += round_up(array_floats(array), PARAMETER_ALIGNMENT);
+        layer->weight_count += kind == PARAMETER_WEIGHTS ? array_floats(array) : 0;
+        layer->learned_count += kind < PARAMETER_MEANS ? array_floats(array) : 0;
+    }
     return offset;
 }
 
 static bool place_parameters(Network *network, Layer *layer) {
-    Operation *operation = &layer->operation;
-    Window *window = &operation->window;
-    if (operation->op == OP_CONNECTED) {
-        window->size_y = layer->in.h;
-        window->size_x = layer->in.w;
-    }
+    if (layer->type->parameters)
+        layer->type->parameters(layer);
     layer->parameters_start = network->parameter_count;
-    if (layer->filters || operation->batch_norm) {
-        size_t channels = (size_t)layer->out.c;
-        layer->weight_count = (size_t)layer->filters * window->size_y * window->size_x * (layer->in.c / window->groups);
-        layer->parameters.weights = take_parameters(network, layer->weight_count);
-        layer->parameters.biases = take_parameters(network, channels);
-        if (operation->batch_norm) {
-            layer->parameters.scales = take_parameters(network, channels);
-            layer->parameters.means = take_parameters(network, channels);
-            layer->parameters.variances = take_parameters(network, channels);
-        }
-        network->learned_count += layer->weight_count + channels * (operation->batch_norm ? 2 : 1);
-    }
+    layer->parameters.weights = place_array(network, layer, PARAMETER_WEIGHTS);
+    layer->parameters.biases = place_array(network, layer, PARAMETER_BIASES);
+    layer->parameters.scales = place_array(network, layer, PARAMETER_SCALES);
+    layer->parameters.means = place_array(network, layer, PARAMETER_MEANS);
+    layer->parameters.variances = place_array(network, layer, PARAMETER_VARIANCES);
+    network->learned_count += layer->learned_count;
     layer->parameters_end = network->parameter_count;
     if (network->parameter_count <= MAX_PARAMETERS)
         return true;
@@ -112,14 +110,14 @@ static bool find_heads(Network *network) {
             layer[-1].operation.loss.scale = layer->operation.loss.scale;
             continue;
         }
-        if (is_head(layer->operation.op))
+        if (OP_TRAITS[layer->operation.op].head)
             add_head(network, layer, smoothing);
         for (int j = 0; j < layer->source_count; j++) {
             int source = layer->sources[j];
-            if (source != NETWORK_INPUT && is_head(network->layers[source].operation.op))
+            if (source != NETWORK_INPUT && OP_TRAITS[network->layers[source].operation.op].head)
                 section_fault(layer->section, NULL,
                               "this layer reads layer %d, a [%s], which ends its branch; [route] from an earlier layer",
-                              source, layer_name(&network->layers[source]));
+                              source, network->layers[source].type->name);
         }
     }
     return config_ok(network->config);
@@ -131,7 +129,7 @@ static int read_required(Section *net, const char *key, int most) {
     return section_int(net, key, 1, 1, most);
 }
 
-static bool read_sections(Network *network, const char *const *overrides, int override_count) {
+static bool read_sections(Network *network, const Strings *overrides) {
     Config *config = network->config;
     network->layer_count = config_section_count(config) - 1;
     if (network->layer_count < 1)
@@ -142,8 +140,8 @@ static bool read_sections(Network *network, const char *const *overrides, int ov
         section_fault(net, NULL, "the first section is [%s]; start the file with [net]", section_name(net));
         return config_ok(config);
     }
-    for (int i = 0; i < override_count; i++)
-        if (!section_override(net, overrides[i]))
+    for (int i = 0; overrides && i < overrides->count; i++)
+        if (!section_override(net, strings_at(overrides, i)))
             return false;
     network->input.w = read_required(net, "width", MAX_SIDE);
     network->input.h = read_required(net, "height", MAX_SIDE);
@@ -158,12 +156,12 @@ static bool read_sections(Network *network, const char *const *overrides, int ov
     return config_ok(config);
 }
 
-Network *network_read(const char *path, const char *const *overrides, int override_count) {
+Network *network_read(const char *path, const Strings *overrides) {
     Network *network = allocate(1, sizeof *network);
     if (!network)
         return NULL;
     network->config = config_read(path, true);
-    if (network->config && read_sections(network, overrides, override_count) && lay_out(network) && find_heads(network))
+    if (network->config && read_sections(network, overrides) && lay_out(network) && find_heads(network))
         return network;
     network_free(network);
     return NULL;
@@ -188,25 +186,18 @@ int network_frozen_layers(const Network *network, int64_t step) {
     return 0;
 }
 
-// Checkpoints store this, so it hashes names in place of enums, and what it covers is fixed.
-uint64_t layer_fingerprint(const Layer *layer) {
-    const Operation *operation = &layer->operation;
-    const Window *window = &operation->window;
-    const int numbers[] = {layer->in.h,      layer->in.w,    layer->in.c,           layer->out.h,     layer->out.w,
-                           layer->out.c,     window->size_x, window->stride_x,      window->stride_y, window->pad,
-                           window->dilation, window->groups, operation->batch_norm, layer->group_id};
-    uint64_t hash = 0;
-    for (int i = 0; i < COUNT_OF(numbers); i++)
-        hash = random_at(hash, (uint64_t)numbers[i]);
-    for (int i = 0; i < layer->source_count; i++)
-        hash = random_at(hash, (uint64_t)layer->sources[i]);
-    const char *names[] = {layer_name(layer), activation_name(operation->activation)};
-    for (int i = 0; i < COUNT_OF(names); i++)
-        for (const char *letter = names[i]; *letter; letter++)
-            hash = random_at(hash, (unsigned char)*letter);
-    return hash;
-}
-
-double layer_flop(const Layer *layer) {
-    return 2.0 * (double)layer->weight_count * layer->out.h * layer->out.w;
+bool network_initialise(const Network *network, uint64_t seed, StateArray parameters) {
+    bool ok = true;
+    for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++) {
+        Random random = random_stream(seed, RANDOM_WEIGHTS, (uint64_t)layer->index);
+        for (const ParameterArray *array = layer->arrays; ok && array < layer->arrays + layer->array_count; array++) {
+            size_t count = array_floats(array), padded = round_up(count, PARAMETER_ALIGNMENT);
+            float *values = allocate(padded, sizeof *values), spread = array->spread;
+            for (size_t i = 0; values && i < count; i++)
+                values[i] = spread > 0 ? array->first + random_uniform(&random, -spread, spread) : array->first;
+            ok = values && array_write(parameters, array->offset, array->offset + padded, values);
+            free(values);
+        }
+    }
+    return ok;
 }

@@ -22,11 +22,11 @@ typedef struct {
     int buffer, first_channel;
     Shape shape;
     bool has_delta;
-} View;
+} Slice;
 
 // What is known of one layer's output.
 typedef struct {
-    View view;
+    Slice slice;
     int readers;
     bool dense;                 // A connected layer reads it, so it can be neither padded nor a slice.
     bool alias;                 // It is its source, or a slice of it, and has no node.
@@ -34,8 +34,8 @@ typedef struct {
 } Output;
 
 typedef struct {
-    View in[2], out, raw;
-} NodeViews;
+    Slice in[2], out, raw;
+} NodeSlices;
 
 typedef struct {
     const Network *network;
@@ -43,27 +43,27 @@ typedef struct {
     TensorRules rules;
     Plan *plan;
     Output *outputs; // from NETWORK_INPUT on
-    NodeViews *views;
+    NodeSlices *slices;
     Buffer *buffers;         // from 1 on
     Allocation *allocations; // two for each buffer: its values, then its deltas
     int buffer_count;
     bool again; // mark_deltas() must run once more
 } Planner;
 
-static View new_buffer(Planner *planner, Shape shape, bool dense, Element element) {
+static Slice new_buffer(Planner *planner, Shape shape, bool dense, Element element) {
     int stride = dense ? shape.c : (int)round_up((size_t)shape.c, (size_t)planner->rules.channel_multiple);
     planner->buffers[++planner->buffer_count] = (Buffer){.shape = shape, .stride = stride, .element = element};
-    return (View){planner->buffer_count, 0, shape, false};
+    return (Slice){planner->buffer_count, 0, shape, false};
 }
 
-static View slice(View whole, int first_channel, int channels) {
+static Slice channels_of(Slice whole, int first_channel, int channels) {
     whole.first_channel += first_channel;
     whole.shape.c = channels;
     return whole;
 }
 
 static bool learns(const Planner *planner, const Layer *layer) {
-    return planner->request.training && layer->index >= planner->request.frozen_layers && layer_has_parameters(layer);
+    return planner->request.training && layer->index >= planner->request.frozen_layers && layer->array_count > 0;
 }
 
 // From the last layer to the first, since what a value must be depends on who reads it.
@@ -97,12 +97,12 @@ static void place_route_sources(Planner *planner, const Layer *route) {
     Output *whole = &planner->outputs[route->index];
     for (int i = 0, channel = 0; i < route->source_count; i++) {
         int index = producer(planner, route->sources[i]);
-        int channels = planner->outputs[route->sources[i]].view.shape.c / route->groups;
+        int channels = planner->outputs[route->sources[i]].slice.shape.c / route->groups;
         Output *part = &planner->outputs[index];
         whole->in_place[i] =
-            route->groups == 1 && index != NETWORK_INPUT && !part->dense && part->view.buffer == NO_BUFFER;
+            route->groups == 1 && index != NETWORK_INPUT && !part->dense && part->slice.buffer == NO_BUFFER;
         if (whole->in_place[i])
-            part->view = slice(whole->view, channel, channels);
+            part->slice = channels_of(whole->slice, channel, channels);
         channel += channels;
     }
 }
@@ -111,33 +111,34 @@ static void place_outputs(Planner *planner) {
     for (int i = planner->network->layer_count - 1; i >= NETWORK_INPUT; i--) {
         const Layer *layer = i == NETWORK_INPUT ? NULL : &planner->network->layers[i];
         Output *output = &planner->outputs[i];
-        bool head = layer && is_head(layer->operation.op);
-        if (!output->alias && output->view.buffer == NO_BUFFER)
-            output->view = new_buffer(planner, output->view.shape, head || output->dense,
-                                      head ? ELEMENT_F32 : planner->rules.element);
+        bool head = layer && OP_TRAITS[layer->operation.op].head;
+        if (!output->alias && output->slice.buffer == NO_BUFFER)
+            output->slice = new_buffer(planner, output->slice.shape, head || output->dense,
+                                       head ? ELEMENT_F32 : planner->rules.element);
         if (layer && layer->operation.op == OP_COPY && !output->alias && planner->rules.slices)
             place_route_sources(planner, layer);
     }
     for (int i = 0; i < planner->network->layer_count; i++) {
         const Layer *layer = &planner->network->layers[i];
-        View *view = &planner->outputs[i].view;
+        Slice *slice = &planner->outputs[i].slice;
         if (planner->outputs[i].alias)
-            *view = slice(planner->outputs[layer->sources[0]].view, layer->group_id * view->shape.c, view->shape.c);
-        view->has_delta = learns(planner, layer);
+            *slice = channels_of(planner->outputs[layer->sources[0]].slice, layer->group_id * slice->shape.c,
+                                 slice->shape.c);
+        slice->has_delta = learns(planner, layer);
         for (int j = 0; j < layer->source_count; j++)
-            view->has_delta |= planner->outputs[layer->sources[j]].view.has_delta;
+            slice->has_delta |= planner->outputs[layer->sources[j]].slice.has_delta;
     }
 }
 
-static Node *add_node(Planner *planner, const Layer *layer, NodeViews views) {
+static Node *add_node(Planner *planner, const Layer *layer, NodeSlices slices) {
     Plan *plan = planner->plan;
-    planner->views[plan->node_count] = views;
+    planner->slices[plan->node_count] = slices;
     Node *node = &plan->nodes[plan->node_count++];
     *node = (Node){.operation.op = OP_INPUT, .layer = NETWORK_INPUT};
     if (layer) {
         *node = (Node){.operation = layer->operation, .layer = layer->index, .parameters = layer->parameters};
         node->learns = learns(planner, layer);
-        node->has_backward = node->learns || views.in[0].has_delta || views.in[1].has_delta;
+        node->has_backward = node->learns || slices.in[0].has_delta || slices.in[1].has_delta;
     }
     return node;
 }
@@ -159,64 +160,57 @@ static bool pool_fuses(const Planner *planner, const Layer *layer) {
     const Window *window = &layer[1].operation.window;
     const Output *output = &planner->outputs[layer->index];
     return window->size_x == 2 && window->stride_x == 2 && window->stride_y == 2 && window->pad == 0 &&
-           output[1].view.shape.h == divide_up(output->view.shape.h, 2) &&
-           output[1].view.shape.w == divide_up(output->view.shape.w, 2);
+           output[1].slice.shape.h == divide_up(output->slice.shape.h, 2) &&
+           output[1].slice.shape.w == divide_up(output->slice.shape.w, 2);
 }
 
 // Returns the count of layers that the node covers.
-static int add_epilogue_node(Planner *planner, const Layer *layer, View in) {
+static int add_epilogue_node(Planner *planner, const Layer *layer, Slice in) {
     bool pool = layer->operation.op == OP_CONVOLUTION && pool_fuses(planner, layer);
     const Output *output = &planner->outputs[layer->index];
-    View raw = new_buffer(planner, output->view.shape, false, planner->rules.element);
-    Node *node = add_node(planner, layer, (NodeViews){.in = {in}, .out = output[pool].view, .raw = raw});
+    Slice raw = new_buffer(planner, output->slice.shape, false, planner->rules.element);
+    Node *node = add_node(planner, layer, (NodeSlices){.in = {in}, .out = output[pool].slice, .raw = raw});
     node->pool = pool;
     node->feeds_next = layer->operation.op == OP_CONVOLUTION && feeds_next(planner, layer + pool);
-    if (node->learns) {
-        const Parameters *at = &layer->parameters;
-        size_t statistics = layer->operation.batch_norm ? at->means : layer->parameters_end;
-        add_segment(planner->plan, layer, SEGMENT_WEIGHTS, at->weights, at->biases);
-        add_segment(planner->plan, layer, SEGMENT_OFFSETS, at->biases, statistics);
-        add_segment(planner->plan, layer, SEGMENT_STATISTICS, statistics, layer->parameters_end);
-    }
     return 1 + pool;
 }
 
 static void add_route_nodes(Planner *planner, const Layer *layer) {
     const Output *output = &planner->outputs[layer->index];
     for (int i = 0, channel = 0; i < layer->source_count; i++) {
-        View source = planner->outputs[layer->sources[i]].view;
+        Slice source = planner->outputs[layer->sources[i]].slice;
         int channels = source.shape.c / layer->groups;
         if (!output->in_place[i])
             add_node(planner, layer,
-                     (NodeViews){.in = {slice(source, layer->group_id * channels, channels)},
-                                 .out = slice(output->view, channel, channels)});
+                     (NodeSlices){.in = {channels_of(source, layer->group_id * channels, channels)},
+                                  .out = channels_of(output->slice, channel, channels)});
         channel += channels;
     }
 }
 
 // Where a node's two inputs are overlapping slices of one route, their deltas would be written over each other.
-static View apart_from(Planner *planner, const Layer *layer, View view, View other) {
-    if (view.buffer != other.buffer || view.first_channel == other.first_channel ||
-        view.first_channel >= other.first_channel + other.shape.c ||
-        other.first_channel >= view.first_channel + view.shape.c)
-        return view;
-    View copy = new_buffer(planner, view.shape, false, planner->rules.element);
-    copy.has_delta = view.has_delta;
-    add_node(planner, layer, (NodeViews){.in = {view}, .out = copy})->operation = (Operation){.op = OP_COPY};
+static Slice apart_from(Planner *planner, const Layer *layer, Slice slice, Slice other) {
+    if (slice.buffer != other.buffer || slice.first_channel == other.first_channel ||
+        slice.first_channel >= other.first_channel + other.shape.c ||
+        other.first_channel >= slice.first_channel + slice.shape.c)
+        return slice;
+    Slice copy = new_buffer(planner, slice.shape, false, planner->rules.element);
+    copy.has_delta = slice.has_delta;
+    add_node(planner, layer, (NodeSlices){.in = {slice}, .out = copy})->operation = (Operation){.op = OP_COPY};
     return copy;
 }
 
 // A shortcut from several layers is a chain of sums, with the activation on the last.
-static void add_pair_nodes(Planner *planner, const Layer *layer, View first) {
+static void add_pair_nodes(Planner *planner, const Layer *layer, Slice first) {
     for (int i = 1; i < layer->source_count; i++) {
-        View second = apart_from(planner, layer, planner->outputs[layer->sources[i]].view, first);
-        View out = planner->outputs[layer->index].view;
+        Slice second = apart_from(planner, layer, planner->outputs[layer->sources[i]].slice, first);
+        Slice out = planner->outputs[layer->index].slice;
         bool last = i == layer->source_count - 1;
         if (!last) {
             out = new_buffer(planner, out.shape, false, planner->rules.element);
             out.has_delta = first.has_delta || second.has_delta;
         }
-        Node *node = add_node(planner, layer, (NodeViews){.in = {first, second}, .out = out});
+        Node *node = add_node(planner, layer, (NodeSlices){.in = {first, second}, .out = out});
         if (!last)
             node->operation.activation = ACTIVATION_LINEAR;
         first = out;
@@ -225,35 +219,41 @@ static void add_pair_nodes(Planner *planner, const Layer *layer, View first) {
 
 static int add_layer_nodes(Planner *planner, const Layer *layer) {
     const Output *output = &planner->outputs[layer->index];
-    View in = planner->outputs[layer->sources[0]].view, out = output->view;
+    Slice in = planner->outputs[layer->sources[0]].slice, out = output->slice;
     Op op = layer->operation.op;
     if (output->alias)
         return 1;
-    if (layer_has_parameters(layer))
+    if (learns(planner, layer)) {
+        const Parameters *at = &layer->parameters;
+        add_segment(planner->plan, layer, SEGMENT_WEIGHTS, at->weights, at->biases);
+        add_segment(planner->plan, layer, SEGMENT_OFFSETS, at->biases, at->means);
+        add_segment(planner->plan, layer, SEGMENT_STATISTICS, at->means, layer->parameters_end);
+    }
+    if (OP_TRAITS[op].epilogue)
         return add_epilogue_node(planner, layer, in);
     if (op == OP_COPY) {
         add_route_nodes(planner, layer);
     } else if (layer->source_count > 1) {
         add_pair_nodes(planner, layer, in);
-    } else if (is_head(op)) {
+    } else if (OP_TRAITS[op].head) {
         in.has_delta = planner->request.training; // even behind stopbackward, since backward also gives the loss
         out.has_delta = false;
-        add_node(planner, layer, (NodeViews){.in = {in}, .out = op == OP_DETECT ? (View){0} : out});
+        add_node(planner, layer, (NodeSlices){.in = {in}, .out = op == OP_DETECT ? (Slice){0} : out});
     } else {
-        add_node(planner, layer, (NodeViews){.in = {in}, .out = out});
+        add_node(planner, layer, (NodeSlices){.in = {in}, .out = out});
     }
     return 1;
 }
 
-static Allocation *allocation_of(const Planner *planner, View view, bool delta) {
-    return &planner->allocations[2 * view.buffer + delta];
+static Allocation *allocation_of(const Planner *planner, Slice slice, bool delta) {
+    return &planner->allocations[2 * slice.buffer + delta];
 }
 
-static void use(Planner *planner, View view, bool delta, int moment) {
-    if (view.buffer == NO_BUFFER || (delta && !view.has_delta))
+static void use(Planner *planner, Slice slice, bool delta, int moment) {
+    if (slice.buffer == NO_BUFFER || (delta && !slice.has_delta))
         return;
-    const Buffer *buffer = &planner->buffers[view.buffer];
-    Allocation *allocation = allocation_of(planner, view, delta);
+    const Buffer *buffer = &planner->buffers[slice.buffer];
+    Allocation *allocation = allocation_of(planner, slice, delta);
     size_t pixels = (size_t)planner->request.batch * buffer->shape.h * buffer->shape.w;
     allocation->first = allocation->bytes ? MIN(allocation->first, moment) : moment;
     allocation->last = MAX(allocation->last, moment);
@@ -265,11 +265,11 @@ static void find_lives(Planner *planner) {
     int end = 2 * planner->plan->node_count;
     for (int i = 0; i < planner->plan->node_count; i++) {
         const Node *node = &planner->plan->nodes[i];
-        const NodeViews *views = &planner->views[i];
-        const View all[] = {views->in[0], views->in[1], views->out, views->raw};
+        const NodeSlices *slices = &planner->slices[i];
+        const Slice all[] = {slices->in[0], slices->in[1], slices->out, slices->raw};
         for (int j = 0; j < COUNT_OF(all); j++) {
             use(planner, all[j], false, i);
-            if (is_head(node->operation.op))
+            if (OP_TRAITS[node->operation.op].head)
                 use(planner, all[j], false, end); // The host reads these after the pass.
             if (node->has_backward) {
                 use(planner, all[j], false, end - 1 - i);
@@ -279,25 +279,25 @@ static void find_lives(Planner *planner) {
     }
 }
 
-static Tensor tensor_of(const Planner *planner, View view, bool delta) {
-    if (view.buffer == NO_BUFFER || (delta && !view.has_delta))
+static Tensor tensor_of(const Planner *planner, Slice slice, bool delta) {
+    if (slice.buffer == NO_BUFFER || (delta && !slice.has_delta))
         return (Tensor){0};
-    const Buffer *buffer = &planner->buffers[view.buffer];
-    size_t offset = allocation_of(planner, view, delta)->offset + view.first_channel * element_bytes(buffer->element);
-    return (Tensor){offset,       planner->request.batch, view.shape.h,   view.shape.w,
-                    view.shape.c, buffer->stride,         buffer->element};
+    const Buffer *buffer = &planner->buffers[slice.buffer];
+    size_t offset = allocation_of(planner, slice, delta)->offset + slice.first_channel * element_bytes(buffer->element);
+    return (Tensor){offset,        planner->request.batch, slice.shape.h,  slice.shape.w,
+                    slice.shape.c, buffer->stride,         buffer->element};
 }
 
 // The first writer of a delta stores it and later ones add, so that next to nothing is cleared. Clearing is left for
 // a node that touches only some elements, or that reads or adds to channels which nobody has written.
-static bool mark_delta(Planner *planner, Operand *operand, View view, bool stores_all) {
-    if (!view.has_delta)
+static bool mark_delta(Planner *planner, Operand *operand, Slice slice, bool stores_all) {
+    if (!slice.has_delta)
         return true;
-    Buffer *buffer = &planner->buffers[view.buffer];
+    Buffer *buffer = &planner->buffers[slice.buffer];
     if (!buffer->written && !(buffer->written = allocate((size_t)buffer->shape.c, 1)))
         return false;
-    uint8_t *written = buffer->written + view.first_channel;
-    int first = 0, end = view.shape.c;
+    uint8_t *written = buffer->written + slice.first_channel;
+    int first = 0, end = slice.shape.c;
     while (first < end && written[first])
         first++;
     while (end > first && written[end - 1])
@@ -308,11 +308,11 @@ static bool mark_delta(Planner *planner, Operand *operand, View view, bool store
         buffer->clear_first = planner->again = true;
         return true;
     }
-    operand->delta = tensor_of(planner, view, true);
-    operand->add = !(stores_all && end - first == view.shape.c && !buffer->clear_first);
-    View cleared = slice(view, first, end - first);
+    operand->delta = tensor_of(planner, slice, true);
+    operand->add = !(stores_all && end - first == slice.shape.c && !buffer->clear_first);
+    Slice cleared = channels_of(slice, first, end - first);
     if (buffer->clear_first && end > first)
-        cleared = (View){view.buffer, 0, buffer->shape, true};
+        cleared = (Slice){slice.buffer, 0, buffer->shape, true};
     operand->clear = operand->add && end > first ? tensor_of(planner, cleared, true) : (Tensor){0};
     memset(buffer->written + cleared.first_channel, 1, (size_t)cleared.shape.c);
     return true;
@@ -325,12 +325,12 @@ static bool mark_deltas(Planner *planner) {
             memset(planner->buffers[i].written, 0, (size_t)planner->buffers[i].shape.c);
     for (int i = planner->plan->node_count - 1; i >= 0; i--) {
         Node *node = &planner->plan->nodes[i];
-        const NodeViews *views = &planner->views[i];
+        const NodeSlices *slices = &planner->slices[i];
         Op op = node->operation.op;
-        bool unequal = op == OP_SHORTCUT && memcmp(&views->in[1].shape, &views->out.shape, sizeof(Shape)) != 0;
-        if (node->has_backward && !(mark_delta(planner, &node->out, views->out, false) &&
-                                    mark_delta(planner, &node->in[0], views->in[0], op != OP_CROP) &&
-                                    mark_delta(planner, &node->in[1], views->in[1], !unequal)))
+        bool unequal = op == OP_SHORTCUT && memcmp(&slices->in[1].shape, &slices->out.shape, sizeof(Shape)) != 0;
+        if (node->has_backward && !(mark_delta(planner, &node->out, slices->out, false) &&
+                                    mark_delta(planner, &node->in[0], slices->in[0], !OP_TRAITS[op].partial_delta) &&
+                                    mark_delta(planner, &node->in[1], slices->in[1], !unequal)))
             return false;
     }
     return true;
@@ -350,11 +350,11 @@ static bool lay_out_tensors(Planner *planner) {
         return false;
     for (int i = 0; i < plan->node_count; i++) {
         Node *node = &plan->nodes[i];
-        const NodeViews *views = &planner->views[i];
-        node->in[0].value = tensor_of(planner, views->in[0], false);
-        node->in[1].value = tensor_of(planner, views->in[1], false);
-        node->out.value = tensor_of(planner, views->out, false);
-        node->raw = tensor_of(planner, views->raw, false);
+        const NodeSlices *slices = &planner->slices[i];
+        node->in[0].value = tensor_of(planner, slices->in[0], false);
+        node->in[1].value = tensor_of(planner, slices->in[1], false);
+        node->out.value = tensor_of(planner, slices->out, false);
+        node->raw = tensor_of(planner, slices->raw, false);
     }
     do {
         if (!mark_deltas(planner))
@@ -369,10 +369,10 @@ static bool run_planner(Planner *planner, Shape *shapes) {
     if (!network_shapes(network, input, shapes))
         return false;
     for (int i = NETWORK_INPUT; i < network->layer_count; i++)
-        planner->outputs[i].view.shape = i == NETWORK_INPUT ? input : shapes[i];
+        planner->outputs[i].slice.shape = i == NETWORK_INPUT ? input : shapes[i];
     study_readers(planner);
     place_outputs(planner);
-    add_node(planner, NULL, (NodeViews){.out = planner->outputs[NETWORK_INPUT].view});
+    add_node(planner, NULL, (NodeSlices){.out = planner->outputs[NETWORK_INPUT].slice});
     for (int i = 0; i < network->layer_count;)
         i += add_layer_nodes(planner, &network->layers[i]);
     return lay_out_tensors(planner);
@@ -399,16 +399,16 @@ bool plan_make(Plan *plan, const Network *network, PlanRequest request, TensorRu
                        .rules = rules,
                        .plan = plan,
                        .outputs = outputs ? outputs + 1 : NULL,
-                       .views = allocate(most_nodes, sizeof(NodeViews)),
+                       .slices = allocate(most_nodes, sizeof(NodeSlices)),
                        .buffers = allocate(most_buffers, sizeof(Buffer)),
                        .allocations = allocate(2 * most_buffers, sizeof(Allocation))};
-    bool ok = plan->nodes && plan->segments && outputs && shapes && planner.views && planner.buffers &&
+    bool ok = plan->nodes && plan->segments && outputs && shapes && planner.slices && planner.buffers &&
               planner.allocations && run_planner(&planner, shapes);
     for (int i = 1; planner.buffers && i <= planner.buffer_count; i++)
         free(planner.buffers[i].written);
     free(planner.allocations);
     free(planner.buffers);
-    free(planner.views);
+    free(planner.slices);
     free(shapes);
     free(outputs);
     return ok;
@@ -418,4 +418,11 @@ void plan_free(Plan *plan) {
     free(plan->nodes);
     free(plan->segments);
     *plan = (Plan){0};
+}
+
+size_t plan_output_floats(const Plan *plan) {
+    size_t floats = 0;
+    for (const Node *node = plan->nodes; node < plan->nodes + plan->node_count; node++)
+        floats += OP_TRAITS[node->operation.op].head ? (size_t)plan->batch * image_floats(head_tensor(node)) : 0;
+    return floats;
 }

@@ -1,7 +1,6 @@
 // The planner, which serves every device. It turns layers into fused nodes, makes routes free where it can, marks each
 // write of a delta as store or add, and lays every tensor out in one arena.
-#ifndef MODEL_PLAN_H
-#define MODEL_PLAN_H
+#pragma once
 
 #include "model/network.h"
 
@@ -16,5 +15,5 @@ typedef struct {
 // The plan points into the network. Free it even after a failure.
 bool plan_make(Plan *plan, const Network *network, PlanRequest request, TensorRules rules);
 void plan_free(Plan *plan);
-
-#endif
+// The values that the host reads of all heads after a pass.
+size_t plan_output_floats(const Plan *plan);

@@ -17,8 +17,8 @@ static const char *const COLUMN_NAMES[COLUMN_PARTS] = {
 static void write_heading(FILE *stream) {
     for (int i = 0; i < COLUMN_PARTS; i++)
         fprintf(stream, "%s,", COLUMN_NAMES[i]);
-    for (int i = 0; i < PART_COUNT; i++)
-        fprintf(stream, "%s_seconds%c", PART_NAMES[i], i + 1 < PART_COUNT ? ',' : '\n');
+    for (int i = 0; i < SPLIT_COUNT; i++)
+        fprintf(stream, "%s_seconds%c", SPLIT_NAMES[i], i + 1 < SPLIT_COUNT ? ',' : '\n');
 }
 
 static void write_row(FILE *stream, const HistoryRow *row) {
@@ -94,7 +94,7 @@ static bool copy_row(void *context, char *line, int number) {
         row.values[COLUMN_STEP] <= copy->last_step) {
         write_row(copy->stream, &row);
         remember_row(copy->history, &row);
-        for (int i = 0; i < PART_COUNT; i++)
+        for (int i = 0; i < SPLIT_COUNT; i++)
             copy->history->earlier_parts[i] = fmax(row.values[COLUMN_PARTS + i], 0);
         copy->kept_step = row.values[COLUMN_STEP];
     }

@@ -1,9 +1,8 @@
 // <base>.csv: a row for each logged step, over all the jobs of a run.
-#ifndef REPORT_HISTORY_H
-#define REPORT_HISTORY_H
+#pragma once
 
 #include "base/files.h"
-#include "report/verdict.h"
+#include "report/profile.h"
 
 // New columns go at the end. A figure that a row lacks is NaN, and an empty field.
 typedef enum {
@@ -21,8 +20,8 @@ typedef enum {
     COLUMN_TOP1,
     COLUMN_MAP50,
     COLUMN_MAP50_95,
-    COLUMN_PARTS, // the seconds of each Part, over the whole run so far
-    COLUMN_COUNT = COLUMN_PARTS + PART_COUNT
+    COLUMN_PARTS, // the seconds of each part of the split, over the whole run so far
+    COLUMN_COUNT = COLUMN_PARTS + SPLIT_COUNT
 } Column;
 
 typedef struct {
@@ -43,7 +42,7 @@ typedef struct {
     Path path;
     FILE *stream;
     HistorySample steps, validations;
-    double earlier_parts[PART_COUNT]; // those of earlier jobs
+    double earlier_parts[SPLIT_COUNT]; // those of earlier jobs
 } History;
 
 // Keeps the rows up to `last_step`, since the later ones are about to be trained again. Close it even after a failure.
@@ -54,5 +53,3 @@ void history_close(History *history);
 
 // With its heading, to be freed.
 char *sample_as_csv(const HistorySample *sample);
-
-#endif

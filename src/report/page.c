@@ -1,12 +1,9 @@
 #include "report/page.h"
 
 #include "base/files.h"
-#include "base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum { MOST_PAGE_BYTES = 1 << 28 };
 
 // The page is page.html, which ends by opening the element for the figures; the figures; and the scripts.
 __asm__(".pushsection .rodata\n"
@@ -33,20 +30,8 @@ static bool write_page(FILE *stream, const void *json) {
 }
 
 bool page_write(const char *path, const cJSON *figures) {
-    char *json = cJSON_PrintUnformatted(figures);
-    if (!json)
-        return fail("%s: out of memory", path);
-    mend_utf8(json);
-    bool ok = write_file(path, write_page, json);
-    cJSON_free(json);
+    char *json = json_text(figures, false);
+    bool ok = json && write_file(path, write_page, json);
+    free(json);
     return ok;
-}
-
-cJSON *page_read(const char *path) {
-    static const char opening[] = "id=\"figures\">";
-    size_t size;
-    char *page = (char *)read_file(path, MOST_PAGE_BYTES, &size), *found = page ? strstr(page, opening) : NULL;
-    cJSON *figures = found ? cJSON_Parse(found + strlen(opening)) : NULL;
-    free(page);
-    return figures;
 }

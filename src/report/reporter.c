@@ -6,11 +6,11 @@
 #include "dist/ranks.h"
 #include "report/run_page.h"
 #include "report/trace.h"
-#include "train/account.h"
+#include "report/verdict.h"
 
 #include <stdlib.h>
 
-// The forecast waits until the cache and the first allocations no longer colour the speed.
+// The forecast waits until the cache and the first allocations no longer affect the speed.
 enum { SETTLING_STEPS = 5, SETTLING_SECONDS = 3, MOST_STEPS_BETWEEN_ROWS = 100, ROWS_WANTED = 1000 };
 
 // The page is rewritten so seldom that it costs little on any disk, but never left to go stale.
@@ -21,224 +21,249 @@ typedef struct {
     int64_t step;
 } Mark;
 
-struct Monitor {
+struct Reporter {
+    RunFacts facts;
+    Snapshot now;
+    Profiler *profiler;
+    Profile warm_profile; // after this job's first step, which pays for first touches and a GPU's tuning
     History history;
-    Account account;
     RunPage page;
     double page_due;
-    Mark start;
-    Mark warm;         // after this call's first step
+    Mark start, warm;
     Mark older, newer; // Recent speed is measured since the older, which is renewed every second or two.
     double last_step_end;
     bool settled, finished;
     TrainerProgress progress;
+    JobSummary summary;
 };
 
-static Mark mark_now(const Run *run) {
-    return (Mark){clock_seconds(), process_cpu_seconds(), run->state.step};
+static Mark mark_now(const Reporter *reporter) {
+    return (Mark){clock_seconds(), process_cpu_seconds(), reporter->now.step};
 }
 
-static void describe_position(const Run *run, TrainerProgress *progress) {
-    const RunState *state = &run->state;
-    progress->what = "training";
-    progress->done = state->step;
-    progress->total = run->trainer->recipe.max_batches;
-    progress->loss = state->loss;
-    progress->average_loss = state->average_loss;
-    progress->rate = recipe_rate(&run->trainer->recipe, state->step);
-    progress->images = (int64_t)state->seen;
-    progress->epochs = (double)state->seen / split_size(run->data->train);
+static void take_snapshot(Reporter *reporter, Snapshot now) {
+    TrainerProgress *progress = &reporter->progress;
+    reporter->now = now;
+    progress->done = now.step;
+    progress->loss = now.loss;
+    progress->average_loss = now.average_loss;
+    progress->rate = now.rate;
+    progress->images = (int64_t)now.seen;
+    progress->epochs = (double)now.seen / split_size(reporter->facts.data->train);
 }
 
-bool monitor_open(Run *run, bool validation_owed) {
-    Monitor *monitor = run->monitor = allocate(1, sizeof *monitor);
-    if (!monitor)
+bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler, Snapshot start, int64_t logged_step,
+                   bool resumed) {
+    Reporter *reporter = *opened = is_first_rank() ? allocate(1, sizeof *reporter) : NULL;
+    if (!reporter)
+        return !is_first_rank();
+    reporter->facts = *facts;
+    reporter->profiler = profiler;
+    reporter->progress = (TrainerProgress){.event = TRAINER_STEPPED, .what = "training", .total = facts->max_batches};
+    reporter->progress.images_per_second = reporter->progress.cores_used = reporter->progress.gpu_utilisation = NAN;
+    take_snapshot(reporter, start);
+    if (!history_open(&reporter->history, report_path(facts, ".csv").text, logged_step))
         return false;
-    const char *trace = run->trainer->options.trace;
-    if (!history_open(&monitor->history, run_path(run, ".csv").text, run->state.step - validation_owed) ||
-        (trace && !trace_open(trace)))
+    if (facts->trace && !trace_open(facts->trace))
         return false;
-    run_page_open(&monitor->page, run);
-    account_open(&monitor->account);
-    monitor->start = monitor->warm = monitor->older = monitor->newer = mark_now(run);
-    monitor->last_step_end = monitor->start.wall;
-    monitor->progress = (TrainerProgress){.images_per_second = NAN, .cores_used = NAN, .gpu_utilisation = NAN};
-    describe_position(run, &monitor->progress);
-    timesheet_switch(&run->stepper.timesheet, ACTIVITY_OTHER);
+    run_page_open(&reporter->page, facts, start.step, resumed);
+    profiler_start(profiler);
+    reporter->warm_profile = profiler_read(profiler, &start.loader, true);
+    reporter->start = reporter->warm = reporter->older = reporter->newer = mark_now(reporter);
+    reporter->last_step_end = reporter->start.wall;
     return true;
 }
 
-// Gives the call's speed, split and verdict so far to the Trainer's `run`.
-static void take_stock(Run *run) {
-    Trainer *trainer = run->trainer;
-    TrainerRun *result = &trainer->run;
-    Mark start = run->monitor->start, now = mark_now(run);
-    double parts[PART_COUNT];
-    _Static_assert(COUNT_OF(result->split) == PART_COUNT, "the public split has every part");
-    account_split(&run->monitor->account, run, parts);
-    for (int i = 0; i < PART_COUNT; i++) {
-        result->split[i].name = PART_NAMES[i];
-        result->split[i].seconds = parts[i];
-    }
-    result->ranks = ranks()->count;
-    result->seconds = now.wall - start.wall;
-    result->images_per_second = (double)(now.step - start.step) * trainer->recipe.batch / result->seconds;
-    result->cores_used = (now.cpu - start.cpu) / result->seconds;
-    result->bottleneck = account_judge(&run->monitor->account, run, trainer->verdict, sizeof trainer->verdict);
-    result->verdict = trainer->verdict;
+static void read_split(Reporter *reporter, double parts[SPLIT_COUNT]) {
+    Profile profile = profiler_read(reporter->profiler, &reporter->now.loader, false);
+    split_time(&profile, reporter->facts.engine->info.asynchronous, parts);
 }
 
-static void give_verdict(Run *run) {
-    double parts[PART_COUNT];
-    char text[256];
-    take_stock(run);
-    account_split(&run->monitor->account, run, parts);
-    describe_split(parts, text, sizeof text);
-    if (run->trainer->verdict[0]) {
+static const char *find_bottleneck(Reporter *reporter, char *verdict, size_t capacity) {
+    const RunFacts *facts = &reporter->facts;
+    const LoaderUsage *loader = &reporter->now.loader;
+    bool caches_all = facts->memory.full_cache > 0 && facts->memory.cache >= facts->memory.full_cache;
+    bool all_read = loader->images_read + loader->skipped >= (uint64_t)split_size(facts->data->train);
+    Conditions conditions = {team_size(), facts->budget->allocation, facts->engine->info.asynchronous,
+                             caches_all && !all_read};
+    Profile profile = profile_since(profiler_read(reporter->profiler, loader, true), &reporter->warm_profile);
+    verdict[0] = '\0';
+    return profile.wall[ACTIVITY_COMPUTE] > 0 ? judge(&profile, conditions, verdict, capacity) : "";
+}
+
+// With `aloud` it also gives the split and the verdict as notes.
+static void summarise(Reporter *reporter, bool aloud) {
+    JobSummary *summary = &reporter->summary;
+    TrainerRun *run = &summary->run;
+    Mark start = reporter->start, now = mark_now(reporter);
+    double parts[SPLIT_COUNT];
+    _Static_assert(COUNT_OF(run->split) == SPLIT_COUNT, "the public split has every part");
+    read_split(reporter, parts);
+    for (int i = 0; i < SPLIT_COUNT; i++) {
+        run->split[i].name = SPLIT_NAMES[i];
+        run->split[i].seconds = parts[i];
+    }
+    run->ranks = ranks()->count;
+    run->seconds = now.wall - start.wall;
+    run->images_per_second = (double)(now.step - start.step) * reporter->facts.batch / run->seconds;
+    run->cores_used = (now.cpu - start.cpu) / run->seconds;
+    run->bottleneck = find_bottleneck(reporter, summary->verdict, sizeof summary->verdict);
+    if (aloud && summary->verdict[0]) {
+        char text[256];
+        describe_split(parts, text, sizeof text);
         note("time      %s", text);
-        note("verdict   %s", run->trainer->verdict);
+        note("verdict   %s", summary->verdict);
     }
 }
 
-static bool write_page(Run *run, const char *state, const char *reason) {
-    Monitor *monitor = run->monitor;
+static bool write_page(Reporter *reporter, const char *state, const char *reason) {
     double start = clock_seconds();
-    Activity before = timesheet_switch(&run->stepper.timesheet, ACTIVITY_SAVE);
-    bool written = run_page_write(&monitor->page, run, &monitor->history, state, reason);
-    timesheet_switch(&run->stepper.timesheet, before);
-    monitor->page_due =
-        start + fmin(fmax((clock_seconds() - start) / PAGE_SHARE, LEAST_PAGE_SECONDS), MOST_PAGE_SECONDS);
+    Activity before = profiler_switch(reporter->profiler, ACTIVITY_SAVE);
+    bool written = run_page_write(&reporter->page, &reporter->facts, &reporter->now, &reporter->history,
+                                  &reporter->summary, state, reason);
+    profiler_switch(reporter->profiler, before);
+    double interval = (clock_seconds() - start) / PAGE_SHARE;
+    reporter->page_due = start + fmin(fmax(interval, LEAST_PAGE_SECONDS), MOST_PAGE_SECONDS);
     return written;
 }
 
-static bool log_row(Run *run, const TrainerScore *score) {
-    const TrainerProgress *progress = &run->monitor->progress;
+static bool log_row(Reporter *reporter, const TrainerScore *score) {
+    const TrainerProgress *progress = &reporter->progress;
     HistoryRow row = {{[COLUMN_STEP] = (double)progress->done,
                        [COLUMN_IMAGES] = (double)progress->images,
-                       [COLUMN_SECONDS] = run->seconds_before + clock_seconds() - run->started,
+                       [COLUMN_SECONDS] = reporter->now.seconds,
                        [COLUMN_LOSS] = progress->loss,
                        [COLUMN_AVERAGE_LOSS] = progress->average_loss,
                        [COLUMN_RATE] = progress->rate,
                        [COLUMN_IMAGES_PER_SECOND] = progress->images_per_second,
                        [COLUMN_CORES_USED] = progress->cores_used,
-                       [COLUMN_THREADS] = thread_budget(run->trainer),
+                       [COLUMN_THREADS] = reporter->facts.budget->threads,
                        [COLUMN_GPU_UTILISATION] = progress->gpu_utilisation,
                        [COLUMN_VALIDATION_LOSS] = score ? score->loss : NAN,
                        [COLUMN_TOP1] = score ? score->top1 : NAN,
                        [COLUMN_MAP50] = score ? score->map50 : NAN,
                        [COLUMN_MAP50_95] = score ? score->map50_95 : NAN}};
-    account_split(&run->monitor->account, run, &row.values[COLUMN_PARTS]);
-    for (int i = 0; i < PART_COUNT; i++)
-        row.values[COLUMN_PARTS + i] += run->monitor->history.earlier_parts[i];
-    return history_add(&run->monitor->history, &row);
+    read_split(reporter, &row.values[COLUMN_PARTS]);
+    for (int i = 0; i < SPLIT_COUNT; i++)
+        row.values[COLUMN_PARTS + i] += reporter->history.earlier_parts[i];
+    return history_add(&reporter->history, &row);
 }
 
-static void give_forecast(const Run *run, double seconds_left) {
-    double this_job = run->deadline - clock_seconds();
+static void give_forecast(const Reporter *reporter) {
+    const RunFacts *facts = &reporter->facts;
+    double seconds_left = reporter->progress.seconds_left, this_job = facts->deadline - clock_seconds();
     if (seconds_left <= this_job) {
         note("forecast  about %s more, for %lld steps", format_duration(seconds_left).text,
-             (long long)(run->trainer->recipe.max_batches - run->state.step));
+             (long long)(facts->max_batches - reporter->now.step));
         return;
     }
     // Each later job spends as long on starting as this one did, and keeps a twentieth for validating and saving.
-    double each_job = 0.95 * (run->deadline - run->started);
+    double each_job = 0.95 * (facts->deadline - reporter->start.wall);
     int jobs = 1 + (int)fmin(ceil((seconds_left - this_job) / each_job), 1e6);
     note("forecast  about %s more, which passes the walltime of %s: the run needs %d jobs, this one included. The same "
          "command resumes it, and `trainer submit --chain %d` queues them all",
-         format_duration(seconds_left).text, format_duration(run->walltime).text, jobs, jobs);
+         format_duration(seconds_left).text, format_duration(facts->walltime).text, jobs, jobs);
 }
 
-static void measure_speed(Run *run, Mark now) {
-    Monitor *monitor = run->monitor;
-    TrainerProgress *progress = &monitor->progress;
-    const Engine *engine = &run->trainer->engine;
-    if (now.step == monitor->start.step + 1 || now.wall - monitor->newer.wall >= 1) {
+static void measure_speed(Reporter *reporter, Mark now) {
+    TrainerProgress *progress = &reporter->progress;
+    const Engine *engine = reporter->facts.engine;
+    bool first_step = now.step == reporter->start.step + 1;
+    if (first_step || now.wall - reporter->newer.wall >= 1) {
         DeviceUsage usage;
         engine->backend->usage(engine->device, &usage);
         progress->gpu_utilisation = usage.utilisation >= 0 ? usage.utilisation : NAN;
         progress->gpu_bytes = usage.memory_used;
-        monitor->older = monitor->newer;
-        monitor->newer = now;
+        reporter->older = reporter->newer;
+        reporter->newer = now;
     }
-    double seconds = now.wall - monitor->older.wall;
-    progress->images_per_second = (double)(now.step - monitor->older.step) * run->trainer->recipe.batch / seconds;
-    progress->cores_used = (now.cpu - monitor->older.cpu) / seconds;
-    progress->step_seconds = now.wall - monitor->last_step_end;
-    monitor->last_step_end = now.wall;
-    Mark since = monitor->warm;
-    if (now.step == monitor->start.step + 1)
-        monitor->warm = now;
+    double seconds = now.wall - reporter->older.wall;
+    progress->images_per_second = (double)(now.step - reporter->older.step) * reporter->facts.batch / seconds;
+    progress->cores_used = (now.cpu - reporter->older.cpu) / seconds;
+    progress->step_seconds = now.wall - reporter->last_step_end;
+    reporter->last_step_end = now.wall;
     double steps_left = progress->total ? (double)(progress->total - now.step) : NAN;
-    progress->seconds_left = steps_left * (now.wall - since.wall) / (double)(now.step - since.step);
+    progress->seconds_left = steps_left * (now.wall - reporter->warm.wall) / (double)(now.step - reporter->warm.step);
+    if (first_step)
+        reporter->warm = now;
+    if (first_step && !reporter->now.complete)
+        reporter->warm_profile = profiler_read(reporter->profiler, &reporter->now.loader, true);
 }
 
-bool monitor_step(Run *run, const StepReport *report, bool validates) {
-    Monitor *monitor = run->monitor;
-    TrainerProgress *progress = &monitor->progress;
-    Mark now = mark_now(run);
+static bool has_settled(const Reporter *reporter, Mark now) {
+    int64_t steps = now.step - reporter->start.step;
+    double seconds = now.wall - reporter->start.wall;
+    return (steps >= SETTLING_STEPS && seconds >= SETTLING_SECONDS) ||
+           (steps >= 2 && seconds >= fmin(60, reporter->facts.walltime / 4));
+}
+
+bool reporter_step(Reporter *reporter, Snapshot now, const StepReport *report, bool validates) {
+    if (!reporter)
+        return true;
+    take_snapshot(reporter, now);
+    Mark mark = mark_now(reporter);
     trace_step(now.step, report);
-    account_step(&monitor->account, run, report);
-    describe_position(run, progress);
-    measure_speed(run, now);
-    progress->event = TRAINER_STEPPED;
-    send_progress(progress);
-    double elapsed = now.wall - monitor->start.wall;
-    bool settled = (now.step - monitor->start.step >= SETTLING_STEPS && elapsed >= SETTLING_SECONDS) ||
-                   (now.step - monitor->start.step >= 2 && elapsed >= fmin(60, run->walltime / 4));
-    if (settled && !monitor->settled && progress->total != now.step) {
-        monitor->settled = true;
-        monitor->page_due = 0;
-        give_verdict(run);
-        if (progress->total > 0)
-            give_forecast(run, progress->seconds_left);
+    profiler_step(reporter->profiler, report);
+    measure_speed(reporter, mark);
+    reporter->facts.send_progress(&reporter->progress);
+    int64_t total = reporter->facts.max_batches;
+    if (!reporter->settled && has_settled(reporter, mark) && now.step != total) {
+        reporter->settled = true;
+        reporter->page_due = 0;
+        summarise(reporter, true);
+        if (total > 0)
+            give_forecast(reporter);
     }
-    int64_t interval = progress->total ? MIN(MAX(progress->total / ROWS_WANTED, 1), MOST_STEPS_BETWEEN_ROWS) : 10;
-    if (!validates && (now.step % interval == 0 || now.step == progress->total) && !log_row(run, NULL))
+    int64_t interval = total ? MIN(MAX(total / ROWS_WANTED, 1), MOST_STEPS_BETWEEN_ROWS) : 10;
+    if (!validates && (now.step % interval == 0 || now.step == total) && !log_row(reporter, NULL))
         return false;
-    if (now.wall >= monitor->page_due) {
-        take_stock(run);
-        write_page(run, "running", "");
+    if (mark.wall >= reporter->page_due) {
+        summarise(reporter, false);
+        write_page(reporter, "running", "");
     }
     return true;
 }
 
-bool monitor_validation(Run *run, bool best) {
-    TrainerProgress progress = run->monitor->progress;
+bool reporter_validation(Reporter *reporter, Snapshot now, const TrainerScore *score) {
+    if (!reporter)
+        return true;
+    take_snapshot(reporter, now);
+    TrainerProgress progress = reporter->progress;
     progress.event = TRAINER_VALIDATED;
-    progress.score = &run->trainer->score;
-    progress.best = best;
-    send_progress(&progress);
-    run_page_score(&run->monitor->page, run);
-    return log_row(run, progress.score);
+    progress.score = score;
+    progress.best = now.best_step == now.step;
+    reporter->facts.send_progress(&progress);
+    run_page_score(&reporter->page, score, now.step);
+    return log_row(reporter, score);
 }
 
-bool monitor_sync(Run *run) {
-    return history_sync(&run->monitor->history);
+bool reporter_sync(Reporter *reporter) {
+    return !reporter || history_sync(&reporter->history);
 }
 
-bool monitor_finish(Run *run) {
-    run->monitor->finished = true;
-    give_verdict(run);
-    if (write_page(run, run->stop_cause ? "stopped" : "finished", run->stop_cause ? run->stop_cause : ""))
-        note("report    %s", run_path(run, ".html").text);
-    return true;
+void reporter_finish(Reporter *reporter, const char *stop_cause, JobSummary *summary) {
+    if (!reporter)
+        return;
+    reporter->finished = true;
+    summarise(reporter, true);
+    if (write_page(reporter, stop_cause ? "stopped" : "finished", stop_cause ? stop_cause : ""))
+        note("report    %s.html", reporter->facts.prefix);
+    *summary = reporter->summary;
 }
 
-void monitor_close(Run *run) {
-    Monitor *monitor = run->monitor;
-    if (!monitor)
+void reporter_close(Reporter *reporter) {
+    if (!reporter)
         return;
     char failure[ERROR_CAPACITY]; // The run's own error outlives any from the page or the trace.
     snprintf(failure, sizeof failure, "%s", error_message());
-    if (monitor->page.figures && !monitor->finished) {
-        take_stock(run);
-        write_page(run, "failed", failure);
+    if (reporter->page.figures && !reporter->finished) {
+        summarise(reporter, false);
+        write_page(reporter, "failed", failure);
     }
-    account_close();
+    profiler_stop();
     trace_close();
     error_set("%s", failure);
-    run_page_close(&monitor->page);
-    history_close(&monitor->history);
-    free(monitor);
-    run->monitor = NULL;
+    cJSON_Delete(reporter->page.figures);
+    history_close(&reporter->history);
+    free(reporter);
 }

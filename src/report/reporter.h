@@ -1,21 +1,21 @@
-// Watches a run and tells of it: progress, the forecast, the verdict, the history, the page and the trace. Nothing here
-// changes what is trained.
-#ifndef TRAIN_MONITOR_H
-#define TRAIN_MONITOR_H
+// Tells of a run as it goes: its progress, the forecast, the verdict, the history, the report and the trace.
+#pragma once
 
-#include "train/run.h"
+#include "report/profile.h"
+#include "report/snapshot.h"
 
-void announce_run(const Run *run);
+// A NULL reporter does nothing, and that is what every rank but the first gets.
+typedef struct Reporter Reporter;
 
-// With `validation_owed`, the run resumes at a step whose validation it has yet to do, and to log.
-bool monitor_open(Run *run, bool validation_owed);
-// After each update. A step that `validates` is logged with its score, by monitor_validation().
-bool monitor_step(Run *run, const StepReport *report, bool validates);
-bool monitor_validation(Run *run, bool best);
+// The history keeps its rows up to `logged_step`. Close the reporter even after a failure.
+bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler, Snapshot start, int64_t logged_step,
+                   bool resumed);
+// After each update. A step that `validates` is logged with its score, by reporter_validation().
+bool reporter_step(Reporter *reporter, Snapshot now, const StepReport *report, bool validates);
+bool reporter_validation(Reporter *reporter, Snapshot now, const TrainerScore *score);
 // Before a checkpoint, so that the history is never behind one.
-bool monitor_sync(Run *run);
-// After the last save: gives the call's speed and verdict to the Trainer's `run`.
-bool monitor_finish(Run *run);
-void monitor_close(Run *run);
-
-#endif
+bool reporter_sync(Reporter *reporter);
+// After the last save. `stop_cause` is NULL for a run that has finished.
+void reporter_finish(Reporter *reporter, const char *stop_cause, JobSummary *summary);
+// Without reporter_finish(), the report says that the run failed, and why.
+void reporter_close(Reporter *reporter);

@@ -1,24 +1,19 @@
-// <base>.html. The page is also where earlier jobs' details and the last table of classes last from job to job.
-#ifndef TRAIN_RUN_PAGE_H
-#define TRAIN_RUN_PAGE_H
+// A run's report. <base>.report.json keeps its figures from one job to the next, and <base>.html shows them.
+#pragma once
 
+#include "base/json.h"
 #include "report/history.h"
-#include "train/run.h"
+#include "report/snapshot.h"
 
-#include <cjson/cJSON.h>
-
-// Starts all zeros. A page is never worth a run, so what fails here warns, once.
+// Starts all zeros. A report is never worth a run, so a failure here gives one warning.
 typedef struct {
     cJSON *figures;
     cJSON *job; // this one, in `figures`
     bool warned;
 } RunPage;
 
-void run_page_open(RunPage *page, const Run *run);
-// Takes the Trainer's score, as that of the current step.
-void run_page_score(RunPage *page, const Run *run);
-// The verdict and the speed are those of the Trainer's `run`. `state` is "running", "stopped", "finished" or "failed".
-bool run_page_write(RunPage *page, const Run *run, const History *history, const char *state, const char *reason);
-void run_page_close(RunPage *page);
-
-#endif
+void run_page_open(RunPage *page, const RunFacts *facts, int64_t first_step, bool resumed);
+void run_page_score(RunPage *page, const TrainerScore *score, int64_t step);
+// `state` is "running", "stopped", "finished" or "failed".
+bool run_page_write(RunPage *page, const RunFacts *facts, const Snapshot *now, const History *history,
+                    const JobSummary *summary, const char *state, const char *reason);

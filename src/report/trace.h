@@ -1,7 +1,6 @@
 // A timeline in Chrome's trace format. A process has one at a time, as it has one team. While none is being recorded,
 // the calls that add to it do nothing. Times are clock_seconds(), and names are literals.
-#ifndef REPORT_TRACE_H
-#define REPORT_TRACE_H
+#pragma once
 
 #include "backends/backend.h"
 #include "base/team.h"
@@ -16,5 +15,3 @@ TaskObserver trace_task;
 void trace_activity(const char *name, double start, double end);
 // Ends a step, and adds a GPU's work on it. A trace that has filled up is closed here, so no task may be running.
 void trace_step(int64_t step, const StepReport *report);
-
-#endif

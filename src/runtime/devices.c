@@ -1,41 +1,17 @@
-// Opens the device that the user asked for, and never another one silently.
+#include "runtime/devices.h"
+
 #include "backends/cpu/cpu.h"
-#include "base/plugin.h"
 #include "base/text.h"
-#include "dist/ranks.h"
-#include "runtime/engine.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { CUDA_ERROR_NO_DEVICE = 100 };
-// As an index: a node's ranks take its cards in turn, which also suits a launcher that shows each only its own.
-enum { OWN_CARD = -1 };
-
-static bool open_backend(Engine *engine, const Backend *backend, int index, Precision precision) {
-    engine->backend = backend;
-    engine->info = (DeviceInfo){0};
-    DeviceRequest request = {ranks()->host, index == OWN_CARD ? ranks()->local_index : index, precision,
-                             index == OWN_CARD};
-    engine->device = backend->open(&request, &engine->info);
-    if (engine->device && engine->info.asynchronous)
-        snprintf(engine->name, sizeof engine->name, "cuda:%d", request.index % engine->info.device_count);
-    return engine->device != NULL;
-}
-
-static bool open_cuda(Engine *engine, int index, Precision precision) {
-    const Backend *backend = plugin_load("cuda", BACKEND_SYMBOL);
-    if (!backend)
-        return false;
-    if (backend->version != BACKEND_VERSION)
-        return fail("trainer-cuda.so is from another version of trainer; run `make` again");
-    return open_backend(engine, backend, index, precision);
-}
+enum { CUDA_ERROR_NO_DEVICE = 100, ANY_INDEX = -1 };
 
 // The plug-in's libraries take over 200 MB as they load, which a run on a CPU node should not pay. So the driver is
 // asked first; whatever else is wrong with it, the plug-in explains.
-static bool may_have_card(void) {
+static bool may_have_nvidia_gpu(void) {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     int (*initialise)(unsigned flags) = driver ? (int (*)(unsigned))dlsym(driver, "cuInit") : NULL;
     if (!initialise)
@@ -47,30 +23,54 @@ static bool may_have_card(void) {
                    : fail("no CUDA device is visible");
 }
 
-// The card of "cuda" or "cuda:I".
-static bool parse_card(const char *device, int64_t *index) {
-    *index = OWN_CARD;
-    return strcmp(device, "cuda") == 0 ||
-           (strncmp(device, "cuda:", 5) == 0 && parse_integer(device + 5, index) && *index >= 0 && *index < 1000);
+typedef struct {
+    const char *name;
+    const Backend *built_in;      // Otherwise it is in trainer-<name>.so, and its devices have numbers.
+    bool (*may_be_present)(void); // "auto" asks this before it loads the plug-in.
+} DeviceKind;
+
+// "auto" takes the first that opens.
+static const DeviceKind DEVICE_KINDS[] = {{"cuda", NULL, may_have_nvidia_gpu}, {"cpu", &cpu_backend, NULL}};
+
+static const DeviceKind *find_kind(const char *name, int64_t *index) {
+    size_t length = strcspn(name, ":");
+    *index = ANY_INDEX;
+    if (name[length] && !(parse_integer(name + length + 1, index) && *index >= 0 && *index < 1000))
+        return NULL;
+    for (const DeviceKind *kind = DEVICE_KINDS; kind < DEVICE_KINDS + COUNT_OF(DEVICE_KINDS); kind++)
+        if (strlen(kind->name) == length && strncmp(kind->name, name, length) == 0)
+            return kind->built_in && name[length] ? NULL : kind;
+    return NULL;
 }
 
-bool is_device_name(const char *device) {
-    return strcmp(device, "auto") == 0 || strcmp(device, "cpu") == 0 || parse_card(device, &(int64_t){0});
+bool is_device_name(const char *name) {
+    return strcmp(name, "auto") == 0 || find_kind(name, &(int64_t){0});
 }
 
-bool engine_open(Engine *engine, const char *device, Precision precision) {
+static bool open_kind(Engine *engine, const DeviceKind *kind, const DeviceRequest *request) {
+    engine->backend = kind->built_in ? kind->built_in : plugin_load(kind->name, BACKEND_SYMBOL, BACKEND_VERSION);
+    engine->device = engine->backend ? engine->backend->open(request, &engine->info) : NULL;
+    if (!engine->device)
+        return false;
+    snprintf(engine->name, sizeof engine->name, kind->built_in ? "%s" : "%s:%d", kind->name,
+             request->index % engine->info.device_count);
+    return true;
+}
+
+bool engine_open(Engine *engine, const char *name, Precision precision, int local_rank) {
     *engine = (Engine){0};
-    int64_t card;
-    if (parse_card(device, &card))
-        return open_cuda(engine, (int)card, precision) ||
-               fail("cannot use %s: %s; --device cpu trains without it", device, error_message());
-    if (strcmp(device, "auto") == 0) {
-        if (plugin_exists("cuda") && may_have_card() && open_cuda(engine, OWN_CARD, precision))
+    int64_t index;
+    const DeviceKind *kind = find_kind(name, &index);
+    DeviceRequest request = {&PLUGIN_HOST, index == ANY_INDEX ? local_rank : (int)index, precision, index == ANY_INDEX};
+    if (kind && !kind->built_in)
+        return open_kind(engine, kind, &request) ||
+               fail("cannot use %s: %s; --device cpu trains without it", name, error_message());
+    for (kind = kind ? kind : DEVICE_KINDS; !kind->built_in; kind++) {
+        if (plugin_exists(kind->name) && kind->may_be_present() && open_kind(engine, kind, &request))
             return true;
         snprintf(engine->fallback_reason, sizeof engine->fallback_reason, "%s", error_message());
     }
-    snprintf(engine->name, sizeof engine->name, "cpu");
-    return open_backend(engine, &cpu_backend, 0, precision);
+    return open_kind(engine, kind, &request);
 }
 
 void engine_close(Engine *engine) {

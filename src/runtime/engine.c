@@ -1,11 +1,16 @@
 #include "runtime/engine.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 
-bool engine_hold(Engine *engine, State state) {
-    if (!engine->held[state])
-        engine->held[state] = engine->backend->hold_state(engine->device, state, engine->network->parameter_count);
-    return engine->held[state];
+bool engine_use_network(Engine *engine, const Network *network) {
+    engine->network = network;
+    for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++)
+        if (!engine->backend->nodes->supports(layer->operation.op))
+            return fail("%s:%d: %s has no kernel for [%s]; choose another --device, or replace the layer",
+                        config_path(network->config), section_line(layer->section, NULL), engine->name,
+                        layer->type->name);
+    return true;
 }
 
 // Through the host, a piece at a time. STATE_COUNT stands for zeros.
@@ -21,49 +26,30 @@ bool engine_copy(Engine *engine, State to, State from) {
 }
 
 bool engine_zero(Engine *engine, State state) {
-    return engine->held[state] ? engine_copy(engine, state, STATE_COUNT) : engine_hold(engine, state);
+    if (engine->held[state])
+        return engine_copy(engine, state, STATE_COUNT);
+    engine->held[state] = engine->backend->hold_state(engine->device, state, engine->network->parameter_count);
+    return engine->held[state];
 }
 
-static bool store_layer(void *context, const Layer *layer, float *values) {
-    const StateArray *array = context;
-    return array->engine->backend->write_state(array->engine->device, array->state, layer->parameters_start,
-                                               layer->parameters_end - layer->parameters_start, values);
-}
-
-static bool fetch_layer(void *context, const Layer *layer, float *values) {
-    const StateArray *array = context;
-    return array->engine->backend->read_state(array->engine->device, array->state, layer->parameters_start,
-                                              layer->parameters_end - layer->parameters_start, values);
-}
-
-LayerMover engine_store(StateArray *array) {
-    return (LayerMover){store_layer, array};
-}
-
-LayerMover engine_fetch(StateArray *array) {
-    return (LayerMover){fetch_layer, array};
-}
-
-bool engine_collect(Engine *engine, StepReport *report) {
-    *report = (StepReport){0};
-    return engine->backend->collect(engine->device, report);
-}
-
-const Tensor *head_tensor(const Node *node) {
-    return node->operation.op == OP_DETECT ? &node->in[0].value : &node->out.value;
-}
-
-bool engine_read_tensor(Engine *engine, const Tensor *tensor, float *values) {
-    return engine->backend->read_tensor(engine->device, tensor, values);
+bool engine_load_weights(Engine *engine, const Budget *budget, uint64_t seed, const char *path, bool training,
+                         WeightsInfo *info) {
+    const Network *network = engine->network;
+    StateArray parameters = engine_array(engine, STATE_PARAMETERS);
+    double bytes = (double)network->parameter_count * sizeof(float);
+    *info = (WeightsInfo){0};
+    if (bytes > (double)budget->memory)
+        return fail("%s: the weights alone need %s, and there is %s (%s); make the network smaller",
+                    config_path(network->config), format_bytes(bytes).text, format_bytes((double)budget->memory).text,
+                    budget->memory_source);
+    if (!engine_zero(engine, STATE_PARAMETERS) || !network_initialise(network, seed, parameters))
+        return false;
+    return !path || weights_read(network, path, training, parameters, info);
 }
 
 bool runner_plan(Runner *runner, Engine *engine, PlanRequest request) {
     *runner = (Runner){.engine = engine, .request = request};
     return plan_make(&runner->plan, engine->network, request, engine->info.rules);
-}
-
-size_t runner_footprint(const Runner *runner) {
-    return runner->engine->backend->footprint(runner->engine->device, &runner->plan);
 }
 
 bool runner_prepare(Runner *runner) {
@@ -82,53 +68,53 @@ bool runner_borrow_batch(Runner *runner, Batch *batch) {
     return runner->engine->backend->borrow_batch(runner->engine->device, runner->program, batch);
 }
 
-static bool run_backward(Runner *runner, int index) {
-    const Backend *backend = runner->engine->backend;
-    Device *device = runner->engine->device;
-    const Node *node = &runner->plan.nodes[index];
-    const Tensor *cleared[] = {&node->out.clear, &node->in[0].clear, &node->in[1].clear};
-    for (int i = 0; i < COUNT_OF(cleared); i++)
-        if (cleared[i]->n && !backend->clear(device, cleared[i]))
-            return false;
-    return backend->backward(device, runner->program, index) &&
-           (!runner->after_backward || runner->after_backward(runner->context, node));
+typedef struct {
+    Runner *runner;
+    double node_start;
+    bool interrupted;
+} PassProgress;
+
+static bool is_interrupted(const Runner *runner) {
+    return runner->interrupt.asked && runner->interrupt.asked(runner->interrupt.context);
 }
 
-static bool may_go_on(Runner *runner) {
-    runner->interrupted = runner->interrupt.asked && runner->interrupt.asked(runner->interrupt.context);
-    return !runner->interrupted || fail("interrupted");
-}
-
-static bool run_node(Runner *runner, int index, bool backward) {
-    if (!runner->engine->info.asynchronous && !may_go_on(runner))
+static bool after_node(void *context, int node, bool backward) {
+    PassProgress *progress = context;
+    const Runner *runner = progress->runner;
+    const Engine *engine = runner->engine;
+    if (backward && runner->after_backward && !runner->after_backward(runner->context, node))
         return false;
-    const Backend *backend = runner->engine->backend;
-    Device *device = runner->engine->device;
-    double start = runner->node_seconds ? clock_seconds() : 0;
-    bool ok = backward ? run_backward(runner, index) : backend->forward(device, runner->program, index);
-    if (ok && runner->node_seconds) {
-        ok = backend->wait(device);
-        runner->node_seconds[index][backward] += clock_seconds() - start;
+    if (runner->node_seconds) {
+        if (!engine->backend->wait(engine->device))
+            return false;
+        double now = clock_seconds();
+        runner->node_seconds[node][backward] += now - progress->node_start;
+        progress->node_start = now;
     }
-    return ok;
+    progress->interrupted = !engine->info.asynchronous && is_interrupted(runner);
+    return !progress->interrupted;
 }
 
-bool runner_pass(Runner *runner, Pass pass) {
+Outcome runner_pass(Runner *runner, Pass pass) {
     const Backend *backend = runner->engine->backend;
-    const Plan *plan = &runner->plan;
+    Device *device = runner->engine->device;
+    if (is_interrupted(runner))
+        return OUTCOME_INTERRUPTED;
     bool replayed = false;
     pass.stepwise |= runner->node_seconds || runner->after_backward;
-    if (!may_go_on(runner) || !backend->begin_pass(runner->engine->device, runner->program, &pass, &replayed))
-        return false;
-    for (int i = 0; !replayed && i < plan->node_count; i++)
-        if (!run_node(runner, i, false))
-            return false;
-    for (int i = plan->node_count - 1; !replayed && i >= 0; i--)
-        if (plan->nodes[i].has_backward && !run_node(runner, i, true))
-            return false;
-    return backend->end_pass(runner->engine->device, runner->program);
+    if (!backend->begin_pass(device, runner->program, &pass, &replayed))
+        return OUTCOME_FAILED;
+    PassProgress progress = {runner, clock_seconds(), false};
+    if (!replayed && !run_nodes(backend->nodes, device, runner->program, &runner->plan, after_node, &progress))
+        return progress.interrupted ? OUTCOME_INTERRUPTED : OUTCOME_FAILED;
+    return backend->end_pass(device, runner->program) ? OUTCOME_DONE : OUTCOME_FAILED;
 }
 
 bool runner_update(Runner *runner, const Update *update) {
     return runner->engine->backend->update(runner->engine->device, runner->program, update);
+}
+
+bool engine_collect(Engine *engine, StepReport *report) {
+    *report = (StepReport){0};
+    return engine->backend->collect(engine->device, report);
 }

@@ -1,115 +1,107 @@
 #include "runtime/memory_plan.h"
 
 #include "base/text.h"
-#include "dist/all_reduce.h"
-#include "job/budget.h"
 
-// The program, its libraries, the threads' stacks and OpenBLAS's buffers; for a GPU, CUDA's libraries too.
+// The program, its libraries, the threads' stacks and OpenBLAS's buffers.
 #define HOST_BASE_BYTES ((size_t)24 << 20)
 #define THREAD_BYTES ((size_t)2 << 20)
-#define GPU_LIBRARY_BYTES ((size_t)1536 << 20)
 
-bool uses_state(const Recipe *recipe, State state) {
-    return state == STATE_ENERGY ? recipe->adam : state != STATE_AVERAGE || recipe_averaging(recipe).last > 0;
+static size_t device_bytes(const Runner *runner) {
+    return runner->engine->backend->footprint(runner->engine->device, &runner->plan);
 }
 
 // Adds the program itself, and the two copies of one layer that reading or saving weights takes.
-static Footprint place(const Trainer *trainer, size_t on_device, size_t on_host) {
-    on_host += HOST_BASE_BYTES + THREAD_BYTES * (size_t)thread_budget(trainer) +
-               weights_staging_floats(trainer->network) * sizeof(float);
-    if (trainer->engine.info.free_memory)
-        return (Footprint){.host = on_host + GPU_LIBRARY_BYTES, .device = on_device};
-    return (Footprint){.host = on_host + on_device};
+static MemoryPlan place(const Engine *engine, const Budget *budget, size_t on_device, size_t on_host) {
+    on_host += HOST_BASE_BYTES + THREAD_BYTES * (size_t)budget->threads + engine->info.library_bytes;
+    on_host += weights_staging_floats(engine->network) * sizeof(float);
+    if (engine->info.free_memory)
+        return (MemoryPlan){.host = on_host, .device = on_device};
+    return (MemoryPlan){.host = on_host + on_device};
 }
 
-static bool fits(const Trainer *trainer, Footprint need) {
-    const Engine *engine = &trainer->engine;
-    const char *cfg = config_path(trainer->network->config);
+static bool fits(const Engine *engine, const Budget *budget, MemoryPlan need) {
+    const char *cfg = config_path(engine->network->config);
     if (need.device > engine->info.free_memory)
         return fail("%s: the network needs %s of GPU memory, and %s has %s free", cfg,
                     format_bytes((double)need.device).text, engine->info.name,
                     format_bytes((double)engine->info.free_memory).text);
-    if (need.host > memory_limit(trainer))
+    if (need.host > budget->memory)
         return fail("%s: the network needs %s of memory, and there is %s (%s)", cfg,
-                    format_bytes((double)need.host).text, format_bytes((double)memory_limit(trainer)).text,
-                    memory_source(trainer));
+                    format_bytes((double)need.host).text, format_bytes((double)budget->memory).text,
+                    budget->memory_source);
     return true;
 }
 
-bool check_inference_memory(const Trainer *trainer, const Inference *inference) {
-    size_t on_device = trainer->network->parameter_count * sizeof(float) + runner_footprint(&inference->runner);
-    return fits(trainer, place(trainer, on_device, inference_host_bytes(inference))) ||
-           fail("%s; make width and height smaller, or get more memory", error_message());
+bool check_inference_memory(const Runner *runner, const Budget *budget) {
+    const Engine *engine = runner->engine;
+    size_t on_device = engine->network->parameter_count * sizeof(float) + device_bytes(runner);
+    MemoryPlan need = place(engine, budget, on_device, plan_output_floats(&runner->plan) * sizeof(float));
+    return fits(engine, budget, need) || fail("%s; make width and height smaller, or get more memory", error_message());
 }
 
 // Validation runs inside the training plan's arena, and adds its floating-point batch and its outputs. Returns false
 // where the batch cannot be planned, and then estimates from one image.
-static bool training_need(Trainer *trainer, PlanRequest request, size_t data_need, bool validates, Footprint *need) {
-    Runner runner;
-    Inference validation = {0};
+static bool estimate(const TrainingNeeds *needs, MemoryPlan *memory) {
+    Engine *engine = needs->engine;
+    PlanRequest request = needs->largest;
+    Runner training, validation = {0};
     int batch = request.batch;
-    bool planned =
-        runner_plan(&runner, &trainer->engine, request) && (!validates || inference_plan(&validation, trainer, batch));
-    size_t on_device = planned ? runner_footprint(&runner) : 0,
-           on_host = data_need + exchange_host_bytes(trainer->network);
+    bool validates = needs->data && needs->data->valid;
+    bool planned = runner_plan(&training, engine, request);
+    if (planned && validates)
+        planned = runner_plan(&validation, engine, (PlanRequest){.batch = batch});
+    size_t on_device = planned ? device_bytes(&training) : 0, on_host = needs->other_bytes;
     if (planned && validates) {
-        Shape input = trainer->network->input;
-        on_device = MAX(on_device, runner_footprint(&validation.runner));
-        on_host += inference_host_bytes(&validation) + (size_t)batch * input.h * input.w * input.c * sizeof(float);
+        Shape input = engine->network->input;
+        on_device = MAX(on_device, device_bytes(&validation));
+        on_host += (plan_output_floats(&validation.plan) + (size_t)batch * input.h * input.w * input.c) * sizeof(float);
     }
-    runner_free(&runner);
-    inference_free(&validation);
+    runner_free(&training);
+    runner_free(&validation);
     request.batch = 1;
-    if (!planned && batch > 1 && runner_plan(&runner, &trainer->engine, request))
-        on_device = runner.plan.arena_bytes * (size_t)batch;
-    runner_free(&runner);
-    for (State state = 0; state < STATE_COUNT; state++)
-        on_device += uses_state(&trainer->recipe, state) ? trainer->network->parameter_count * sizeof(float) : 0;
-    *need = place(trainer, on_device, on_host);
+    if (!planned && batch > 1 && runner_plan(&training, engine, request))
+        on_device = training.plan.arena_bytes * (size_t)batch;
+    runner_free(&training);
+    on_device += (size_t)needs->state_arrays * engine->network->parameter_count * sizeof(float);
+    *memory = place(engine, needs->budget, on_device, on_host);
     return planned;
 }
 
-static bool suggest_subdivisions(Trainer *trainer, PlanRequest request, size_t data_need, bool validates) {
+static bool suggest_subdivisions(TrainingNeeds needs) {
     char problem[ERROR_CAPACITY];
     snprintf(problem, sizeof problem, "%s", error_message());
-    int images = trainer->recipe.batch;
-    for (int subdivisions = trainer->recipe.subdivisions + 1; subdivisions <= images; subdivisions++) {
-        if (images % subdivisions != 0)
-            continue;
-        Footprint need;
-        Share share = share_of_batch(images, subdivisions);
-        request.batch = share.count;
-        if (share.stride >= ranks()->count && training_need(trainer, request, data_need, validates, &need) &&
-            fits(trainer, need))
+    for (int subdivisions = needs.subdivisions + 1; subdivisions <= needs.batch; subdivisions++) {
+        MemoryPlan need;
+        needs.largest.batch = needs.batch % subdivisions == 0 ? needs.pass_images(needs.batch, subdivisions) : 0;
+        if (needs.largest.batch > 0 && estimate(&needs, &need) && fits(needs.engine, needs.budget, need))
             return fail("%s; subdivisions=%d is the smallest that fits, in %s", problem, subdivisions,
                         format_bytes((double)(need.device ? need.device : need.host)).text);
     }
     return fail("%s; no subdivisions fits, so make the network smaller, or get more memory", problem);
 }
 
-bool measure_training(Trainer *trainer, PlanRequest training, const Data *data, const LoaderOptions *loader,
-                      bool enforce, Footprint *footprint) {
-    size_t data_need =
-        data ? data_bytes(data) + loader_working_bytes(data->train, loader, true, thread_budget(trainer)) : 0;
-    bool validates = data && data->valid;
-    if (validates) // It has a loader of its own, which decodes at full size.
-        data_need += loader_working_bytes(data->valid, loader, false, thread_budget(trainer));
-    bool planned = training_need(trainer, training, data_need, validates, footprint);
-    if (!config_ok(trainer->network->config))
+bool plan_training_memory(TrainingNeeds needs, bool enforce, MemoryPlan *memory) {
+    const Budget *budget = needs.budget;
+    const Data *data = needs.data;
+    if (data)
+        needs.other_bytes += data_bytes(data) + loader_working_bytes(data->train, needs.loader, true, budget->threads);
+    if (data && data->valid) // It has a loader of its own, which decodes at full size.
+        needs.other_bytes += loader_working_bytes(data->valid, needs.loader, false, budget->threads);
+    bool planned = estimate(&needs, memory);
+    if (!config_ok(needs.engine->network->config))
         return false;
     char past_limit[ERROR_CAPACITY] = "";
     if (!planned)
         snprintf(past_limit, sizeof past_limit, "%s\n", error_message());
-    bool short_of_memory = enforce && !fits(trainer, *footprint);
+    bool short_of_memory = enforce && !fits(needs.engine, budget, *memory);
     if (short_of_memory)
         error_set("%s%s", past_limit, error_message());
     if (short_of_memory || !planned)
-        return suggest_subdivisions(trainer, training, data_need, validates);
+        return suggest_subdivisions(needs);
     // Half of what is spare, which leaves room for the page cache and for other programs. A job that cannot learn its
     // limit is killed for passing it, so that takes nothing.
-    bool limit_known = trainer->options.memory || !grant()->memory_unknown;
-    size_t spare = limit_known && memory_limit(trainer) > footprint->host ? memory_limit(trainer) - footprint->host : 0;
-    footprint->full_cache = data ? loader_full_cache_bytes(data->train, loader) : 0;
-    footprint->cache = spare / 2;
+    bool has_spare = !budget->memory_unknown && budget->memory > memory->host;
+    memory->cache = has_spare ? (budget->memory - memory->host) / 2 : 0;
+    memory->full_cache = data ? loader_full_cache_bytes(data->train, needs.loader) : 0;
     return true;
 }

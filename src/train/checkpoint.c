@@ -10,13 +10,42 @@
 enum { CHECKPOINT_VERSION = 1 };
 static const char MAGIC[8] = {'T', 'R', 'A', 'I', 'N', 'C', 'K', 'P'};
 // In the file's order, which also numbers the bits of Header.arrays.
-static const State ARRAYS[] = {STATE_PARAMETERS, STATE_VELOCITY, STATE_ENERGY, STATE_AVERAGE};
+static const State ARRAYS[] = {STATE_PARAMETERS, STATE_VELOCITY, STATE_SECOND_MOMENT, STATE_AVERAGE};
+
+// The numbers of a RunState, in the file's order. Each takes 8 bytes there, whatever its size in the struct.
+#define FIELD(name)                                                                                                    \
+    { offsetof(RunState, name), sizeof((RunState){0}.name) }
+static const struct {
+    size_t offset, size;
+} FIELDS[] = {FIELD(seed),
+              FIELD(data_fingerprint),
+              FIELD(starting_weights),
+              FIELD(step),
+              FIELD(optimiser_step),
+              FIELD(seen),
+              FIELD(averaging),
+              FIELD(final_step),
+              FIELD(loss),
+              FIELD(average_loss),
+              FIELD(seconds),
+              FIELD(validated_step),
+              FIELD(best_step),
+              FIELD(validations_since_best),
+              FIELD(best_score),
+              FIELD(score.images),
+              FIELD(score.k),
+              FIELD(score.loss),
+              FIELD(score.top1),
+              FIELD(score.top_k),
+              FIELD(score.map50),
+              FIELD(score.map50_95)};
 
 // Then a fingerprint for each layer, the arrays, and the CRC-32 of all before it.
 typedef struct {
     char magic[8];
     uint64_t version, layer_count, arrays;
-    RunState state;
+    uint64_t fields[COUNT_OF(FIELDS)];
+    char schedule[SCHEDULE_TEXT_BYTES];
 } Header;
 
 _Static_assert(sizeof(Header) == 1232, "released checkpoints have this layout: add a version in place of changing it");
@@ -35,9 +64,11 @@ static bool write_contents(FILE *stream, const void *context) {
     const Contents *contents = context;
     Engine *engine = contents->engine;
     const Network *network = engine->network;
-    Header header = {
-        .version = CHECKPOINT_VERSION, .layer_count = (uint64_t)network->layer_count, .state = *contents->state};
+    Header header = {.version = CHECKPOINT_VERSION, .layer_count = (uint64_t)network->layer_count};
     memcpy(header.magic, MAGIC, sizeof MAGIC);
+    memcpy(header.schedule, contents->state->schedule, sizeof header.schedule);
+    for (int i = 0; i < COUNT_OF(FIELDS); i++)
+        memcpy(&header.fields[i], (const char *)contents->state + FIELDS[i].offset, FIELDS[i].size);
     for (int i = 0; i < COUNT_OF(ARRAYS); i++)
         header.arrays |= (uint64_t)engine->held[ARRAYS[i]] << i;
     uint32_t checksum = 0;
@@ -46,7 +77,7 @@ static bool write_contents(FILE *stream, const void *context) {
         write_summed(stream, &(uint64_t){layer_fingerprint(&network->layers[i])}, sizeof(uint64_t), &checksum);
     for (int i = 0; i < COUNT_OF(ARRAYS); i++)
         if (engine->held[ARRAYS[i]] &&
-            !weights_write_array(network, stream, engine_fetch(&(StateArray){engine, ARRAYS[i]}), &checksum))
+            !weights_write_array(network, stream, engine_array(engine, ARRAYS[i]), &checksum))
             return false;
     fwrite(&checksum, sizeof checksum, 1, stream);
     return true;
@@ -81,15 +112,15 @@ static bool layers_match(FILE *stream, const Header *header, const Network *netw
         if (fread(&fingerprint, sizeof fingerprint, 1, stream) != 1 ||
             fingerprint != layer_fingerprint(&network->layers[i]))
             return fail("it was made with other layers: layer %d of %s, a [%s], or the size of its input has changed",
-                        i, cfg, layer_name(&network->layers[i]));
+                        i, cfg, network->layers[i].type->name);
     }
     return true;
 }
 
 static bool state_is_possible(const RunState *state) {
-    const int64_t counts[] = {
-        state->step,      state->optimiser_step,         state->validated_step, (int64_t)state->seen,
-        state->best_step, state->validations_since_best, state->images,         state->k};
+    const int64_t counts[] = {state->step,          state->optimiser_step, state->validated_step,
+                              (int64_t)state->seen, state->best_step,      state->validations_since_best,
+                              state->score.images,  state->score.k};
     for (int i = 0; i < COUNT_OF(counts); i++)
         if (counts[i] < 0 || counts[i] > INT64_MAX / 2)
             return false;
@@ -113,13 +144,16 @@ static CheckpointVerdict inspect_stream(FILE *stream, const Network *network, Ru
     }
     if (!layers_match(stream, &header, network))
         return CHECKPOINT_REFUSED;
+    *state = (RunState){.score.detector = network->detector};
+    memcpy(state->schedule, header.schedule, sizeof header.schedule);
+    for (int i = 0; i < COUNT_OF(FIELDS); i++)
+        memcpy((char *)state + FIELDS[i].offset, &header.fields[i], FIELDS[i].size);
     size_t arrays = (size_t)__builtin_popcountll(header.arrays) * weights_array_bytes(network);
-    if (!state_is_possible(&header.state) || !(header.arrays & 1) || header.arrays >> COUNT_OF(ARRAYS) ||
+    if (!state_is_possible(state) || !(header.arrays & 1) || header.arrays >> COUNT_OF(ARRAYS) ||
         (size_t)(status.st_size - ftello(stream)) != arrays + sizeof(uint32_t)) {
         error_set("its header does not describe its contents");
         return CHECKPOINT_DAMAGED;
     }
-    *state = header.state;
     return CHECKPOINT_GOOD;
 }
 
@@ -146,8 +180,7 @@ static bool load_arrays(FILE *stream, Engine *engine, bool loaded[STATE_COUNT]) 
         loaded[ARRAYS[i]] = stored && engine->held[ARRAYS[i]];
         if (fseeko(stream, (off_t)offset, SEEK_SET) != 0)
             return fail("cannot read: %s", strerror(errno));
-        if (loaded[ARRAYS[i]] &&
-            !weights_read_array(network, stream, engine_store(&(StateArray){engine, ARRAYS[i]}), &checksum))
+        if (loaded[ARRAYS[i]] && !weights_read_array(network, stream, engine_array(engine, ARRAYS[i]), &checksum))
             return false;
         offset += stored ? weights_array_bytes(network) : 0;
     }

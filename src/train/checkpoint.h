@@ -1,12 +1,11 @@
 // The checkpoint file: all that a run needs to go on exactly as if it had never stopped. docs/formats.md has the
 // layout.
-#ifndef TRAIN_CHECKPOINT_H
-#define TRAIN_CHECKPOINT_H
+#pragma once
 
 #include "runtime/engine.h"
 #include "train/hyperparameters.h"
+#include "trainer.h"
 
-// Version 1 of the file holds this struct as it is, so it has only 8-byte fields and must not change.
 typedef struct {
     // What the run is. Resuming with any other is an error.
     uint64_t seed, data_fingerprint;
@@ -20,8 +19,7 @@ typedef struct {
     // Validation.
     int64_t validated_step, best_step, validations_since_best;
     double best_score;
-    int64_t images, k;
-    double validation_loss, top1, top_k, map50, map50_95;
+    TrainerScore score; // the last; a checkpoint keeps its figures, but not its tables
     char schedule[SCHEDULE_TEXT_BYTES];
 } RunState;
 
@@ -34,5 +32,3 @@ typedef enum { CHECKPOINT_GOOD, CHECKPOINT_DAMAGED, CHECKPOINT_REFUSED } Checkpo
 CheckpointVerdict checkpoint_inspect(const char *path, const Network *network, RunState *state);
 // After a good inspection: reads into the engine those of the file's arrays that it holds.
 bool checkpoint_load(const char *path, Engine *engine, bool loaded[STATE_COUNT]);
-
-#endif

@@ -1,11 +1,10 @@
 // How a cfg says to train: the batch, the optimiser, the schedule and the augmentation.
-#ifndef TRAIN_RECIPE_H
-#define TRAIN_RECIPE_H
+#pragma once
 
-#include "data/loader.h"
+#include "data/options.h"
 #include "model/network.h"
 
-enum { MAX_RATE_STEPS = 64, SCHEDULE_TEXT_BYTES = 1024 };
+enum { MAX_BATCH = 1 << 20, MAX_RATE_STEPS = 64, SCHEDULE_TEXT_BYTES = 1024 };
 
 typedef enum {
     POLICY_CONSTANT,
@@ -28,32 +27,33 @@ typedef struct {
     int steps[MAX_RATE_STEPS], step_count;
     float scales[MAX_RATE_STEPS];
 
+    Optimiser optimiser;
     float momentum, decay, beta1, beta2, epsilon, ema_alpha;
-    bool adam;
 
     Augmentation augmentation;
     int max_truths;
     float size_range; // random: the input grows or shrinks by up to this factor; 0 keeps its size
     int resize_step;
-} Recipe;
+} Hyperparameters;
 
 // Reads the rest of the cfg, and then warns of its unknown keys.
-bool recipe_read(Recipe *recipe, const Network *network);
+bool hyper_read(Hyperparameters *hyper, const Network *network);
 // Of settings that are allowed, but that nobody who trains is likely to mean.
-void recipe_warn(const Recipe *recipe, const Network *network);
-// One line of key=value words, which differs between recipes whose updates do.
-void recipe_describe(const Recipe *recipe, char text[SCHEDULE_TEXT_BYTES]);
+void hyper_warn(const Hyperparameters *hyper, const Network *network);
+// One line of key=value words, which differs whenever the updates do.
+void hyper_describe(const Hyperparameters *hyper, char text[SCHEDULE_TEXT_BYTES]);
+Optimiser optimiser_described(const char *text); // from such a line
+// Whether training needs this array on the device.
+bool uses_state(const Hyperparameters *hyper, State state);
 
 // Steps count from 1. `optimiser_step` counts only those since the optimiser's state was zero.
-double recipe_rate(const Recipe *recipe, int64_t step);
-Update recipe_update(const Recipe *recipe, int64_t step, int64_t optimiser_step);
+double rate_at(const Hyperparameters *hyper, int64_t step);
+Update update_at(const Hyperparameters *hyper, int64_t step, int64_t optimiser_step, int passes); // of all ranks
 // Step 0 gives the largest.
-Shape recipe_input(const Recipe *recipe, Shape input, uint64_t seed, int64_t step);
+Shape input_at(const Hyperparameters *hyper, Shape input, uint64_t seed, int64_t step);
 
 // With ema_alpha the weights are averaged from the first of these steps, and replaced by their average at the last.
 typedef struct {
     int64_t first, last; // both 0 without averaging
 } AveragingSteps;
-AveragingSteps recipe_averaging(const Recipe *recipe);
-
-#endif
+AveragingSteps averaging_steps(const Hyperparameters *hyper);

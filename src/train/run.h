@@ -1,54 +1,55 @@
-// One call of trainer_train(). start.c sets it up, folder.c keeps its files, loop.c trains, and monitor.c watches.
-#ifndef TRAIN_RUN_H
-#define TRAIN_RUN_H
+// One job of a training run. This file sets it up, and loop.c trains.
+#pragma once
 
 #include "eval/evaluate.h"
-#include "train/checkpoint.h"
+#include "report/reporter.h"
+#include "train/run_files.h"
 #include "train/step.h"
 
-typedef struct Monitor Monitor;
+#include <stdatomic.h>
+
+// What the user's flags come to. An interval of 0 means never.
+typedef struct {
+    const char *folder, *base;   // of the run's files
+    const char *weights, *trace; // or NULL
+    bool fresh;                  // Start at step 0, whatever the folder holds.
+    bool refuses_trained_weights;
+    double began, walltime; // on clock_seconds(); and the seconds from then, or infinity
+    double checkpoint_seconds;
+    int64_t checkpoint_steps, keep_steps, validation_steps;
+    int first_validation, patience;
+    ScoreOptions score;
+    const atomic_bool *stop_requested;
+    void (*send_progress)(const TrainerProgress *progress);
+} RunSettings;
 
 typedef struct {
-    Trainer *trainer;
-    Data *data;
+    RunSettings settings;
+    Workload work;
     Stepper stepper;
-    Evaluator evaluator; // without a split if the run does not validate
-    Monitor *monitor;
-    RunState state; // as of the last update that was collected
+    Evaluator evaluator; // all zeros if the run does not validate
+    RunFiles files;
+    Reporter *reporter;
+    RunState state;     // as of the last step that was collected
+    RunState saved;     // what the checkpoint that the run resumes from holds
+    Path checkpoint;    // that one's path; empty for a run that begins
+    int64_t first_step; // where this job began
+    double deadline;    // on clock_seconds(), or infinity
+    double walltime;    // the seconds that this job has
 
-    int64_t validate_every; // steps
-    int64_t first_step;     // where this call began
-    double deadline;        // on clock_seconds(), or infinity
-    double walltime;        // the seconds that this call had
-    const char *stop_cause; // once there is one
-
-    int lock;                       // a descriptor, or -1
-    bool resumed;                   // from a checkpoint
-    bool keep_previous;             // The newest checkpoint is damaged, so the next must not push the good one out.
-    int64_t saved_step;             // of the newest checkpoint, or -1
-    double saved_at;                // when it was written
-    double longest_save;            // seconds, measured or else estimated
-    double started, seconds_before; // this call's first step, and the training time of earlier calls
+    // The loop's own.
+    const char *stop_cause;        // once there is one
+    double time_origin;            // when the run would have started, had it been one job
+    double saved_at, longest_save; // when the newest checkpoint was written, and the seconds that one may take
+    bool save_timed;               // Until then, `longest_save` is an estimate.
 } Run;
 
-// start.c: opens the data, checks the memory and names the run's files. It writes nothing.
-bool run_plan(Run *run, Trainer *trainer, bool enforce_memory);
-// Takes the memory and the folder, and sets the weights and the state: first ones, or the checkpoint's.
+// Names the files and plans the memory. It writes nothing. Free the run even after a failure.
+bool run_plan(Run *run, Workload work, const RunSettings *settings, bool enforce_memory);
+// Loads the starting weights, and finds the checkpoint to resume from. It writes nothing.
+bool run_find_start(Run *run, WeightsInfo *weights);
+// Locks the folder, finds the start, takes the memory, and gives every rank the same weights and state.
 bool run_start(Run *run);
 void run_free(Run *run);
-// Whether the schedule or the patience has ended.
-bool run_is_complete(const Run *run);
 
-// folder.c. The path is <folder>/<base><suffix>.
-Path run_path(const Run *run, const char *suffix);
-bool starts_from(const Run *run, const char *suffix); // whether WEIGHTS is that file of the run
-bool folder_open(Run *run);
-// Reads the newest good checkpoint's state, and its path, which stays empty if there is none.
-bool folder_find_checkpoint(Run *run, RunState *state, Path *path);
-// For a run that begins: drops any old checkpoints, sets old results aside, and writes the class names.
-bool folder_begin(Run *run);
-bool save_checkpoint(Run *run); // and _last.weights
-bool save_run_weights(Run *run, const char *suffix);
-void folder_close(Run *run);
-
-#endif
+RunFacts run_facts(const Run *run);

@@ -1,7 +1,6 @@
-// A run's files, which only the first rank touches.
-#include "base/clock.h"
+#include "train/run_files.h"
+
 #include "base/text.h"
-#include "report/reporter.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,56 +8,64 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+enum { LONGEST_SUFFIX = 48 };
 static const char CHECKPOINT[] = ".checkpoint", PREVIOUS[] = ".checkpoint.previous", NEXT[] = ".checkpoint.next";
 
-Path run_path(const Run *run, const char *suffix) {
-    Path path; // run_plan() has checked that there is room.
-    (void)path_format(&path, "%s/%s%s", run->trainer->folder.text, run->trainer->base.text, suffix);
+bool run_files_name(RunFiles *files, const char *folder, const char *base, const char *weights) {
+    *files = (RunFiles){.weights = weights, .saved_step = -1};
+    return path_format(&(Path){""}, "%s/%s%*s", folder, base, LONGEST_SUFFIX, "") &&
+           path_format(&files->prefix, "%s/%s", folder, base);
+}
+
+Path run_file(const RunFiles *files, const char *suffix) {
+    Path path; // run_files_name() has checked that there is room.
+    (void)path_format(&path, "%s%s", files->prefix.text, suffix);
     return path;
 }
 
-bool starts_from(const Run *run, const char *suffix) {
-    return run->trainer->weights_path && same_file(run->trainer->weights_path, run_path(run, suffix).text);
+bool starts_from(const RunFiles *files, const char *suffix) {
+    return files->weights && same_file(files->weights, run_file(files, suffix).text);
 }
 
 // The kernel drops the lock when the process ends, however it ends, so there is never a stale one.
-bool folder_open(Run *run) {
-    const char *folder = run->trainer->folder.text;
-    Path path = run_path(run, ".lock");
+bool run_files_lock(RunFiles *files) {
+    Path path = run_file(files, ".lock"), parent = path_folder(path.text);
+    const char *folder = parent.text, *base = path_name(files->prefix.text);
     if (!make_folders(folder))
         return fail("%s; choose another with --out", error_message());
-    run->lock = access(folder, W_OK | X_OK) == 0 ? open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
-    if (run->lock < 0)
+    files->lock = access(folder, W_OK | X_OK) == 0 ? open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
+    files->locked = files->lock >= 0;
+    if (!files->locked)
         return fail("%s: cannot write in this folder: %s; choose another with --out", folder, strerror(errno));
-    if (flock(run->lock, LOCK_EX | LOCK_NB) == 0)
+    if (flock(files->lock, LOCK_EX | LOCK_NB) == 0)
         return true;
     if (errno == EWOULDBLOCK)
         return fail("%s: another run of %s is live in this folder; wait for it or stop it, or choose another --out",
-                    folder, run->trainer->base.text);
+                    folder, base);
     warn("%s: this file system refuses locks (%s), so make sure that no other run of %s uses the folder", folder,
-         strerror(errno), run->trainer->base.text);
+         strerror(errno), base);
     return true;
 }
 
-void folder_close(Run *run) {
-    if (run->lock >= 0)
-        close(run->lock);
-    run->lock = -1;
+void run_files_close(RunFiles *files) {
+    if (files->locked)
+        close(files->lock);
+    files->locked = false;
 }
 
-bool folder_find_checkpoint(Run *run, RunState *state, Path *path) {
+bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, Path *path) {
     const char *const suffixes[] = {CHECKPOINT, PREVIOUS};
     char damage[ERROR_CAPACITY] = "";
     for (int i = 0; i < COUNT_OF(suffixes); i++) {
-        *path = run_path(run, suffixes[i]);
+        *path = run_file(files, suffixes[i]);
         if (!path_exists(path->text))
             continue;
-        CheckpointVerdict verdict = checkpoint_inspect(path->text, run->trainer->network, state);
+        CheckpointVerdict verdict = checkpoint_inspect(path->text, network, state);
         if (verdict == CHECKPOINT_REFUSED)
             return fail("%s: cannot resume, because %s; to start over pass --fresh, or choose another --out",
                         path->text, error_message());
         if (verdict == CHECKPOINT_GOOD) {
-            run->keep_previous = i > 0;
+            files->keep_previous = i > 0;
             if (damage[0])
                 warn("%sfalling back to the previous checkpoint, of step %lld", damage, (long long)state->step);
             return true;
@@ -68,7 +75,7 @@ bool folder_find_checkpoint(Run *run, RunState *state, Path *path) {
     path->text[0] = '\0';
     return !damage[0] || fail("%sthere is no good checkpoint. Remove the damaged ones and name %s as the starting "
                               "weights to go on from there, or pass --fresh to start over",
-                              damage, run_path(run, "_last.weights").text);
+                              damage, run_file(files, "_last.weights").text);
 }
 
 static bool write_names(FILE *stream, const void *context) {
@@ -79,11 +86,11 @@ static bool write_names(FILE *stream, const void *context) {
 }
 
 // Left in place, an earlier run's result would pass for this one's until it is replaced, and then be lost.
-static bool set_aside(const Run *run, const char *suffix) {
-    Path path = run_path(run, suffix), aside;
-    if (run->resumed || !path_exists(path.text))
+static bool set_aside(const RunFiles *files, const char *suffix) {
+    Path path = run_file(files, suffix), aside;
+    if (!path_exists(path.text))
         return true;
-    if (starts_from(run, suffix)) {
+    if (starts_from(files, suffix)) {
         warn("%s is the starting point, and this run will write over it; to keep it, stop and choose another --out",
              path.text);
         return true;
@@ -91,54 +98,48 @@ static bool set_aside(const Run *run, const char *suffix) {
     return path_format(&aside, "%s.old", path.text) && move_file(path.text, aside.text);
 }
 
-bool folder_begin(Run *run) {
+bool run_files_begin(const RunFiles *files, const Strings *names, bool resumed) {
     const char *const old[] = {PREVIOUS, CHECKPOINT};
-    if (!set_aside(run, "_best.weights") || !set_aside(run, "_final.weights") ||
-        !write_file(run_path(run, ".names").text, write_names, &run->trainer->names))
+    if (!files->locked)
+        return true;
+    if (!resumed && (!set_aside(files, "_best.weights") || !set_aside(files, "_final.weights")))
         return false;
-    for (int i = 0; !run->resumed && i < COUNT_OF(old); i++)
-        if (unlink(run_path(run, old[i]).text) != 0 && errno != ENOENT)
-            return fail("%s: cannot remove: %s; choose another --out", run_path(run, old[i]).text, strerror(errno));
+    if (!write_file(run_file(files, ".names").text, write_names, names))
+        return false;
+    for (int i = 0; !resumed && i < COUNT_OF(old); i++)
+        if (unlink(run_file(files, old[i]).text) != 0 && errno != ENOENT)
+            return fail("%s: cannot remove: %s; choose another --out", run_file(files, old[i]).text, strerror(errno));
     return true;
 }
 
-static bool report_failed_save(const Run *run) {
-    if (run->saved_step < 0)
-        return fail("cannot save step %lld: %s", (long long)run->state.step, error_message());
+static bool cannot_save(const RunFiles *files, int64_t step) {
+    if (files->saved_step < 0)
+        return fail("cannot save step %lld: %s", (long long)step, error_message());
     return fail("cannot save step %lld: %s. The checkpoint of step %lld is whole, and the same command resumes from it",
-                (long long)run->state.step, error_message(), (long long)run->saved_step);
+                (long long)step, error_message(), (long long)files->saved_step);
 }
 
-bool save_run_weights(Run *run, const char *suffix) {
-    Activity before = timesheet_switch(&run->stepper.timesheet, ACTIVITY_SAVE);
-    run->trainer->seen = run->state.seen;
-    bool ok = !is_first_rank() || save_weights(run->trainer, run_path(run, suffix).text);
-    timesheet_switch(&run->stepper.timesheet, before);
-    return ok || report_failed_save(run);
+bool save_weights(const RunFiles *files, Engine *engine, const RunState *state, const char *suffix) {
+    const Network *network = engine->network;
+    StateArray parameters = engine_array(engine, STATE_PARAMETERS);
+    if (files->locked &&
+        !weights_write(network, run_file(files, suffix).text, network->layer_count, state->seen, parameters))
+        return cannot_save(files, state->step);
+    return true;
 }
 
 // The new file is whole before either old one is touched, so that at every moment a good checkpoint exists.
-static bool rotate_checkpoints(Run *run) {
-    Path next = run_path(run, NEXT), current = run_path(run, CHECKPOINT);
-    if (!monitor_sync(run) || !checkpoint_write(next.text, &run->trainer->engine, &run->state) ||
-        (!run->keep_previous && path_exists(current.text) && !move_file(current.text, run_path(run, PREVIOUS).text)) ||
-        !move_file(next.text, current.text))
-        return report_failed_save(run);
-    run->keep_previous = false;
-    run->saved_step = run->state.step;
-    return true;
-}
-
-bool save_checkpoint(Run *run) {
-    if (!is_first_rank())
-        return true;
-    double start = clock_seconds();
-    bool first = run->saved_at <= run->started;
-    Activity before = timesheet_switch(&run->stepper.timesheet, ACTIVITY_SAVE);
-    run->state.seconds = run->seconds_before + start - run->started;
-    bool ok = rotate_checkpoints(run) && save_run_weights(run, "_last.weights");
-    timesheet_switch(&run->stepper.timesheet, before);
-    run->saved_at = clock_seconds();
-    run->longest_save = fmax(first ? 0 : run->longest_save, run->saved_at - start);
-    return ok;
+bool save_checkpoint(RunFiles *files, Engine *engine, const RunState *state) {
+    Path next = run_file(files, NEXT), current = run_file(files, CHECKPOINT), previous = run_file(files, PREVIOUS);
+    // A second save of one step leaves the previous checkpoint an earlier step, and not a twin of this one.
+    bool keeps_previous = (files->keep_previous || files->saved_step == state->step) && path_exists(previous.text);
+    if (!checkpoint_write(next.text, engine, state))
+        return cannot_save(files, state->step);
+    if (!keeps_previous && path_exists(current.text) && !move_file(current.text, previous.text))
+        return cannot_save(files, state->step);
+    if (!move_file(next.text, current.text))
+        return cannot_save(files, state->step);
+    files->keep_previous = false;
+    files->saved_step = state->step;
+    return save_weights(files, engine, state, "_last.weights");
 }

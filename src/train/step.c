@@ -1,46 +1,54 @@
 #include "train/step.h"
 
-#include "backends/math/random.h"
-
-#include <string.h>
-
 // A device lends each of its few batches in turn, and they keep their contents.
 enum { RANDOM_BATCHES = 4 };
 
 // Step 0 stands for the run's largest plan.
 static PlanRequest request_for(const Stepper *stepper, int64_t step) {
-    const Trainer *trainer = stepper->trainer;
-    const Recipe *recipe = &trainer->recipe;
-    Shape input = trainer->network->input;
-    if (!stepper->fixed_size)
-        input = recipe_input(recipe, input, trainer->options.seed, step);
-    int64_t last_step = recipe->max_batches ? recipe->max_batches : INT64_MAX;
+    const Workload *work = &stepper->work;
+    const Network *network = work->engine->network;
+    Shape input = work->fixed_size ? network->input : input_at(work->hyper, network->input, work->seed, step);
+    int64_t last_step = work->hyper->max_batches ? work->hyper->max_batches : INT64_MAX;
     return (PlanRequest){.training = true,
                          .batch = stepper->share.count,
                          .height = input.h,
                          .width = input.w,
-                         .max_truths = recipe->max_truths,
-                         .frozen_layers = network_frozen_layers(trainer->network, step ? step : last_step)};
+                         .max_truths = work->hyper->max_truths,
+                         .frozen_layers = network_frozen_layers(network, step ? step : last_step)};
 }
 
-bool stepper_plan(Stepper *stepper, Trainer *trainer, const Data *data, bool fixed_size, bool enforce_memory) {
-    *stepper = (Stepper){.trainer = trainer, .data = data, .fixed_size = fixed_size};
-    Share share = stepper->share = share_of_batch(trainer->recipe.batch, trainer->recipe.subdivisions);
-    if (share.stride < ranks()->count)
+// 0 where some rank would have none.
+static int pass_images(int batch, int subdivisions) {
+    Share share = share_of_batch(batch, subdivisions);
+    return share.stride < ranks()->count ? 0 : share.count;
+}
+
+bool stepper_plan(Stepper *stepper, Workload work, bool enforce_memory) {
+    const Hyperparameters *hyper = work.hyper;
+    const Network *network = work.engine->network;
+    *stepper = (Stepper){.work = work, .share = share_of_batch(hyper->batch, hyper->subdivisions)};
+    if (pass_images(hyper->batch, hyper->subdivisions) == 0)
         return fail("%s: batch=%d with subdivisions=%d leaves some of the %d ranks without images; start fewer ranks, "
                     "or make batch a multiple of their number",
-                    config_path(trainer->network->config), trainer->recipe.batch, trainer->recipe.subdivisions,
-                    ranks()->count);
+                    config_path(network->config), hyper->batch, hyper->subdivisions, ranks()->count);
     PlanRequest largest = request_for(stepper, 0);
-    stepper->loader_options = (LoaderOptions){.input = input_shape(trainer),
-                                              .augmentation = trainer->recipe.augmentation,
-                                              .seed = trainer->options.seed,
-                                              .max_truths = largest.max_truths};
-    stepper->loader_options.input.width = largest.width;
-    stepper->loader_options.input.height = largest.height;
-    return measure_training(trainer, largest, data, &stepper->loader_options, enforce_memory, &stepper->footprint);
+    InputShape input = {largest.width, largest.height, network->input.c, work.fit};
+    stepper->loader_options = (LoaderOptions){input, hyper->augmentation, work.seed, .max_truths = hyper->max_truths};
+    TrainingNeeds needs = {.engine = work.engine,
+                           .budget = work.budget,
+                           .largest = largest,
+                           .other_bytes = all_reduce_host_bytes(network),
+                           .data = work.data,
+                           .loader = &stepper->loader_options,
+                           .batch = hyper->batch,
+                           .subdivisions = hyper->subdivisions,
+                           .pass_images = pass_images};
+    for (State state = 0; state < STATE_COUNT; state++)
+        needs.state_arrays += uses_state(hyper, state);
+    return plan_training_memory(needs, enforce_memory, &stepper->memory);
 }
 
+// The plan changes only with a random input size, or when frozen layers start to learn.
 static bool use_plan(Stepper *stepper, PlanRequest request) {
     Runner *runner = &stepper->runner;
     const PlanRequest *current = &runner->request;
@@ -49,132 +57,132 @@ static bool use_plan(Stepper *stepper, PlanRequest request) {
         return true;
     runner_free(runner);
     stepper->random_batches = 0;
-    return runner_plan(runner, &stepper->trainer->engine, request) && runner_prepare(runner);
+    return runner_plan(runner, stepper->work.engine, request) && runner_prepare(runner);
 }
 
 bool stepper_prepare(Stepper *stepper) {
-    Trainer *trainer = stepper->trainer;
+    const Workload *work = &stepper->work;
     for (State state = STATE_DELTAS; state < STATE_COUNT; state++)
-        if (uses_state(&trainer->recipe, state) && !engine_zero(&trainer->engine, state))
+        if (uses_state(work->hyper, state) && !engine_zero(work->engine, state))
             return false;
-    if (stepper->data) {
-        stepper->loader_options.cache_bytes = stepper->footprint.cache;
-        stepper->loader = loader_open(stepper->data->train, &stepper->loader_options);
-    }
-    return (stepper->loader || !stepper->data) &&
-           (ranks()->count == 1 || exchange_open(&stepper->exchange, &trainer->engine, &stepper->timesheet)) &&
-           use_plan(stepper, request_for(stepper, 0));
+    stepper->loader_options.cache_bytes = stepper->memory.cache;
+    stepper->loader = work->data ? loader_open(work->data->train, &stepper->loader_options) : NULL;
+    if (work->data && !stepper->loader)
+        return false;
+    return all_reduce_open(&stepper->all_reduce, work->engine) && use_plan(stepper, request_for(stepper, 0));
 }
 
 void stepper_free(Stepper *stepper) {
-    exchange_close(&stepper->exchange);
-    for (StepReport report; stepper->outstanding > 0 && engine_collect(&stepper->trainer->engine, &report);)
+    all_reduce_close(&stepper->all_reduce);
+    for (StepReport report; stepper->outstanding > 0 && engine_collect(stepper->work.engine, &report);)
         stepper->outstanding--;
     runner_free(&stepper->runner);
     loader_close(stepper->loader);
     *stepper = (Stepper){0};
 }
 
-static void fill_randomly(Stepper *stepper, const Batch *batch) {
+static bool load_batch(Stepper *stepper, const Batch *lent, uint64_t first_sample) {
     const Plan *plan = &stepper->runner.plan;
-    const Network *network = stepper->trainer->network;
-    Random random =
-        random_stream(stepper->trainer->options.seed, RANDOM_SYNTHETIC, (uint64_t)stepper->random_batches++);
-    size_t bytes = (size_t)plan->batch * plan->height * plan->width * plan->channels;
-    for (size_t i = 0; i < bytes; i += sizeof(uint64_t))
-        memcpy(batch->bytes + i, &(uint64_t){random_bits(&random)}, MIN(sizeof(uint64_t), bytes - i));
-    for (int image = 0; image < plan->batch; image++) {
-        batch->truth_counts[image] = network->detector ? MIN(8, plan->max_truths) : 1; // about as many as COCO has
-        for (int i = 0; i < batch->truth_counts[image]; i++) {
-            Truth *truth = &batch->truths[(size_t)image * plan->max_truths + i];
-            *truth = (Truth){.label = (int)random_below(&random, (uint64_t)network->classes), .weight = 1};
-            float *sides[] = {&truth->box.x, &truth->box.y, &truth->box.w, &truth->box.h};
-            for (int j = 0; j < COUNT_OF(sides); j++)
-                *sides[j] = j < 2 ? random_uniform(&random, 0.2f, 0.8f) : random_uniform(&random, 0.05f, 0.4f);
-        }
-    }
-}
-
-static bool fill_batch(Stepper *stepper, const Batch *batch, uint64_t first_sample) {
-    const Plan *plan = &stepper->runner.plan;
-    if (stepper->loader)
-        return load_training(stepper->loader, &(TrainingBatch){first_sample, plan->batch, plan->width, plan->height,
-                                                               batch->bytes, batch->truths, batch->truth_counts,
-                                                               first_sample + (uint64_t)stepper->share.stride});
-    if (stepper->random_batches < RANDOM_BATCHES)
-        fill_randomly(stepper, batch);
-    return true;
-}
-
-static bool run_passes(Stepper *stepper) {
-    const Trainer *trainer = stepper->trainer;
-    Runner *runner = &stepper->runner;
-    runner->interrupt = stepper->interrupt;
-    runner->context = &stepper->exchange;
-    Share share = stepper->share;
-    bool overlaps = ranks()->count > 1 && exchange_begin(&stepper->exchange, &runner->plan);
-    for (int i = 0; i < share.passes; i++) {
-        Pass pass = {.seed = trainer->options.seed,
-                     .first_sample = stepper->queued.seen + (uint64_t)(i * share.stride + share.first),
-                     .accumulate = i > 0};
-        runner->after_backward = overlaps && i == share.passes - 1 ? exchange_after_backward : NULL;
-        Batch batch;
-        if (!runner_borrow_batch(runner, &batch))
-            return false;
-        timesheet_switch(&stepper->timesheet, ACTIVITY_LOAD);
-        bool filled = fill_batch(stepper, &batch, pass.first_sample);
-        timesheet_switch(&stepper->timesheet, ACTIVITY_COMPUTE);
-        if (!filled || !runner_pass(runner, pass))
-            return false;
-    }
-    return true;
-}
-
-static bool run_update(Stepper *stepper) {
-    const Recipe *recipe = &stepper->trainer->recipe;
-    RunPosition next = {stepper->queued.step + 1, stepper->queued.optimiser_step + 1,
-                        stepper->queued.seen + recipe->batch};
-    Update update = recipe_update(recipe, next.step, next.optimiser_step);
-    update.per_pass = 1 / (float)(stepper->share.passes * ranks()->count);
-    stepper->interrupted = false;
-    if (!use_plan(stepper, request_for(stepper, next.step)) || (!run_passes(stepper) && !stepper->runner.interrupted))
-        return false;
-    bool dropped = stepper->runner.interrupted;
-    if (ranks()->count > 1 && !exchange_finish(&stepper->exchange, &dropped))
-        return false;
-    stepper->interrupted = dropped;
-    if (dropped || !runner_update(&stepper->runner, &update))
-        return false;
-    stepper->queued = next;
-    stepper->outstanding++;
-    return true;
-}
-
-bool stepper_queue(Stepper *stepper) {
-    Activity before = timesheet_switch(&stepper->timesheet, ACTIVITY_COMPUTE);
-    bool ok = run_update(stepper);
-    timesheet_switch(&stepper->timesheet, before);
+    const Network *network = stepper->work.engine->network;
+    uint64_t next_sample = first_sample + (uint64_t)stepper->share.stride;
+    TrainingBatch batch = {first_sample, plan->batch,  plan->width,        plan->height,
+                           lent->bytes,  lent->truths, lent->truth_counts, next_sample};
+    profiler_switch(&stepper->profiler, ACTIVITY_LOAD);
+    bool ok = !stepper->loader || load_training(stepper->loader, &batch);
+    if (!stepper->loader && stepper->random_batches < RANDOM_BATCHES)
+        load_random(&batch, &stepper->loader_options, network->classes, network->detector, stepper->random_batches++);
+    profiler_switch(&stepper->profiler, ACTIVITY_COMPUTE);
     return ok;
 }
 
+static bool start_summing(void *context, int node) {
+    Stepper *stepper = context;
+    profiler_switch(&stepper->profiler, ACTIVITY_EXCHANGE);
+    bool ok = all_reduce_after_backward(&stepper->all_reduce, node);
+    profiler_switch(&stepper->profiler, ACTIVITY_COMPUTE);
+    return ok;
+}
+
+static bool finish_summing(Stepper *stepper, bool *interrupted) {
+    if (ranks()->count == 1)
+        return true;
+    if (!all_reduce_wait(&stepper->all_reduce))
+        return false;
+    profiler_switch(&stepper->profiler, ACTIVITY_EXCHANGE);
+    bool ok = all_reduce_finish(&stepper->all_reduce, interrupted);
+    profiler_switch(&stepper->profiler, ACTIVITY_COMPUTE);
+    return ok;
+}
+
+// A whole step, from the images to the new weights.
+static Outcome train_step(Stepper *stepper) {
+    const Workload *work = &stepper->work;
+    const Share share = stepper->share;
+    const RunPosition from = stepper->queued;
+    const RunPosition to = {from.step + 1, from.optimiser_step + 1, from.seen + (uint64_t)work->hyper->batch};
+    Runner *runner = &stepper->runner;
+    if (!use_plan(stepper, request_for(stepper, to.step)))
+        return OUTCOME_FAILED;
+    runner->interrupt = stepper->interrupt;
+    runner->context = stepper;
+    bool sums_early = all_reduce_begin(&stepper->all_reduce, &runner->plan);
+
+    // Each pass loads its part of the batch, runs it forward and backward, and adds to the parameters' deltas.
+    bool interrupted = false;
+    for (int i = 0; i < share.passes && !interrupted; i++) {
+        uint64_t first_sample = from.seen + (uint64_t)(i * share.stride + share.first);
+        Batch batch;
+        if (!runner_borrow_batch(runner, &batch))
+            return OUTCOME_FAILED;
+        if (!load_batch(stepper, &batch, first_sample))
+            return OUTCOME_FAILED;
+        runner->after_backward = sums_early && i == share.passes - 1 ? start_summing : NULL;
+        Outcome outcome = runner_pass(runner, (Pass){work->seed, first_sample, .accumulate = i > 0});
+        if (outcome == OUTCOME_FAILED)
+            return OUTCOME_FAILED;
+        interrupted = outcome == OUTCOME_INTERRUPTED;
+    }
+
+    // The ranks add up their deltas, and learn whether any of them was interrupted.
+    if (!finish_summing(stepper, &interrupted))
+        return OUTCOME_FAILED;
+    if (interrupted)
+        return OUTCOME_INTERRUPTED;
+
+    // Only the update changes the weights, so a step that ends before here leaves no trace.
+    Update update = update_at(work->hyper, to.step, to.optimiser_step, share.passes * ranks()->count);
+    if (!runner_update(runner, &update))
+        return OUTCOME_FAILED;
+    stepper->queued = to;
+    stepper->outstanding++;
+    return OUTCOME_DONE;
+}
+
+Outcome stepper_queue(Stepper *stepper) {
+    Activity before = profiler_switch(&stepper->profiler, ACTIVITY_COMPUTE);
+    Outcome outcome = train_step(stepper);
+    profiler_switch(&stepper->profiler, before);
+    return outcome;
+}
+
 bool stepper_is_full(const Stepper *stepper) {
-    return stepper->outstanding > (stepper->trainer->engine.info.asynchronous ? 1 : 0);
+    return stepper->outstanding > (stepper->work.engine->info.asynchronous ? 1 : 0);
 }
 
 bool stepper_sum(Stepper *stepper, double *values, int count) {
     if (ranks()->count == 1)
         return true;
-    Activity before = timesheet_switch(&stepper->timesheet, ACTIVITY_EXCHANGE);
+    Activity before = profiler_switch(&stepper->profiler, ACTIVITY_EXCHANGE);
     bool ok = ranks_sum(values, count);
-    timesheet_switch(&stepper->timesheet, before);
+    profiler_switch(&stepper->profiler, before);
     return ok;
 }
 
 bool stepper_collect(Stepper *stepper, StepReport *report) {
-    Activity before = timesheet_switch(&stepper->timesheet, ACTIVITY_COMPUTE);
+    Activity before = profiler_switch(&stepper->profiler, ACTIVITY_COMPUTE);
     stepper->outstanding--;
-    bool ok = engine_collect(&stepper->trainer->engine, report) && stepper_sum(stepper, &report->loss, 1);
-    report->loss /= stepper->trainer->recipe.batch;
-    timesheet_switch(&stepper->timesheet, before);
+    bool ok = engine_collect(stepper->work.engine, report) && stepper_sum(stepper, &report->loss, 1);
+    report->loss /= stepper->work.hyper->batch;
+    profiler_switch(&stepper->profiler, before);
     return ok;
 }

@@ -1,9 +1,21 @@
-// Training steps: load each pass, run it, update. Training and timing share this.
-#ifndef TRAIN_STEPPER_H
-#define TRAIN_STEPPER_H
+// One training step: load each pass, run it forward and backward, and update. Training and timing share this.
+#pragma once
 
 #include "dist/all_reduce.h"
+#include "report/profile.h"
 #include "runtime/memory_plan.h"
+#include "train/hyperparameters.h"
+
+// What is trained, on what, and within which budget. It owns none of them.
+typedef struct {
+    Engine *engine;
+    const Budget *budget;
+    const Hyperparameters *hyper;
+    const Data *data; // NULL trains on random pixels
+    Fit fit;
+    uint64_t seed;
+    bool fixed_size; // Ignore `random` in the cfg.
+} Workload;
 
 // How far a run has come. Everything random in the next step follows from this and the seed.
 typedef struct {
@@ -13,36 +25,31 @@ typedef struct {
 } RunPosition;
 
 typedef struct {
-    Trainer *trainer;
-    const Data *data; // NULL trains on random pixels
-    LoaderOptions loader_options;
-    Footprint footprint;
-    bool fixed_size; // ignore `random`
+    Workload work;
     Share share;
-    Exchange exchange;
+    LoaderOptions loader_options;
+    MemoryPlan memory;
     Loader *loader;
     Runner runner;
+    AllReduce all_reduce;
     RunPosition queued;
-    int outstanding; // updates queued and not yet collected
+    int outstanding; // steps queued and not yet collected
     int random_batches;
-    Timesheet timesheet;
+    Profiler profiler;
     Interrupt interrupt;
-    bool interrupted; // on this rank or another, which is why the last update failed
 } Stepper;
 
-// Works out the footprint, and takes no memory. Free the stepper even after a failure.
-bool stepper_plan(Stepper *stepper, Trainer *trainer, const Data *data, bool fixed_size, bool enforce_memory);
+// Plans the memory, and takes none. Free the stepper even after a failure.
+bool stepper_plan(Stepper *stepper, Workload work, bool enforce_memory);
 // Takes all the memory, and zeroes the optimiser's state. The parameters are the caller's to load.
 bool stepper_prepare(Stepper *stepper);
 void stepper_free(Stepper *stepper);
 
-// Starts the next update. An interrupted one fails, and leaves no trace.
-bool stepper_queue(Stepper *stepper);
-// Whether to collect an update before queueing another. A GPU keeps one in hand, so that it works while the team loads.
+// Starts the next step. If any rank is interrupted, the step changes nothing on all.
+Outcome stepper_queue(Stepper *stepper);
+// Whether to collect a step before queueing another. A GPU keeps one in hand, so that it works while the team loads.
 bool stepper_is_full(const Stepper *stepper);
-// Waits for the oldest outstanding update. The report's loss is the mean over all ranks' images.
+// Waits for the oldest outstanding step. The report's loss is the mean over all ranks' images.
 bool stepper_collect(Stepper *stepper, StepReport *report);
-// ranks_sum(), on the timesheet.
+// ranks_sum(), with its time in the profile.
 bool stepper_sum(Stepper *stepper, double *values, int count);
-
-#endif

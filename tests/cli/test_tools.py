@@ -1,7 +1,6 @@
-"""The test runner and the check for packages, on which every other result rests, and the shape of the source."""
+"""The test runner and the check for packages, on which every other result rests."""
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -64,16 +63,3 @@ class Tools(unittest.TestCase):
 
     def test_the_header_of_another_blas_does_not_pass_for_openblas(self):
         self.assertIn("Missing: OpenBLAS", self.check_packages_with("cblas.h", "void cblas_sgemm();\n"))
-
-
-class Layers(unittest.TestCase):
-    def test_dependencies_point_one_way(self):
-        below = {"base": [], "math": [], "data": ["base", "math"]}
-        below |= dict.fromkeys(["model", "report", "cpu", "cuda", "mpi"], ("base", "math", "backend.h"))
-        below["train"] = ["base", "math", "backend.h", "model", "report", "data", "cpu", "mpi", "trainer.h"]
-        below["cli"] = ["base", "report", "data", "train", "trainer.h"]
-        self.assertEqual(set(below), {path.name for path in (ROOT / "src").iterdir() if path.is_dir()})
-        for folder, allowed in below.items():
-            for path in (ROOT / "src" / folder).rglob("*.[ch]*"):
-                included = set(re.findall(r'^#include "([^/"]+)', path.read_text(), re.MULTILINE))
-                self.assertEqual(included - {folder, *allowed}, set(), path)

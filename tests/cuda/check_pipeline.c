@@ -41,10 +41,10 @@ static void start(Run *run, const char *device, Precision precision, const char 
     char cfg[sizeof CLASSIFIER + 64];
     snprintf(cfg, sizeof cfg, "%s%s", CLASSIFIER, head);
     *run = (Run){.network = network_from_text(cfg)};
-    must(run->network && engine_open(&run->engine, device, precision));
+    must(run->network && engine_open(&run->engine, device, precision, 0));
     run->engine.network = run->network;
     for (int state = 0; state < STATE_COUNT; state++)
-        must(engine_hold(&run->engine, (State)state));
+        must(engine_zero(&run->engine, (State)state));
     float *parameters = allocate(run->network->parameter_count, sizeof(float));
     assert_non_null(parameters);
     random_parameters(run->network, 1, parameters);
@@ -194,13 +194,13 @@ static void a_collapsed_scale_gives_a_nan_loss(void **state) {
 static void usage_is_reported_and_matches_the_footprint(void **state) {
     (void)state;
     Run run = {.network = network_from_text(CLASSIFIER)};
-    must(run.network && engine_open(&run.engine, "cuda", PRECISION_MIXED));
+    must(run.network && engine_open(&run.engine, "cuda", PRECISION_MIXED, 0));
     run.engine.network = run.network;
     DeviceUsage before, after;
     run.engine.backend->usage(run.engine.device, &before);
     prepare(&run, &run.runner, true, 64);
     run.engine.backend->usage(run.engine.device, &after);
-    size_t footprint = runner_footprint(&run.runner);
+    size_t footprint = run.engine.backend->footprint(run.engine.device, &run.runner.plan);
     bool emulated = strstr(run.engine.info.name, "Emulated") != NULL;
     finish(&run);
     if (!emulated)

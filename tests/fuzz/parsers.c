@@ -1,8 +1,12 @@
 // libFuzzer's entry point for each parser that we wrote. FUZZ_PARSER names one; see fuzz.mk.
 #include "base/memory.h"
 #include "data/catalog.h"
+#include "data/classes.h"
+#include "data/data.h"
 #include "data/decode.h"
 #include "data/labels.h"
+#include "data/names.h"
+#include "runtime/devices.h"
 #include "train/checkpoint.h"
 
 #include <stdlib.h>
@@ -24,19 +28,18 @@ static const char *as_file(const void *bytes, size_t size) {
 }
 
 static void fuzz_cfg(const uint8_t *bytes, size_t size) {
-    Network *network = network_read(as_file(bytes, size), NULL, 0);
-    Recipe recipe;
-    if (network && recipe_read(&recipe, network)) {
+    Network *network = network_read(as_file(bytes, size), NULL);
+    Hyperparameters hyper;
+    if (network && hyper_read(&hyper, network)) {
         char text[SCHEDULE_TEXT_BYTES];
-        recipe_describe(&recipe, text);
-        recipe_update(&recipe, 1, 1);
-        Shape largest = recipe_input(&recipe, network->input, 1, 0);
+        hyper_describe(&hyper, text);
+        update_at(&hyper, 1, 1, 1);
+        Shape largest = input_at(&hyper, network->input, 1, 0);
         Runner runner;
         const Network *kept = engine.network;
         engine.network = network;
-        if (runner_plan(&runner, &engine,
-                        (PlanRequest){true, recipe.batch, largest.h, largest.w, recipe.max_truths, 0}))
-            runner_footprint(&runner);
+        if (runner_plan(&runner, &engine, (PlanRequest){true, hyper.batch, largest.h, largest.w, hyper.max_truths, 0}))
+            engine.backend->footprint(engine.device, &runner.plan);
         runner_free(&runner);
         engine.network = kept;
     }
@@ -87,8 +90,7 @@ static void fuzz_exif(const uint8_t *bytes, size_t size) {
 
 static void fuzz_weights(const uint8_t *bytes, size_t size) {
     WeightsInfo info;
-    weights_read(engine.network, as_file(bytes, size), true, engine_store(&(StateArray){&engine, STATE_PARAMETERS}),
-                 &info);
+    weights_read(engine.network, as_file(bytes, size), true, engine_array(&engine, STATE_PARAMETERS), &info);
 }
 
 // With its checksum mended, or no change would get past that.
@@ -120,9 +122,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) { // NOLINT(readability-non-co
     for (int i = 0; name && i < COUNT_OF(parsers); i++)
         if (strcmp(name, parsers[i].name) == 0)
             chosen = parsers[i].run;
-    if (!chosen || !path_format(&input, "input.%s", name) || !engine_open(&engine, "cpu", PRECISION_AUTO) ||
-        !(engine.network = network_read("checkpoint.cfg", NULL, 0)) || !engine_hold(&engine, STATE_PARAMETERS) ||
-        !engine_hold(&engine, STATE_VELOCITY)) {
+    if (!chosen || !path_format(&input, "input.%s", name) || !engine_open(&engine, "cpu", PRECISION_AUTO, 0) ||
+        !(engine.network = network_read("checkpoint.cfg", NULL)) || !engine_zero(&engine, STATE_PARAMETERS) ||
+        !engine_zero(&engine, STATE_VELOCITY)) {
         fprintf(stderr, "run this through `make fuzz`: %s\n", error_message());
         abort();
     }

@@ -4,6 +4,7 @@
 
 #include "support/images.h"
 
+#include "data/data.h"
 #include "data/loader.h"
 
 enum { FEED_SAMPLES = 240, FEED_TRUTHS = 8 };

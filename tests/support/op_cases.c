@@ -551,7 +551,7 @@ Network *network_from_text(const char *cfg) {
     }
     bool written = write(file, cfg, strlen(cfg)) == (ssize_t)strlen(cfg) || fail("cannot write %s", path);
     close(file);
-    Network *network = written ? network_read(path, NULL, 0) : NULL;
+    Network *network = written ? network_read(path, NULL) : NULL;
     unlink(path);
     return network;
 }

@@ -11,27 +11,28 @@ enum { STEPS = 2, MAX_PASSES = 4, KINKS_TRIED = 16 };
 // The update is fp32 on every device, and is checked from the device's own deltas.
 static const double UPDATE_TOLERANCE = 1e-5;
 
-int layer_arrays(const Layer *layer, ParameterArray arrays[MAX_LAYER_ARRAYS]) {
-    size_t channels = (size_t)layer->out.c;
-    arrays[0] = (ParameterArray){"weights", layer->parameters.weights, layer->weight_count, false};
-    arrays[1] = (ParameterArray){"biases", layer->parameters.biases, channels, false};
-    arrays[2] = (ParameterArray){"scales", layer->parameters.scales, channels, false};
-    arrays[3] = (ParameterArray){"means", layer->parameters.means, channels, true};
-    arrays[4] = (ParameterArray){"variances", layer->parameters.variances, channels, true};
-    return layer->operation.batch_norm ? 5 : layer_has_parameters(layer) ? 2 : 0;
+const char *const ARRAY_NAMES[PARAMETER_KINDS] = {"weights", "biases", "scales", "means", "variances"};
+
+// By kind, so that the values do not depend on the order of the layer's file.
+static const ParameterArray *array_of_kind(const Layer *layer, ParameterKind kind) {
+    for (int i = 0; i < layer->array_count; i++)
+        if (layer->arrays[i].kind == kind)
+            return &layer->arrays[i];
+    return NULL;
 }
 
 void random_parameters(const Network *network, uint64_t seed, float *parameters) {
     Random random = random_stream(seed, RANDOM_WEIGHTS, 0);
     for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++) {
-        ParameterArray arrays[MAX_LAYER_ARRAYS];
         float reach = sqrtf(3.0f * (float)layer->out.c / (float)MAX(layer->weight_count, 1));
         const float ranges[][2] = {{-reach, reach}, {-0.5f, 0.5f}, {0.5f, 1.5f}, {-0.3f, 0.3f}, {0.5f, 1.5f}};
-        for (int i = 0; i < layer_arrays(layer, arrays); i++)
-            for (size_t j = 0; j < arrays[i].count; j++) {
-                float value = random_uniform(&random, ranges[i][0], ranges[i][1]);
-                parameters[arrays[i].offset + j] = i == 2 && j % 3 == 1 ? -value : value;
+        for (ParameterKind kind = 0; kind < PARAMETER_KINDS; kind++) {
+            const ParameterArray *array = array_of_kind(layer, kind);
+            for (size_t j = 0; array && j < array_floats(array); j++) {
+                float value = random_uniform(&random, ranges[kind][0], ranges[kind][1]);
+                parameters[array->offset + j] = kind == PARAMETER_SCALES && j % 3 == 1 ? -value : value;
             }
+        }
     }
 }
 
@@ -158,12 +159,12 @@ static bool read_state(Check *check, State state) {
 static bool check_heads(Check *check, const Runner *runner, const char *stage) {
     bool ok = true;
     for (const Node *node = runner->plan.nodes; ok && node < runner->plan.nodes + runner->plan.node_count; node++) {
-        if (!is_head(node->operation.op))
+        if (!OP_TRAITS[node->operation.op].head)
             continue;
         const Tensor *tensor = head_tensor(node);
         size_t count = (size_t)tensor->n * tensor->h * tensor->w * tensor->c;
         float *values = allocate(count, sizeof *values);
-        ok = values && engine_read_tensor(&check->engine, tensor, values);
+        ok = values && check->engine.backend->read_tensor(check->engine.device, tensor, values);
         if (ok)
             add_to_fingerprint(check, values, count * sizeof *values);
         if (ok && !check->target->bits_only) {
@@ -190,18 +191,18 @@ static bool deltas_agree(Check *check, double *misfit, double *worst) {
     *misfit = *worst = 0;
     for (int index = check->frozen_layers; index < check->network->layer_count; index++) {
         const Layer *layer = &check->network->layers[index];
-        ParameterArray arrays[MAX_LAYER_ARRAYS];
         double typical_sum = sqrt(check->reference->delta_energy[index] / layer->out.c);
-        for (const ParameterArray *array = arrays; array < arrays + layer_arrays(layer, arrays); array++) {
+        for (const ParameterArray *array = layer->arrays; array < layer->arrays + layer->array_count; array++) {
+            bool statistic = array->kind >= PARAMETER_MEANS;
             Difference gap =
                 difference(check->held[STATE_DELTAS] + array->offset, check->reference->deltas + array->offset,
-                           array->count, array->statistic ? 0.1 : typical_sum, check->target->tolerance.by_norm);
-            if (array->statistic) {
-                if (!output_within(check, gap, "training", array->name, index))
+                           array_floats(array), statistic ? 0.1 : typical_sum, check->target->tolerance.by_norm);
+            if (statistic) {
+                if (!output_within(check, gap, "training", ARRAY_NAMES[array->kind], index))
                     return false;
                 continue;
             }
-            ok &= within(gap, check->target->tolerance.deltas, "deltas", array->name, index);
+            ok &= within(gap, check->target->tolerance.deltas, "deltas", ARRAY_NAMES[array->kind], index);
             *misfit += gap.norm_error * gap.norm_error;
             *worst = fmax(*worst, gap.error);
         }
@@ -243,11 +244,11 @@ static Update choose_update(Check *check) {
     const OpCase *op_case = check->op_case;
     float largest = 1, images = (float)(op_case->batch * op_case->passes);
     for (int index = check->frozen_layers; index < check->network->layer_count; index++) {
-        ParameterArray arrays[MAX_LAYER_ARRAYS];
-        for (int i = 0; i < layer_arrays(&check->network->layers[index], arrays); i++) {
+        const ParameterArray *arrays = check->network->layers[index].arrays;
+        for (int i = 0; i < check->network->layers[index].array_count; i++) {
             const float *deltas = check->held[STATE_DELTAS] + arrays[i].offset;
-            add_to_fingerprint(check, deltas, arrays[i].count * sizeof *deltas);
-            for (size_t j = 0; j < arrays[i].count; j++)
+            add_to_fingerprint(check, deltas, array_floats(&arrays[i]) * sizeof *deltas);
+            for (size_t j = 0; j < array_floats(&arrays[i]); j++)
                 largest = fmaxf(largest, fabsf(deltas[j]) / images);
         }
     }
@@ -256,7 +257,7 @@ static Update choose_update(Check *check) {
                     .decay = 0.05f,
                     .per_image = 1 / images,
                     .per_pass = 1 / (float)op_case->passes,
-                    .adam = op_case->adam,
+                    .optimiser = op_case->adam ? OPTIMISER_ADAM : OPTIMISER_SGD,
                     .beta1 = 0.875f,
                     .beta2 = 0.96875f,
                     .epsilon = 1e-3f,
@@ -267,17 +268,17 @@ static Update choose_update(Check *check) {
 }
 
 static bool check_updated_state(Check *check, State state) {
-    static const char *const stages[STATE_COUNT] = {"updated", "", "velocity", "energy", "average"};
+    static const char *const stages[STATE_COUNT] = {"updated", "", "velocity", "second moment", "average"};
     if (!read_state(check, state))
         return false;
     for (int index = 0; index < check->network->layer_count; index++) {
-        ParameterArray arrays[MAX_LAYER_ARRAYS];
-        for (int i = 0; i < layer_arrays(&check->network->layers[index], arrays); i++) {
+        const ParameterArray *arrays = check->network->layers[index].arrays;
+        for (int i = 0; i < check->network->layers[index].array_count; i++) {
             const float *values = check->held[state] + arrays[i].offset;
-            add_to_fingerprint(check, values, arrays[i].count * sizeof *values);
+            add_to_fingerprint(check, values, array_floats(&arrays[i]) * sizeof *values);
             Difference gap =
-                difference(values, check->expected[state] + arrays[i].offset, arrays[i].count, 0.01, false);
-            if (!within(gap, UPDATE_TOLERANCE, stages[state], arrays[i].name, index))
+                difference(values, check->expected[state] + arrays[i].offset, array_floats(&arrays[i]), 0.01, false);
+            if (!within(gap, UPDATE_TOLERANCE, stages[state], ARRAY_NAMES[arrays[i].kind], index))
                 return false;
         }
     }
@@ -354,16 +355,16 @@ static bool start(Check *check) {
     const OpCase *op_case = check->op_case;
     Engine *engine = &check->engine;
     if (!(check->network = network_from_text(op_case->cfg)) || !(check->reference = reference_new(check->network)) ||
-        !engine_open(engine, check->target->device, check->target->precision))
+        !engine_open(engine, check->target->device, check->target->precision, 0) ||
+        !engine_use_network(engine, check->network))
         return false;
-    engine->network = check->network;
     check->frozen_layers = network_frozen_layers(check->network, 1);
     size_t count = check->network->parameter_count;
     for (int state = 0; state < STATE_COUNT; state++) {
-        bool needed = state == STATE_ENERGY ? op_case->adam : state != STATE_AVERAGE || op_case->average;
+        bool needed = state == STATE_SECOND_MOMENT ? op_case->adam : state != STATE_AVERAGE || op_case->average;
         if (!(check->held[state] = allocate(count, sizeof(float))) ||
             !(check->expected[state] = allocate(count, sizeof(double))) ||
-            (needed && !engine_hold(engine, (State)state)))
+            (needed && !engine_zero(engine, (State)state)))
             return false;
     }
     random_parameters(check->network, op_case->seed, check->held[STATE_PARAMETERS]);

@@ -5,7 +5,7 @@
 #ifndef SUPPORT_OP_CHECK_H
 #define SUPPORT_OP_CHECK_H
 
-#include "runtime/engine.h"
+#include "runtime/devices.h"
 #include "support/op_cases.h"
 #include "support/reference.h"
 
@@ -20,7 +20,7 @@ typedef struct {
 #define FP32_TOLERANCE ((OpTolerance){1e-4, 1e-4, false})
 
 typedef struct {
-    const char *device; // for engine_open()
+    const char *device; // for engine_open(, 0)
     Precision precision;
     OpTolerance tolerance;
     bool bits_only; // Skip the reference, to get the fingerprint alone.
@@ -35,15 +35,9 @@ typedef struct {
 bool op_case_check(const OpCase *op_case, const OpTarget *target, OpResult *result);
 
 // Parts of the check that other tests use.
-typedef struct {
-    const char *name;
-    size_t offset, count;
-    bool statistic;
-} ParameterArray;
+enum { MAX_TEST_TRUTHS = 6 };
+extern const char *const ARRAY_NAMES[PARAMETER_KINDS];
 
-enum { MAX_TEST_TRUTHS = 6, MAX_LAYER_ARRAYS = 5 };
-
-int layer_arrays(const Layer *layer, ParameterArray arrays[MAX_LAYER_ARRAYS]);
 // Weights that keep values near 1, and scales of either sign.
 void random_parameters(const Network *network, uint64_t seed, float *parameters);
 

@@ -356,12 +356,12 @@ static void run_layer(Reference *reference, int index, bool backward) {
     if (layer->operation.op == OP_DETECT) {
         if (backward)
             detector_deltas(&step);
-    } else if (is_head(layer->operation.op)) {
+    } else if (OP_TRAITS[layer->operation.op].head) {
         for (int image = 0; image < step.images && !layer_is_inert(layer); image++)
             (backward ? class_deltas : class_outputs)(&step, image);
     } else if (!backward || index >= reference->pass.frozen_layers) {
         (backward ? activation : gather)(&step);
-        if (layer_has_parameters(layer))
+        if (OP_TRAITS[layer->operation.op].epilogue)
             bias_or_batch_norm(&step);
         (backward ? gather : activation)(&step);
     }
@@ -436,15 +436,16 @@ void reference_update(const Layer *layer, const Update *update, int step, double
     double rate = (double)update->rate * layer->rate_scale;
     for (size_t i = layer->parameters_start; i < layer->parameters_end; i++) {
         double *value = &state[STATE_PARAMETERS][i], *velocity = &state[STATE_VELOCITY][i];
-        double *energy = &state[STATE_ENERGY][i], *average = &state[STATE_AVERAGE][i], delta = state[STATE_DELTAS][i];
+        double *moment = &state[STATE_SECOND_MOMENT][i], *average = &state[STATE_AVERAGE][i],
+               delta = state[STATE_DELTAS][i];
         if (layer->operation.batch_norm && i >= layer->parameters.means) {
             *value = 0.9 * *value + 0.1 * delta * update->per_pass;
-        } else if (update->adam) {
+        } else if (update->optimiser == OPTIMISER_ADAM) {
             delta -= update->decay * *value / update->per_image;
             *velocity += (1.0 - update->beta1) * (delta - *velocity);
-            *energy += (1.0 - update->beta2) * (delta * delta - *energy);
+            *moment += (1.0 - update->beta2) * (delta * delta - *moment);
             *value += rate * *velocity / (1 - pow(update->beta1, step)) /
-                      (sqrt(*energy / (1 - pow(update->beta2, step))) + update->epsilon);
+                      (sqrt(*moment / (1 - pow(update->beta2, step))) + update->epsilon);
         } else {
             bool decays = i < layer->parameters.weights + layer->weight_count;
             *velocity =

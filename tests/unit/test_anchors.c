@@ -1,8 +1,8 @@
-#include "support/near.h"
-
 #include "backends/math/random.h"
 #include "base/team.h"
 #include "eval/anchors.h"
+
+#include "support/near.h"
 
 static void clusters_are_found_and_sorted_by_area(void **state) {
     (void)state;

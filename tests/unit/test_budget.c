@@ -116,7 +116,7 @@ static void stale_and_senseless_counts_are_ignored(void **state) {
     };
     for (int i = 0; i < COUNT_OF(rows); i++) {
         set_environment(rows[i]);
-        Grant granted = read_grant(root.text);
+        Budget granted = read_grant(root.text);
         assert_int_equal(granted.threads, omp_get_num_procs());
         assert_string_equal(granted.source, "the affinity mask");
     }
@@ -128,7 +128,7 @@ static void the_smallest_limit_wins_and_is_named(void **state) {
     if (cores < 2)
         skip();
     set_environment("PBS_JOBID=1;NCPUS=1");
-    Grant granted = read_grant(root.text);
+    Budget granted = read_grant(root.text);
     assert_true(granted.threads == 1 && granted.allocation == 1 && granted.memory_unknown);
     assert_string_equal(granted.source, "PBS (NCPUS)");
 
@@ -162,7 +162,7 @@ static void the_mask_binds(void **state) {
     CPU_SET(sched_getcpu(), &one);
     assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
     set_environment("SLURM_JOB_ID=1;SLURM_CPUS_ON_NODE=2");
-    Grant granted = read_grant(root.text);
+    Budget granted = read_grant(root.text);
     assert_int_equal(sched_setaffinity(0, sizeof all, &all), 0);
     assert_int_equal(granted.threads, 1);
     assert_string_equal(granted.source, "the affinity mask");
@@ -191,7 +191,7 @@ static void binding_threads_does_not_shrink_the_budget(void **state) {
 static void slurm_gives_memory_and_jobs_show_their_gpus(void **state) {
     (void)state;
     set_environment("SLURM_JOB_ID=1;SLURM_MEM_PER_NODE=300");
-    Grant granted = read_grant(root.text);
+    Budget granted = read_grant(root.text);
     assert_true(granted.memory == 300 << 20 && !granted.memory_unknown && !granted.gpu_granted);
     assert_string_equal(granted.memory_source, "Slurm (SLURM_MEM_PER_NODE)");
     set_environment("SLURM_JOB_ID=1;SLURM_MEM_PER_CPU=100;SLURM_CPUS_ON_NODE=3;SLURM_JOB_GPUS=0");
@@ -265,27 +265,27 @@ static void walltimes_are_parsed_strictly(void **state) {
 static void the_time_left_is_learnt_where_it_can_be(void **state) {
     (void)state;
     set_environment("PBS_WALLTIME=60;SLURM_JOB_END_TIME=1");
-    assert_true(isinf(grant_seconds_left()));
+    assert_true(isinf(batch_job_seconds_left()));
 
     char settings[128];
     snprintf(settings, sizeof settings, "SLURM_JOB_ID=7;SLURM_JOB_END_TIME=%lld", (long long)time(NULL) + 600);
     set_environment(settings);
-    assert_in_range(grant_seconds_left(), 570, 600);
+    assert_in_range(batch_job_seconds_left(), 570, 600);
     set_environment("SLURM_JOB_ID=7");
-    assert_true(isinf(grant_seconds_left())); // There is no squeue.
+    assert_true(isinf(batch_job_seconds_left())); // There is no squeue.
     put("@/squeue", "#!/bin/sh\n[ \"$*\" = '-h -j 7 -o %L' ] && echo 1-00:00:05\n");
-    assert_true(grant_seconds_left() == 86405);
+    assert_true(batch_job_seconds_left() == 86405);
     put("@/squeue", "#!/bin/sh\necho UNLIMITED\n");
-    assert_true(isinf(grant_seconds_left()));
+    assert_true(isinf(batch_job_seconds_left()));
 
     set_environment("PBS_JOBID=7[1].s");
     put("@/qstat", "#!/bin/sh\necho '    resources_used.walltime = 00:10:00\n    Resource_List.walltime = 24:00:00'\n");
-    assert_true(grant_seconds_left() == 85800);
+    assert_true(batch_job_seconds_left() == 85800);
 
     put("@/nodes", "^\n");
     assert_int_equal(utime(expand("@/nodes").text, &(struct utimbuf){0, time(NULL) - 1000}), 0);
     set_environment("PBS_JOBID=7.s;PBS_WALLTIME=3600;PBS_NODEFILE=@/nodes");
-    assert_in_range(grant_seconds_left(), 2570, 2600);
+    assert_in_range(batch_job_seconds_left(), 2570, 2600);
 }
 
 static void a_program_that_hangs_is_ended(void **state) {

@@ -1,6 +1,8 @@
 // Augmentation, judged by what the pixels show.
 #include "support/batches.h"
 
+#include "data/augment.h"
+
 #include <stdlib.h>
 #include <string.h>
 

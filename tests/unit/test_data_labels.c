@@ -2,6 +2,7 @@
 #include "support/images.h"
 
 #include "base/team.h"
+#include "data/data.h"
 #include "data/labels.h"
 
 #include <string.h>

@@ -3,6 +3,8 @@
 
 #include "base/text.h"
 #include "data/data.h"
+#include "data/folder.h"
+#include "data/names.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -82,8 +84,8 @@ static void files_from_windows_are_read_from_another_folder(void **state) {
     assert_string_equal(split_path(data->train, 2).text, "here_n01.jpg");
     assert_string_equal(strings_at(&data->names, 0), "fish");
     assert_string_equal(strings_at(&data->names, 1), "bird, small");
-    assert_string_equal(data->backup, "out/run");
-    assert_true(data->top == 2 && data->save_last == 5 && data->save_weights == 7);
+    assert_string_equal(data->settings.backup, "out/run");
+    assert_true(data->settings.top == 2 && data->settings.save_last == 5 && data->settings.save_weights == 7);
     assert_string_equal(data->description, "3 training and 3 validation images in 2 classes (lists)");
     assert_string_equal(warnings(), "set/a.data:11: unknown key bakup is ignored; did you mean backup?\n");
     data_close(data);

@@ -61,17 +61,19 @@ static int check_reference(const Problem *problem, const char *name) {
         reference->parameters[i] = problem->parameters[i];
     int tried = 0;
     for (int layer = 0; layer < problem->network->layer_count && factor > 0; layer++) {
-        ParameterArray arrays[MAX_LAYER_ARRAYS];
-        for (int i = 0; i < layer_arrays(&problem->network->layers[layer], arrays); i++) {
-            if (arrays[i].statistic || arrays[i].count == 0)
+        const ParameterArray *arrays = problem->network->layers[layer].arrays;
+        for (int i = 0; i < problem->network->layers[layer].array_count; i++) {
+            if (arrays[i].kind >= PARAMETER_MEANS)
                 continue;
-            size_t index = arrays[i].offset + random_at(problem->batch.pass.seed, (uint64_t)tried++) % arrays[i].count;
+            size_t index =
+                arrays[i].offset + random_at(problem->batch.pass.seed, (uint64_t)tried++) % array_floats(&arrays[i]);
             double above = reference_loss(reference, problem, index, step), delta = reference->deltas[index];
             double below = reference_loss(reference, problem, index, -step);
             delta = (delta + reference->deltas[index]) / 2;
             double expected = factor * (below - above) / (2 * step);
             if (!(fabs(delta - expected) <= 1e-6 * (fabs(delta) + above)))
-                fail_msg("%s: %s of layer %d have a delta of %g, not %g", name, arrays[i].name, layer, delta, expected);
+                fail_msg("%s: %s of layer %d have a delta of %g, not %g", name, ARRAY_NAMES[arrays[i].kind], layer,
+                         delta, expected);
         }
     }
     reference_free(reference);
@@ -111,7 +113,7 @@ static double device_loss(Runner *runner, const Problem *problem, const float *p
 static void check_array(Runner *runner, const Problem *problem, const float *deltas, ParameterArray array) {
     size_t count = problem->network->parameter_count;
     double length = 0, losses[2];
-    for (size_t i = array.offset; i < array.offset + array.count; i++)
+    for (size_t i = array.offset; i < array.offset + array_floats(&array); i++)
         length = hypot(length, deltas[i]);
     assert_true(length > 0.02);
     double step = fmin(0.01, 0.05 / length);
@@ -119,7 +121,7 @@ static void check_array(Runner *runner, const Problem *problem, const float *del
     assert_ok(moved != NULL);
     for (int side = 0; side < 2; side++) {
         memcpy(moved, problem->parameters, count * sizeof *moved);
-        for (size_t i = array.offset; i < array.offset + array.count; i++)
+        for (size_t i = array.offset; i < array.offset + array_floats(&array); i++)
             moved[i] += (float)((side ? step : -step) * deltas[i] / length);
         losses[side] = device_loss(runner, problem, moved, NULL);
     }
@@ -131,19 +133,19 @@ static void the_cpu_gives_the_gradient(void **state) {
     Problem problem = make_problem(*state, 5, 8);
     Engine engine = {0};
     Runner runner;
-    assert_ok(engine_open(&engine, "cpu", PRECISION_FP32));
+    assert_ok(engine_open(&engine, "cpu", PRECISION_FP32, 0));
     engine.network = problem.network;
-    assert_ok(engine_hold(&engine, STATE_PARAMETERS) && engine_hold(&engine, STATE_DELTAS) &&
-              engine_hold(&engine, STATE_VELOCITY));
+    assert_ok(engine_zero(&engine, STATE_PARAMETERS) && engine_zero(&engine, STATE_DELTAS) &&
+              engine_zero(&engine, STATE_VELOCITY));
     assert_ok(
         runner_plan(&runner, &engine, (PlanRequest){.training = true, .batch = 8, .max_truths = MAX_TEST_TRUTHS}));
     float *deltas = allocate(problem.network->parameter_count, sizeof *deltas);
     assert_ok(deltas && runner_prepare(&runner));
     device_loss(&runner, &problem, problem.parameters, deltas);
     for (int layer = 0; layer < problem.network->layer_count; layer++) {
-        ParameterArray arrays[MAX_LAYER_ARRAYS];
-        for (int i = 0; i < layer_arrays(&problem.network->layers[layer], arrays); i++)
-            if (!arrays[i].statistic && arrays[i].count > 0)
+        const ParameterArray *arrays = problem.network->layers[layer].arrays;
+        for (int i = 0; i < problem.network->layers[layer].array_count; i++)
+            if (arrays[i].kind < PARAMETER_MEANS)
                 check_array(&runner, &problem, deltas, arrays[i]);
     }
     free(deltas);

@@ -9,13 +9,13 @@ static Box square_at(float x) {
 }
 
 static void add(Matches *matches, Detection *items, size_t count, const Truth *truths, int truth_count,
-                const PrecisionOptions *options) {
+                const MapOptions *options) {
     assert_true(matches_add_image(matches, &(Detections){items, count, count}, truths, truth_count, options));
 }
 
 // Class 0 has four truths, and its detections rank: right, a repeat, astray, right, right.
 // Class 1 has a detection and no truth, and class 2 one truth that is found.
-static Matches worked_example(const PrecisionOptions *options) {
+static Matches worked_example(const MapOptions *options) {
     Matches first = {0}, second = {0};
     add(&first,
         (Detection[]){{square_at(0.2f), 0, 0.9f},
@@ -33,9 +33,9 @@ static Matches worked_example(const PrecisionOptions *options) {
 
 static void the_area_and_the_counts_are_as_worked_by_hand(void **state) {
     (void)state;
-    PrecisionOptions options = {0.5f, PREDICTION_THRESHOLD, 0};
+    MapOptions options = {0.5f, PREDICTION_THRESHOLD, 0};
     Matches matches = worked_example(&options);
-    TrainerClassScore classes[4], all = measure_precision(&matches, &options, 4, classes);
+    TrainerClassScore classes[4], all = measure_map(&matches, &options, 4, classes);
     const double ap = (1 + 0.6 + 0.6) / 4;
     assert_near(classes[0].ap, ap, 1e-12);
     assert_near(classes[0].ap50_95, ap, 1e-12);
@@ -52,7 +52,7 @@ static void the_area_and_the_counts_are_as_worked_by_hand(void **state) {
 
     // Recalls 0 to 0.2 have a precision of 1, 0.3 to 0.7 have 0.6, and the rest are never reached.
     options.points = 11;
-    measure_precision(&matches, &options, 4, classes);
+    measure_map(&matches, &options, 4, classes);
     assert_near(classes[0].ap, (3 + 5 * 0.6) / 11, 1e-12);
     assert_near(classes[2].ap, 1, 1e-12);
     free(matches.items);
@@ -60,11 +60,11 @@ static void the_area_and_the_counts_are_as_worked_by_hand(void **state) {
 
 static TrainerClassScore measure_one_image(Detection *items, size_t count, const Truth *truths, int truth_count,
                                            float iou_threshold) {
-    PrecisionOptions options = {iou_threshold, 0.25f, 0};
+    MapOptions options = {iou_threshold, 0.25f, 0};
     Matches matches = {0};
     add(&matches, items, count, truths, truth_count, &options);
     TrainerClassScore result;
-    measure_precision(&matches, &options, 1, &result);
+    measure_map(&matches, &options, 1, &result);
     free(matches.items);
     return result;
 }

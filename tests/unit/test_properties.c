@@ -3,7 +3,10 @@
 
 #include "backends/math/random.h"
 #include "base/text.h"
+#include "data/data.h"
 #include "data/labels.h"
+#include "data/names.h"
+#include "runtime/devices.h"
 #include "train/checkpoint.h"
 
 #include <ctype.h>
@@ -66,20 +69,20 @@ static void damage(Random *random, char *bytes, size_t size) {
             (char)(random_coin(random) ? likely[below(random, sizeof likely - 1)] : below(random, 256));
 }
 
-static Network *read_cfg(const char *text, Recipe *recipe) {
+static Network *read_cfg(const char *text, Hyperparameters *hyper) {
     write_text("a.cfg", text);
-    Network *network = network_read("a.cfg", NULL, 0);
-    if (network && recipe_read(recipe, network))
+    Network *network = network_read("a.cfg", NULL);
+    if (network && hyper_read(hyper, network))
         return network;
     network_free(network);
     return NULL;
 }
 
 static void describe_cfg(const char *text, char *description) {
-    Recipe recipe;
-    Network *network = read_cfg(text, &recipe);
+    Hyperparameters hyper;
+    Network *network = read_cfg(text, &hyper);
     assert_ok(network);
-    recipe_describe(&recipe, description);
+    hyper_describe(&hyper, description);
     for (int i = 0; i < network->layer_count; i++)
         append_text(description, TEXT_BYTES, " %llx", (unsigned long long)layer_fingerprint(&network->layers[i]));
     network_free(network);
@@ -107,8 +110,8 @@ static void a_damaged_cfg_is_refused_by_its_line_or_can_be_planned(void **state)
         Random random = case_stream(2, i);
         make_cfg(&random, text);
         damage(&random, text, strlen(text));
-        Recipe recipe;
-        Network *network = read_cfg(text, &recipe);
+        Hyperparameters hyper;
+        Network *network = read_cfg(text, &hyper);
         Plan plan = {0};
         if (network)
             assert_ok(plan_make(&plan, network, (PlanRequest){.training = true, .batch = 1, .max_truths = 1},
@@ -178,13 +181,13 @@ static void labels_come_back_exactly_and_never_leave_the_image(void **state) {
 // A random network with first weights, on the CPU.
 static Network *open_network(Random *random, Engine *engine) {
     static char text[TEXT_BYTES];
-    Recipe recipe;
+    Hyperparameters hyper;
     make_cfg(random, text);
-    Network *network = read_cfg(text, &recipe);
-    assert_ok(network && engine_open(engine, "cpu", PRECISION_AUTO));
+    Network *network = read_cfg(text, &hyper);
+    assert_ok(network && engine_open(engine, "cpu", PRECISION_AUTO, 0));
     engine->network = network;
-    assert_ok(engine_hold(engine, STATE_PARAMETERS) &&
-              weights_initialise(network, random_bits(random), engine_store(&(StateArray){engine, STATE_PARAMETERS})));
+    assert_ok(engine_zero(engine, STATE_PARAMETERS) &&
+              network_initialise(network, random_bits(random), engine_array(engine, STATE_PARAMETERS)));
     return network;
 }
 
@@ -194,11 +197,11 @@ static void weights_load_only_if_cut_between_layers(void **state) {
         Random random = case_stream(4, i);
         Engine engine;
         Network *network = open_network(&random, &engine);
-        StateArray array = {&engine, STATE_PARAMETERS};
+        StateArray array = engine_array(&engine, STATE_PARAMETERS);
         size_t ends[32], size = 0;
         int end_count = 0;
         for (int layers = 1; layers <= network->layer_count; layers++) {
-            assert_ok(weights_write(network, "a.weights", layers, 7, engine_fetch(&array)));
+            assert_ok(weights_write(network, "a.weights", layers, 7, array));
             free(read_file("a.weights", 1 << 20, &size));
             ends[end_count++] = size;
         }
@@ -208,9 +211,9 @@ static void weights_load_only_if_cut_between_layers(void **state) {
                 at_an_end |= cut == ends[j];
             WeightsInfo info;
             assert_int_equal(truncate("a.weights", (off_t)cut), 0);
-            if (weights_read(network, "a.weights", true, engine_store(&array), &info) != at_an_end)
+            if (weights_read(network, "a.weights", true, array, &info) != at_an_end)
                 fail_msg("case %d, cut at %zu of %zu bytes: %s", i, cut, size, error_message());
-            assert_int_equal(weights_read(network, "a.weights", false, engine_store(&array), &info), cut == size);
+            assert_int_equal(weights_read(network, "a.weights", false, array, &info), cut == size);
         }
         engine_close(&engine);
         network_free(network);

@@ -1,7 +1,6 @@
 // OpenBLAS, held to the thread that calls it. It is loaded at run time, because a linked copy starts its threads before
 // main() can say how many it may have.
-#ifndef CPU_BLAS_H
-#define CPU_BLAS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -23,5 +22,3 @@ const char *blas_description(void); // "OpenBLAS 0.3.21 (pthread build, Haswell 
 
 // For tasks.
 void blas_multiply(const Product *product);
-
-#endif

@@ -1,6 +1,5 @@
 // How work is cut into tasks.
-#ifndef CPU_BLOCKS_H
-#define CPU_BLOCKS_H
+#pragma once
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -32,5 +31,3 @@ static inline Range block_at(Blocks blocks, int index) {
     int first = index * blocks.size, count = MIN(blocks.size, blocks.total - first);
     return (Range){first, first + count, count};
 }
-
-#endif

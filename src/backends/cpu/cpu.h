@@ -1,8 +1,5 @@
-#ifndef CPU_CPU_H
-#define CPU_CPU_H
+#pragma once
 
 #include "backends/backend.h"
 
 extern const Backend cpu_backend;
-
-#endif

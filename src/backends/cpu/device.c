@@ -43,7 +43,8 @@ static bool read_model_name(void *context, char *line, int number) {
 }
 
 static Device *open_device(const DeviceRequest *request, DeviceInfo *info) {
-    (void)request;
+    if (request->precision == PRECISION_MIXED)
+        warn("--precision mixed is for GPUs; the CPU computes in fp32");
     Device *device = blas_load() ? allocate(1, sizeof *device) : NULL;
     if (!device)
         return NULL;
@@ -116,24 +117,28 @@ static const Kernels *kernels_for(const Device *device, const Node *node) {
     return MAX(node->in[0].value.c, node->out.value.c) <= 8 ? device->narrow_kernels : device->kernels;
 }
 
-static void run_kernel(Device *device, Program *program, int index, NodeKernel *const *kernels) {
+static void run_kernel(Device *device, Program *program, int index, bool backward) {
     Call call = call_of(device, program, index), producer, consumer;
     if (index > 0 && call.node[-1].feeds_next)
         producer = call_of(device, program, index - 1), call.producer = &producer;
     if (call.node->feeds_next)
         consumer = call_of(device, program, index + 1), call.consumer = &consumer;
     program->workspace.shared.used = 0;
-    if (kernels[call.node->operation.op])
-        kernels[call.node->operation.op](&call);
+    const OpKernels *kernels = kernels_for(device, call.node)->find(call.node->operation.op);
+    (backward ? kernels->backward : kernels->forward)(&call);
+}
+
+static bool supports(Op op) {
+    return cpu_kernels_portable.find(op) != NULL;
 }
 
 static bool forward(Device *device, Program *program, int node) {
-    run_kernel(device, program, node, kernels_for(device, &program->plan->nodes[node])->forward);
+    run_kernel(device, program, node, false);
     return true;
 }
 
 static bool backward(Device *device, Program *program, int node) {
-    run_kernel(device, program, node, kernels_for(device, &program->plan->nodes[node])->backward);
+    run_kernel(device, program, node, true);
     return true;
 }
 
@@ -319,9 +324,7 @@ const Backend cpu_backend = {.version = BACKEND_VERSION,
                              .release = release,
                              .borrow_batch = borrow_batch,
                              .begin_pass = begin_pass,
-                             .forward = forward,
-                             .clear = clear,
-                             .backward = backward,
+                             .nodes = &(const NodeCalls){supports, forward, clear, backward},
                              .end_pass = end_pass,
                              .update = update,
                              .collect = collect,

@@ -57,7 +57,7 @@ static Blocks image_blocks(const Call *call) {
     return blocks_for_tasks(call->out.n, TASK_TARGET, 1024 / call->out.c, 1);
 }
 
-void classes_forward(const Call *call) {
+static void classes_forward(const Call *call) {
     HeadJob job = {call, image_blocks(call), NULL};
     launch(call->workspace, "classes", job.blocks.count, forward_images, &job);
 }
@@ -90,7 +90,7 @@ static void backward_images(void *context, int task, int worker) {
     ((double *)job->sums)[task] = loss;
 }
 
-void classes_backward(const Call *call) {
+static void classes_backward(const Call *call) {
     HeadJob job = {call, image_blocks(call), NULL};
     job.sums = take_shared(call->workspace, 2 * (size_t)job.blocks.count);
     launch(call->workspace, "class loss", job.blocks.count, backward_images, &job);
@@ -133,7 +133,7 @@ static void detect_rows(void *context, int task, int worker) {
     ((LossSums *)job->head.sums)[task] = sums;
 }
 
-void detect_backward(const Call *call) {
+static void detect_backward(const Call *call) {
     Blocks rows = row_blocks(&call->in[0]);
     DetectJob job = {{call, rows, take_shared(call->workspace, (size_t)rows.count * sizeof(LossSums) / sizeof(float))},
                      take_scratch(call->workspace, (size_t)call->in[0].c)};
@@ -145,3 +145,8 @@ void detect_backward(const Call *call) {
         sums = add_loss_sums(sums, ((const LossSums *)job.head.sums)[i]);
     *call->loss += (double)detection_loss(call->node->operation.head, sums) / call->plan->head_count;
 }
+
+const OpKernels head_kernels[] = {{OP_SOFTMAX, classes_forward, classes_backward},
+                                  {OP_COST, classes_forward, classes_backward},
+                                  {OP_DETECT, no_work, detect_backward},
+                                  {0}};

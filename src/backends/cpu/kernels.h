@@ -1,6 +1,5 @@
 // What the CPU device hands to its kernels. They are built once for each instruction set, behind one table.
-#ifndef CPU_KERNELS_H
-#define CPU_KERNELS_H
+#pragma once
 
 #include "backends/backend.h"
 #include "backends/cpu/blocks.h"
@@ -70,14 +69,20 @@ typedef struct {
     const Update *update;
 } UpdateCall;
 
+// Each file of kernels lists its ops, and ends the list with {0}. kernels/table.c names the lists.
 typedef struct {
-    NodeKernel *forward[OP_COUNT], *backward[OP_COUNT];
+    Op op;
+    NodeKernel *forward, *backward;
+} OpKernels;
+
+static inline void no_work(const Call *call) {
+    (void)call;
+}
+
+typedef struct {
+    const OpKernels *(*find)(Op op); // NULL if it lacks a kernel
     void (*update)(const UpdateCall *call, const Segment *segment);
 } Kernels;
 
 ISA_DECLARE(Kernels, cpu_kernels);
-
-// The heads are scalar, and built once.
-NodeKernel classes_forward, classes_backward, detect_backward;
-
-#endif
+extern const OpKernels head_kernels[]; // The heads are scalar, and built once.

@@ -2,8 +2,7 @@
 //
 // A kernel takes what it needs as it goes. To learn the sizes before the first step, the device runs the same code
 // while `measuring`: then nothing is handed out and no task runs, so a kernel touches memory only inside its tasks.
-#ifndef CPU_WORKSPACE_H
-#define CPU_WORKSPACE_H
+#pragma once
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -71,5 +70,3 @@ static inline void reversed_task(void *context, int task, int worker) {
 static inline void launch_backwards(Workspace *workspace, const char *name, int count, Task *task, void *job) {
     launch(workspace, name, count, reversed_task, &(Reversal){task, job, count});
 }
-
-#endif

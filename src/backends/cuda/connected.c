@@ -16,7 +16,7 @@ static bool multiply(Device *device, Matrix a, Matrix b, void *result, int rows,
                                CUBLAS_GEMM_DEFAULT));
 }
 
-bool forward_connected(Device *device, Program *program, int index) {
+static bool forward_connected(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     const FilterLayout *layout = &program->nodes[index].layout;
     Matrix in = {view_of(device, &node->in[0].value).data, layout->channels, CUBLAS_OP_N};
@@ -25,7 +25,7 @@ bool forward_connected(Device *device, Program *program, int index) {
                     layout->channels, false);
 }
 
-bool backward_connected(Device *device, Program *program, int index) {
+static bool backward_connected(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     const FilterLayout *layout = &program->nodes[index].layout;
     int images = node->raw.n, inputs = layout->channels, outputs = layout->padded_filters;
@@ -42,3 +42,10 @@ bool backward_connected(Device *device, Program *program, int index) {
     void *in_delta = view_of(device, &node->in[0].delta).data;
     return !in_delta || multiply(device, by_image, weights, in_delta, images, inputs, outputs, node->in[0].add);
 }
+
+static size_t scratch_bytes(const Node *node) {
+    FilterLayout layout = filter_layout(node);
+    return node->learns ? filter_bytes(&layout, node->raw.element) : 0;
+}
+
+const OpKernels connected_kernels[] = {{OP_CONNECTED, forward_connected, backward_connected, scratch_bytes}, {0}};

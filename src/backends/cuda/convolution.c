@@ -55,7 +55,24 @@ static Tensor frame_of(const Node *node) {
     return frame;
 }
 
-size_t convolution_scratch_bytes(const Node *node) {
+FilterLayout filter_layout(const Node *node) {
+    const Tensor *in = &node->in[0].value, *raw = &node->raw;
+    const Window *window = &node->operation.window;
+    FilterLayout layout = {.master = node->parameters.weights, .filters = raw->c, .padded_filters = raw->stride};
+    if (node->operation.op == OP_CONNECTED) {
+        layout.taps = 1;
+        layout.channels = layout.padded_channels = in->h * in->w * in->c;
+        return layout;
+    }
+    bool padded = in->stride != in->c || raw->stride != raw->c;
+    layout.taps = window->size_y * window->size_x;
+    layout.channels = in->c / window->groups;
+    layout.padded_channels = padded ? in->stride : layout.channels;
+    layout.block_filters = padded && window->groups > 1 ? raw->c / window->groups : 0;
+    return layout;
+}
+
+static size_t scratch_bytes(const Node *node) {
     FilterLayout layout = filter_layout(node);
     Tensor frame = frame_of(node);
     return filter_bytes(&layout, node->raw.element) + tensor_bytes(&frame);
@@ -245,7 +262,7 @@ static bool has_stale_padding(const Plan *plan, int index) {
     return false;
 }
 
-bool forward_convolution(Device *device, Program *program, int index) {
+static bool forward_convolution(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     const NodeState *state = &program->nodes[index];
     Operands at = {input_of(device, node, &node->in[0].value).data, (void *)working_filter(device, &state->layout),
@@ -255,7 +272,7 @@ bool forward_convolution(Device *device, Program *program, int index) {
     return fill_frame(device, node) && run(device, state->convolution, FORWARD, at, false);
 }
 
-bool backward_convolution(Device *device, Program *program, int index) {
+static bool backward_convolution(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     const NodeState *state = &program->nodes[index];
     const Operand *in = &node->in[0];
@@ -273,3 +290,6 @@ bool backward_convolution(Device *device, Program *program, int index) {
     return run(device, state->convolution, BACKWARD_DATA, at, false) &&
            copy_view(device, delta, view_of(device, &in->delta), node->operation.window.pad, in->add);
 }
+
+const OpKernels convolution_kernels[] = {{OP_CONVOLUTION, forward_convolution, backward_convolution, scratch_bytes},
+                                         {0}};

@@ -1,12 +1,11 @@
 // Opens a card, or says exactly why it cannot be used.
 #include "backends/cuda/device.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define OLD_CARD_BUILD "`make cuda12` builds one with CUDA 12.9, which serves compute capability 6.1 and up"
+#define OLD_GPU_BUILD "`make cuda12` builds one with CUDA 12.9, which serves compute capability 6.1 and up"
 
 enum {
     MIB = 1 << 20,
@@ -15,46 +14,6 @@ enum {
     OLDEST_CAPABILITY_OF_NEW_LIBRARIES = 75
 };
 
-// The plug-in links nothing of the program, so it defines the two functions behind fail() itself.
-static const Host *error_host;
-static char last_error[1024];
-
-void error_set(const char *format, ...) {
-    char text[sizeof last_error];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    memcpy(last_error, text, sizeof text);
-    error_host->set_error("%s", text);
-}
-
-const char *error_message(void) {
-    return last_error;
-}
-
-static int name_length(const char *call) {
-    return (int)strcspn(call, "(");
-}
-
-bool cuda_succeeded(cudaError_t status, const char *call) {
-    return status == cudaSuccess ||
-           fail("CUDA error %d in %.*s: %s", (int)status, name_length(call), call, cudaGetErrorString(status));
-}
-
-bool cudnn_succeeded(cudnnStatus_t status, const char *call) {
-    if (status == CUDNN_STATUS_SUCCESS)
-        return true;
-    char detail[512] = "";
-    cudnnGetLastErrorString(detail, sizeof detail);
-    return fail("cuDNN error in %.*s: %s %s", name_length(call), call, cudnnGetErrorString(status), detail);
-}
-
-bool cublas_succeeded(cublasStatus_t status, const char *call) {
-    return status == CUBLAS_STATUS_SUCCESS ||
-           fail("cuBLAS error in %.*s: %s", name_length(call), call, cublasGetStatusString(status));
-}
-
 static bool explain_old_driver(int driver) {
     return fail("the NVIDIA driver is too old: it supports CUDA %d.%d, and the plug-in was built with CUDA %d.%d. "
                 "Update the driver%s",
@@ -62,7 +21,7 @@ static bool explain_old_driver(int driver) {
                 CUDART_VERSION >= 13000 && driver >= 12000 ? ", or build with CUDA 12.9: `make cuda12`" : "");
 }
 
-static bool count_cards(int *count) {
+static bool count_gpus(int *count) {
     int driver = 0;
     cudaError_t status = cudaGetDeviceCount(count);
     if (status == cudaSuccess && *count > 0)
@@ -90,7 +49,7 @@ static bool probe(Device *device, const struct cudaDeviceProp *card) {
         return fail("this build of the plug-in (CUDA %d.%d) has no code for the %s, of compute capability %d.%d; %s",
                     CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, card->name, card->major, card->minor,
                     capability_of(card) < 61                                   ? "no build serves cards below 6.1"
-                    : capability_of(card) < OLDEST_CAPABILITY_OF_NEW_LIBRARIES ? OLD_CARD_BUILD
+                    : capability_of(card) < OLDEST_CAPABILITY_OF_NEW_LIBRARIES ? OLD_GPU_BUILD
                                                                                : "add it to make's CUDA_ARCHITECTURES");
     int driver = 0;
     if (status == cudaErrorUnsupportedPtxVersion && CUDA(cudaDriverGetVersion(&driver)))
@@ -110,7 +69,7 @@ static bool check_cudnn(const struct cudaDeviceProp *card) {
                     "LD_LIBRARY_PATH",
                     runtime / 1000, CUDART_VERSION / 1000);
     if (version >= FIRST_CUDNN_WITHOUT_VOLTA && capability_of(card) < OLDEST_CAPABILITY_OF_NEW_LIBRARIES)
-        return fail("cuDNN %zu.%zu has no code for the %s, so this plug-in cannot serve it; " OLD_CARD_BUILD,
+        return fail("cuDNN %zu.%zu has no code for the %s, so this plug-in cannot serve it; " OLD_GPU_BUILD,
                     version / 10000, version % 10000 / 100, card->name);
     return true;
 }
@@ -170,6 +129,8 @@ static bool describe(Device *device, const struct cudaDeviceProp *card, DeviceIn
                    device->mixed ? "mixed precision" : "fp32");
     memcpy(info->uuid, card->uuid.bytes, sizeof info->uuid);
     info->asynchronous = true;
+    info->library_bytes = (size_t)1536 * MIB;
+    info->all_reduce = "nccl";
     info->free_memory = available - KERNEL_RESERVE;
     // cuDNN's fast kernels need packed tensors, so there are no slices.
     info->rules = device->mixed ? (TensorRules){ELEMENT_F16, PACK, false} : (TensorRules){ELEMENT_F32, 1, false};
@@ -179,7 +140,7 @@ static bool describe(Device *device, const struct cudaDeviceProp *card, DeviceIn
 
 static bool start(Device *device, const DeviceRequest *request, DeviceInfo *info) {
     struct cudaDeviceProp card;
-    if (!count_cards(&info->device_count))
+    if (!count_gpus(&info->device_count))
         return false;
     int index = request->wraps ? request->index % info->device_count : request->index;
     if (index < 0 || index >= info->device_count)
@@ -195,7 +156,7 @@ static bool start(Device *device, const DeviceRequest *request, DeviceInfo *info
         return false;
     if (device->mixed && !has_tensor_cores(&card))
         device->host->warn("the %s has no tensor cores: mixed precision is slow on it, and may give NaN", card.name);
-    device->monitor = open_monitor(index);
+    device->nvml = open_nvml(index);
     return true;
 }
 
@@ -238,7 +199,7 @@ static void free_buffers(Device *device) {
 void close_device(Device *device) {
     if (device && device->stream) {
         (void)cudaDeviceSynchronize();
-        close_monitor(device->monitor);
+        close_nvml(device->nvml);
         release_convolutions(device);
         if (device->cudnn)
             (void)cudnnDestroy(device->cudnn);

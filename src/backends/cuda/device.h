@@ -1,6 +1,5 @@
 // What the parts of the CUDA plug-in share. The .c files run on the host; the .cu files hold the kernels.
-#ifndef CUDA_DEVICE_H
-#define CUDA_DEVICE_H
+#pragma once
 
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
@@ -104,7 +103,7 @@ struct Device {
     cudaEvent_t idle, handover;
     cudnnHandle_t cudnn;
     cublasHandle_t cublas;
-    struct Monitor *monitor;
+    struct Nvml *nvml;
 
     Buffer state[STATE_COUNT];
     Buffer arena, filters, readback, cublas_workspace;
@@ -122,19 +121,22 @@ struct Device {
     double upload_end;
 };
 
-// card.c. Each macro records an error that names the call, and is false, unless the call succeeds.
+// errors.c. Each macro records an error that names the call, and is false, unless the call succeeds.
 #define CUDA(call) cuda_succeeded(call, #call)
 #define CUDNN(call) cudnn_succeeded(call, #call)
 #define CUBLAS(call) cublas_succeeded(call, #call)
 bool cuda_succeeded(cudaError_t status, const char *call);
 bool cudnn_succeeded(cudnnStatus_t status, const char *call);
 bool cublas_succeeded(cublasStatus_t status, const char *call);
+extern const Host *error_host;
+
+// device.c
 Device *open_device(const DeviceRequest *request, DeviceInfo *info);
 void close_device(Device *device);
 
-// monitor.c. NULL, which the others accept, where NVML is missing.
-struct Monitor *open_monitor(int index);
-void close_monitor(struct Monitor *monitor);
+// nvml.c. NULL, which the others accept, where NVML is missing.
+struct Nvml *open_nvml(int index);
+void close_nvml(struct Nvml *nvml);
 void read_usage(Device *device, DeviceUsage *usage);
 
 // memory.c. Growing waits for queued work, and loses the contents.
@@ -151,7 +153,6 @@ bool read_tensor(Device *device, const Tensor *tensor, float *values);
 size_t program_footprint(Device *device, const Plan *plan);
 Program *prepare_program(Device *device, const Plan *plan);
 void release_program(Device *device, Program *program);
-FilterLayout filter_layout(const Node *node);
 
 // pass.c
 size_t batch_bytes(const Plan *plan);
@@ -163,35 +164,41 @@ bool join_stream(Device *device);
 bool queue_update(Device *device, Program *program, const Update *update);
 bool collect_update(Device *device, StepReport *report);
 
-// Queues one node's work in one direction.
+// Queues one node's work in one direction, without its epilogue.
 typedef bool NodeFunction(Device *device, Program *program, int index);
-NodeFunction forward_node, backward_node;           // plugin.c
-NodeFunction forward_connected, backward_connected; // connected.c
+
+// Each file of kernels lists its ops, and ends the list with an empty item.
+typedef struct {
+    Op op;
+    NodeFunction *forward, *backward;
+    size_t (*scratch_bytes)(const Node *node); // NULL if it takes none
+} OpKernels;
+
+extern const OpKernels convolution_kernels[], connected_kernels[], epilogue_kernels[], pool_kernels[],
+    elementwise_kernels[], rearrange_kernels[], head_kernels[];
+
+static inline bool no_work(Device *device, Program *program, int index) {
+    (void)device, (void)program, (void)index;
+    return true;
+}
+
+// table.c
+const OpKernels *find_kernels(Op op); // NULL if it lacks a kernel
+extern const NodeCalls node_calls;
 
 // convolution.c
-NodeFunction prepare_convolution, forward_convolution, backward_convolution;
-size_t convolution_scratch_bytes(const Node *node);
+FilterLayout filter_layout(const Node *node);
+NodeFunction prepare_convolution;
 void release_convolutions(Device *device);
 
 // epilogue.cu
 NodeFunction forward_epilogue, backward_epilogue;
 size_t epilogue_scratch_bytes(const Device *device, const Node *node);
 
-// moves.cu
-NodeFunction forward_input, forward_copy, backward_copy, forward_dropout, backward_dropout, forward_upsample,
-    backward_upsample, forward_reorg, backward_reorg, forward_crop, backward_crop;
-// to(y, x) = from(y + shift, x + shift), or 0 outside it.
+// rearrange.cu. to(y, x) = from(y + shift, x + shift), or 0 outside it.
 bool copy_view(Device *device, View from, View to, int shift, bool add);
 bool clear_tensor(Device *device, const Tensor *tensor);
 bool clear_padding(Device *device, View view);
-
-// mixers.cu
-NodeFunction forward_maxpool, backward_maxpool, forward_avgpool, backward_avgpool, forward_shortcut, backward_shortcut,
-    forward_multiply, backward_multiply;
-
-// heads.cu
-NodeFunction forward_classes, backward_classes, backward_detect;
-size_t detect_scratch_bytes(const Node *node);
 
 // parameters.cu
 cudaError_t reset_control(Device *device);
@@ -261,6 +268,4 @@ static inline const void *working_filter(const Device *device, const FilterLayou
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

@@ -1,121 +1,6 @@
-// The layers that combine values: pools, shortcuts and products. Backward gathers, so that nothing needs an atomic.
+// The layers that work element by element: the sum and the product of two tensors.
 #include "backends/cuda/kernel.cuh"
 #include "backends/math/layers.h"
-
-// A node's operands. A delta that is not wanted has no data.
-struct Pair {
-    View in[2], in_delta[2], out, out_delta;
-    bool add[2];
-    Activation activation;
-};
-
-static Pair pair_of(const Device *device, const Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    Pair pair = {};
-    for (int i = 0; i < 2; i++) {
-        pair.in[i] = view_of(device, &node->in[i].value);
-        pair.in_delta[i] = view_of(device, &node->in[i].delta);
-        pair.add[i] = node->in[i].add;
-    }
-    pair.out = view_of(device, &node->out.value);
-    pair.out_delta = view_of(device, &node->out.delta);
-    pair.activation = node->operation.activation;
-    return pair;
-}
-
-// Gives each window's maximum, or its place in the window, in reading order.
-static __global__ void pool_maxima(View in, View out, Window window, bool places) {
-    Spot spot;
-    if (!find_spot(out, &spot))
-        return;
-    int top = spot.y * window.stride_y - window.pad, left = spot.x * window.stride_x - window.pad;
-    Pack best = pack_of(0), place = pack_of(-1);
-    for (int y = MAX(top, 0); y < MIN(top + window.size_y, in.h); y++)
-        for (int x = MAX(left, 0); x < MIN(left + window.size_x, in.w); x++) {
-            Pack value = load(in, pixel_at(in, spot.image, y, x), spot.channel);
-            EACH_LANE(i) if (place[i] < 0 || beats(value[i], best[i])) {
-                best[i] = value[i];
-                place[i] = (y - top) * window.size_x + x - left;
-            }
-        }
-    store(out, spot.pixel, spot.channel, places ? place : best);
-}
-
-INLINE int first_window(int padded, int size, int stride) {
-    return padded < size ? 0 : (padded - size) / stride + 1;
-}
-
-static __global__ void unpool_maxima(Pair p, View places, Window window) {
-    Spot spot;
-    if (!find_spot(p.in[0], &spot))
-        return;
-    int y = spot.y + window.pad, x = spot.x + window.pad;
-    int last_row = MIN(y / window.stride_y, p.out.h - 1), last_column = MIN(x / window.stride_x, p.out.w - 1);
-    Pack sum = pack_of(0);
-    for (int row = first_window(y, window.size_y, window.stride_y); row <= last_row; row++)
-        for (int column = first_window(x, window.size_x, window.stride_x); column <= last_column; column++) {
-            int pixel = pixel_at(p.out, spot.image, row, column);
-            float own = (y - row * window.stride_y) * window.size_x + x - column * window.stride_x;
-            Pack place = load(places, pixel, spot.channel), delta = load(p.out_delta, pixel, spot.channel);
-            EACH_LANE(i) sum[i] += place[i] == own ? delta[i] : 0;
-        }
-    store(p.in_delta[0], spot.pixel, spot.channel, sum, p.add[0]);
-}
-
-bool forward_maxpool(Device *device, Program *program, int index) {
-    Pair p = pair_of(device, program, index);
-    Window window = program->plan->nodes[index].operation.window;
-    return LAUNCH(device, pool_maxima, blocks_for(p.out), BLOCK, p.in[0], p.out, window, false);
-}
-
-bool backward_maxpool(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    Pair p = pair_of(device, program, index);
-    Tensor dense = dense_floats(&node->out.value);
-    View places = view_in(&device->scratch, &dense);
-    return LAUNCH(device, pool_maxima, blocks_for(places), BLOCK, p.in[0], places, node->operation.window, true) &&
-           LAUNCH(device, unpool_maxima, blocks_for(p.in[0]), BLOCK, p, places, node->operation.window);
-}
-
-// Sums over an image take a block for each image and four packs, which is 64 bytes of each pixel.
-enum { IMAGE_COLUMNS = 4 };
-
-static dim3 blocks_by_image(const View &view) {
-    return dim3(view.n, divide_up(packs_of(view.c), IMAGE_COLUMNS));
-}
-
-// Padding is stored too, since a convolution may read it.
-INLINE void store_image_sum(const View &view, const Pack &mine, bool add) {
-    float total = sum_rows(mine, IMAGE_COLUMNS);
-    int channel = summed_channel(IMAGE_COLUMNS, view.stride);
-    if (channel >= 0)
-        store_one(view, blockIdx.x, channel, channel < view.c ? total : 0, add);
-}
-
-static __global__ void pool_means(View in, View out) {
-    Seat seat = find_seat(IMAGE_COLUMNS, in.c);
-    int area = in.h * in.w;
-    Pack sum = pack_of(0);
-    for (int pixel = seat.row; seat.used && pixel < area; pixel += seat.rows)
-        sum = sum + load(in, blockIdx.x * area + pixel, seat.channel);
-    store_image_sum(out, sum * (1.0f / area), false);
-}
-
-static __global__ void unpool_means(View out, View in, bool add) {
-    Spot spot;
-    if (find_spot(in, &spot))
-        store(in, spot.pixel, spot.channel, load(out, spot.image, spot.channel) * (1.0f / (in.h * in.w)), add);
-}
-
-bool forward_avgpool(Device *device, Program *program, int index) {
-    Pair p = pair_of(device, program, index);
-    return LAUNCH(device, pool_means, blocks_by_image(p.out), BLOCK, p.in[0], p.out);
-}
-
-bool backward_avgpool(Device *device, Program *program, int index) {
-    Pair p = pair_of(device, program, index);
-    return LAUNCH(device, unpool_means, blocks_for(p.in[0]), BLOCK, p.out_delta, p.in_delta[0], p.add[0]);
-}
 
 // The pixel of in[1] that adds here, or -1.
 INLINE int shortcut_pixel(const Pair &p, Spot spot) {
@@ -155,12 +40,12 @@ static __global__ void split_shortcut(Pair p) {
         store(p.in_delta[1], source, spot.channel, delta, p.add[1]);
 }
 
-bool forward_shortcut(Device *device, Program *program, int index) {
+static bool forward_shortcut(Device *device, Program *program, int index) {
     Pair p = pair_of(device, program, index);
     return LAUNCH(device, add_shortcut, blocks_for(p.out), BLOCK, p);
 }
 
-bool backward_shortcut(Device *device, Program *program, int index) {
+static bool backward_shortcut(Device *device, Program *program, int index) {
     Pair p = pair_of(device, program, index);
     return LAUNCH(device, split_shortcut, blocks_for(p.out), BLOCK, p);
 }
@@ -216,7 +101,7 @@ static __global__ void delta_by_channel(Pair p) {
     store_image_sum(p.in_delta[0], sum, p.add[0]);
 }
 
-bool forward_multiply(Device *device, Program *program, int index) {
+static bool forward_multiply(Device *device, Program *program, int index) {
     Pair p = pair_of(device, program, index);
     return LAUNCH(device, multiply, blocks_for(p.out), BLOCK, p);
 }
@@ -229,9 +114,13 @@ static bool backward_factors(Device *device, const Pair &p) {
     return LAUNCH(device, delta_by_element, blocks_for(p.out), BLOCK, p, p.in_delta[0], p.add[0], true);
 }
 
-bool backward_multiply(Device *device, Program *program, int index) {
+static bool backward_multiply(Device *device, Program *program, int index) {
     Pair p = pair_of(device, program, index);
     return (!p.in_delta[0].data || backward_factors(device, p)) &&
            (!p.in_delta[1].data ||
             LAUNCH(device, delta_by_element, blocks_for(p.out), BLOCK, p, p.in_delta[1], p.add[1], false));
 }
+
+const OpKernels elementwise_kernels[] = {{OP_SHORTCUT, forward_shortcut, backward_shortcut, NULL},
+                                         {OP_MULTIPLY, forward_multiply, backward_multiply, NULL},
+                                         {}};

@@ -281,3 +281,6 @@ bool backward_epilogue(Device *device, Program *program, int index) {
         return node->pool ? backward_as<true, 4>(device, node, e) : backward_as<true, 1>(device, node, e);
     return node->pool ? backward_as<false, 4>(device, node, e) : backward_as<false, 1>(device, node, e);
 }
+
+// A [batchnorm] layer is an epilogue and nothing else.
+const OpKernels epilogue_kernels[] = {{OP_BATCHNORM, no_work, no_work, NULL}, {}};

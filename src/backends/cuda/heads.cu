@@ -82,13 +82,13 @@ static dim3 group_blocks(const Node *node) {
     return dim3(node->out.value.n * (node->operation.op == OP_SOFTMAX ? node->operation.loss.groups : 1));
 }
 
-bool forward_classes(Device *device, Program *program, int index) {
+static bool forward_classes(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     return LAUNCH(device, classify, group_blocks(node), TEAM, view_of(device, &node->in[0].value),
                   view_of(device, &node->out.value), node->operation.op == OP_SOFTMAX, node->operation.loss);
 }
 
-bool backward_classes(Device *device, Program *program, int index) {
+static bool backward_classes(Device *device, Program *program, int index) {
     const Plan *plan = program->plan;
     const Node *node = &plan->nodes[index];
     return LAUNCH(device, score_classes, group_blocks(node), TEAM, view_of(device, &node->in[0].value),
@@ -149,12 +149,12 @@ static int box_blocks(const Node *node) {
     return divide_up(in->n * in->h * in->w * node->operation.head->mask_count, TEAM);
 }
 
-size_t detect_scratch_bytes(const Node *node) {
+static size_t detect_scratch_bytes(const Node *node) {
     Tensor staged = staged_input(node);
-    return 2 * tensor_bytes(&staged) + (size_t)box_blocks(node) * sizeof(LossSums);
+    return node->has_backward ? 2 * tensor_bytes(&staged) + (size_t)box_blocks(node) * sizeof(LossSums) : 0;
 }
 
-bool backward_detect(Device *device, Program *program, int index) {
+static bool backward_detect(Device *device, Program *program, int index) {
     const Plan *plan = program->plan;
     const Node *node = &plan->nodes[index];
     Tensor staged = staged_input(node);
@@ -174,3 +174,8 @@ bool backward_detect(Device *device, Program *program, int index) {
            LAUNCH(device, scale_deltas, blocks_for(delta), BLOCK, delta, view_of(device, &node->in[0].delta),
                   node->in[0].add, device->control);
 }
+
+const OpKernels head_kernels[] = {{OP_SOFTMAX, forward_classes, backward_classes, NULL},
+                                  {OP_COST, forward_classes, backward_classes, NULL},
+                                  {OP_DETECT, no_work, backward_detect, detect_scratch_bytes},
+                                  {}};

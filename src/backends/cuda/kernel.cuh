@@ -1,6 +1,5 @@
 // What all kernels share. A thread works on a pack of neighbouring channels, in fp32 whatever the tensor holds.
-#ifndef CUDA_KERNEL_CUH
-#define CUDA_KERNEL_CUH
+#pragma once
 
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
@@ -262,4 +261,38 @@ INLINE int summed_channel(int columns, int channels) {
     return (int)threadIdx.x < columns * PACK && channel < channels ? channel : -1;
 }
 
-#endif
+// Sums over an image take a block for each image and four packs, which is 64 bytes of each pixel.
+enum { IMAGE_COLUMNS = 4 };
+
+static inline dim3 blocks_by_image(const View &view) {
+    return dim3(view.n, divide_up(packs_of(view.c), IMAGE_COLUMNS));
+}
+
+// Padding is stored too, since a convolution may read it.
+INLINE void store_image_sum(const View &view, const Pack &mine, bool add) {
+    float total = sum_rows(mine, IMAGE_COLUMNS);
+    int channel = summed_channel(IMAGE_COLUMNS, view.stride);
+    if (channel >= 0)
+        store_one(view, blockIdx.x, channel, channel < view.c ? total : 0, add);
+}
+
+// A node's operands. A delta that is not wanted has no data.
+struct Pair {
+    View in[2], in_delta[2], out, out_delta;
+    bool add[2];
+    Activation activation;
+};
+
+static inline Pair pair_of(const Device *device, const Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    Pair pair = {};
+    for (int i = 0; i < 2; i++) {
+        pair.in[i] = view_of(device, &node->in[i].value);
+        pair.in_delta[i] = view_of(device, &node->in[i].delta);
+        pair.add[i] = node->in[i].add;
+    }
+    pair.out = view_of(device, &node->out.value);
+    pair.out_delta = view_of(device, &node->out.delta);
+    pair.activation = node->operation.activation;
+    return pair;
+}

@@ -112,11 +112,11 @@ INLINE Pack updated_pack(const Update &update, const Segment &segment, const Sta
     }
     View velocities = segment_view(segment, states.of[STATE_VELOCITY]);
     Pack velocity = load(velocities, 0, at);
-    if (update.adam) {
-        View energies = segment_view(segment, states.of[STATE_ENERGY]);
-        Pack energy = load(energies, 0, at);
-        EACH_LANE(i) value[i] = updated_by_adam(&update, &segment, value[i], delta[i], &velocity[i], &energy[i]);
-        store(energies, 0, at, energy);
+    if (update.optimiser == OPTIMISER_ADAM) {
+        View moments = segment_view(segment, states.of[STATE_SECOND_MOMENT]);
+        Pack moment = load(moments, 0, at);
+        EACH_LANE(i) value[i] = updated_by_adam(&update, &segment, value[i], delta[i], &velocity[i], &moment[i]);
+        store(moments, 0, at, moment);
     } else {
         EACH_LANE(i) value[i] = updated_by_sgd(&update, &segment, value[i], delta[i], &velocity[i]);
     }
@@ -159,7 +159,7 @@ static __global__ void adjust_loss_scale(Control *control) {
 }
 
 bool update_parameters(Device *device, const Program *program, const Update *update) {
-    const bool needed[STATE_COUNT] = {true, true, true, update->adam, update->average};
+    const bool needed[STATE_COUNT] = {true, true, true, update->optimiser == OPTIMISER_ADAM, update->average};
     if (program->plan->segment_count == 0)
         return true;
     States states;

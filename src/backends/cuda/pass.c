@@ -68,30 +68,11 @@ bool borrow_batch(Device *device, Program *program, Batch *batch) {
     return true;
 }
 
-static bool queue_nodes(Device *device, Program *program) {
-    const Plan *plan = program->plan;
-    for (int i = 0; i < plan->node_count; i++)
-        if (!forward_node(device, program, i))
-            return false;
-    for (int i = plan->node_count - 1; i >= 0 && plan->training; i--) {
-        const Node *node = &plan->nodes[i];
-        if (!node->has_backward)
-            continue;
-        const Tensor *cleared[] = {&node->out.clear, &node->in[0].clear, &node->in[1].clear};
-        for (int k = 0; k < COUNT_OF(cleared); k++)
-            if (cleared[k]->n && !clear_tensor(device, cleared[k]))
-                return false;
-        if (!backward_node(device, program, i))
-            return false;
-    }
-    return true;
-}
-
 // Recording runs nothing, so where a library refuses it the caller can still queue the nodes one by one.
 static bool record_graph(Device *device, Program *program) {
     if (!CUDA(cudaStreamBeginCapture(device->stream, cudaStreamCaptureModeThreadLocal)))
         return false;
-    bool queued = queue_nodes(device, program);
+    bool queued = run_nodes(&node_calls, device, program, program->plan, NULL, NULL);
     cudaGraph_t graph = NULL;
     cudaGraphExec_t runnable = NULL;
     cudaError_t ended = cudaStreamEndCapture(device->stream, &graph);

@@ -11,46 +11,16 @@ typedef struct {
     size_t tables, filters, scratch, workspace, readback;
 } Needs;
 
-static bool has_weights(const Node *node) {
+// Whether cuDNN or cuBLAS reads the node's weights.
+static bool has_filter(const Node *node) {
     return node->operation.op == OP_CONVOLUTION || node->operation.op == OP_CONNECTED;
 }
 
-FilterLayout filter_layout(const Node *node) {
-    const Tensor *in = &node->in[0].value, *raw = &node->raw;
-    const Window *window = &node->operation.window;
-    FilterLayout layout = {.master = node->parameters.weights, .filters = raw->c, .padded_filters = raw->stride};
-    if (node->operation.op == OP_CONNECTED) {
-        layout.taps = 1;
-        layout.channels = layout.padded_channels = in->h * in->w * in->c;
-        return layout;
-    }
-    bool padded = in->stride != in->c || raw->stride != raw->c;
-    layout.taps = window->size_y * window->size_x;
-    layout.channels = in->c / window->groups;
-    layout.padded_channels = padded ? in->stride : layout.channels;
-    layout.block_filters = padded && window->groups > 1 ? raw->c / window->groups : 0;
-    return layout;
-}
-
 static size_t scratch_bytes(const Device *device, const Node *node) {
-    size_t bytes = 0;
-    switch (node->operation.op) {
-    case OP_CONVOLUTION: bytes = convolution_scratch_bytes(node); break;
-    case OP_CONNECTED: {
-        FilterLayout layout = filter_layout(node);
-        bytes = node->learns ? filter_bytes(&layout, node->raw.element) : 0;
-        break;
-    }
-    case OP_BATCHNORM: break;
-    case OP_MAXPOOL: {
-        Tensor winners = dense_floats(&node->out.value);
-        return node->has_backward ? tensor_bytes(&winners) : 0;
-    }
-    case OP_DETECT: return node->has_backward ? detect_scratch_bytes(node) : 0;
-    default: return 0;
-    }
-    size_t epilogue = epilogue_scratch_bytes(device, node);
-    return MAX(bytes, epilogue);
+    const OpKernels *kernels = find_kernels(node->operation.op);
+    size_t own = kernels->scratch_bytes ? kernels->scratch_bytes(node) : 0;
+    size_t epilogue = OP_TRAITS[node->operation.op].epilogue ? epilogue_scratch_bytes(device, node) : 0;
+    return MAX(own, epilogue);
 }
 
 static size_t table_bytes(const Node *node) {
@@ -60,8 +30,8 @@ static size_t table_bytes(const Node *node) {
 }
 
 static size_t readback_bytes(const Node *node) {
-    Tensor dense = dense_floats(node->operation.op == OP_DETECT ? &node->in[0].value : &node->out.value);
-    return node->operation.op >= OP_SOFTMAX ? tensor_bytes(&dense) : 0;
+    Tensor dense = dense_floats(head_tensor(node));
+    return OP_TRAITS[node->operation.op].head ? tensor_bytes(&dense) : 0;
 }
 
 static size_t segment_table_bytes(const Plan *plan) {
@@ -76,7 +46,7 @@ static Needs measure(const Device *device, const Plan *plan, NodeState *states) 
         const Node *node = &plan->nodes[i];
         NodeState state = {.table = needs.tables};
         needs.tables += table_bytes(node);
-        if (has_weights(node)) {
+        if (has_filter(node)) {
             state.layout = filter_layout(node);
             state.layout.working = needs.filters;
             needs.filters += device->mixed ? filter_bytes(&state.layout, ELEMENT_F16) : 0;
@@ -139,7 +109,7 @@ static bool prepare_node(Device *device, Program *program, int index) {
     const NodeState *state = &program->nodes[index];
     if (node->operation.op == OP_DETECT)
         return write_table(device, program, state->table, node->operation.head, sizeof(Head));
-    if (!has_weights(node))
+    if (!has_filter(node))
         return true;
     if (node->in[0].value.element != node->raw.element)
         return fail("it reads a head's output, which needs --precision fp32");

@@ -1,4 +1,4 @@
-// The layers that only move values: input, route, dropout, upsample, reorg and crop.
+// The layers that only rearrange values: input, route, dropout, upsample, reorg and crop.
 #include "backends/cuda/kernel.cuh"
 #include "backends/math/layers.h"
 
@@ -19,7 +19,7 @@ static __global__ void read_pixels(View out, const Control *control, bool bytes)
     store(out, spot.pixel, spot.channel, pack);
 }
 
-bool forward_input(Device *device, Program *program, int index) {
+static bool forward_input(Device *device, Program *program, int index) {
     View out = view_of(device, &program->plan->nodes[index].out.value);
     return LAUNCH(device, read_pixels, blocks_for(out), BLOCK, out, device->control, program->plan->training);
 }
@@ -50,13 +50,13 @@ bool clear_padding(Device *device, View view) {
     return copy_view(device, View{}, view, 0, false);
 }
 
-bool forward_copy(Device *device, Program *program, int index) {
+static bool forward_copy(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     return copy_view(device, slice_in(&device->arena, &node->in[0].value), slice_in(&device->arena, &node->out.value),
                      0, false);
 }
 
-bool backward_copy(Device *device, Program *program, int index) {
+static bool backward_copy(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     return copy_view(device, slice_in(&device->arena, &node->out.delta), slice_in(&device->arena, &node->in[0].delta),
                      0, node->in[0].add);
@@ -74,14 +74,14 @@ static __global__ void drop_out(View from, View to, bool add, float probability,
     store(to, spot.pixel, spot.channel, pack, add);
 }
 
-bool forward_dropout(Device *device, Program *program, int index) {
+static bool forward_dropout(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     View out = view_of(device, &node->out.value);
     return LAUNCH(device, drop_out, blocks_for(out), BLOCK, view_of(device, &node->in[0].value), out, false,
                   node->operation.probability, node->layer, device->control);
 }
 
-bool backward_dropout(Device *device, Program *program, int index) {
+static bool backward_dropout(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     View out = view_of(device, &node->out.delta);
     return LAUNCH(device, drop_out, blocks_for(out), BLOCK, out, view_of(device, &node->in[0].delta), node->in[0].add,
@@ -106,14 +106,14 @@ static __global__ void gather_pixels(View out, View in, bool add, int stride, fl
     store(in, spot.pixel, spot.channel, sum * scale, add);
 }
 
-bool forward_upsample(Device *device, Program *program, int index) {
+static bool forward_upsample(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     View out = view_of(device, &node->out.value);
     return LAUNCH(device, spread_pixels, blocks_for(out), BLOCK, view_of(device, &node->in[0].value), out,
                   node->operation.window.stride_x, node->operation.scale);
 }
 
-bool backward_upsample(Device *device, Program *program, int index) {
+static bool backward_upsample(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     View in = view_of(device, &node->in[0].delta);
     return LAUNCH(device, gather_pixels, blocks_for(in), BLOCK, view_of(device, &node->out.delta), in, node->in[0].add,
@@ -138,14 +138,14 @@ static __global__ void reorganise(View in, View out, int stride, bool backward, 
         store(out, spot.pixel, spot.channel, pack);
 }
 
-bool forward_reorg(Device *device, Program *program, int index) {
+static bool forward_reorg(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     View out = view_of(device, &node->out.value);
     return LAUNCH(device, reorganise, blocks_for(out), BLOCK, view_of(device, &node->in[0].value), out,
                   node->operation.window.stride_x, false, false);
 }
 
-bool backward_reorg(Device *device, Program *program, int index) {
+static bool backward_reorg(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     View out = view_of(device, &node->out.delta);
     return LAUNCH(device, reorganise, blocks_for(out), BLOCK, view_of(device, &node->in[0].delta), out,
@@ -168,16 +168,24 @@ static __global__ void crop(View in, View out, Operation operation, int layer, b
         store(out, spot.pixel, spot.channel, load(in, pixel, spot.channel) * gain - pack_of(gain - 1));
 }
 
-bool forward_crop(Device *device, Program *program, int index) {
+static bool forward_crop(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     View out = view_of(device, &node->out.value);
     return LAUNCH(device, crop, blocks_for(out), BLOCK, view_of(device, &node->in[0].value), out, node->operation,
                   node->layer, program->plan->training, false, device->control);
 }
 
-bool backward_crop(Device *device, Program *program, int index) {
+static bool backward_crop(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     View out = view_of(device, &node->out.delta);
     return LAUNCH(device, crop, blocks_for(out), BLOCK, view_of(device, &node->in[0].delta), out, node->operation,
                   node->layer, true, true, device->control);
 }
+
+const OpKernels rearrange_kernels[] = {{OP_INPUT, forward_input, no_work, NULL},
+                                       {OP_COPY, forward_copy, backward_copy, NULL},
+                                       {OP_DROPOUT, forward_dropout, backward_dropout, NULL},
+                                       {OP_UPSAMPLE, forward_upsample, backward_upsample, NULL},
+                                       {OP_REORG, forward_reorg, backward_reorg, NULL},
+                                       {OP_CROP, forward_crop, backward_crop, NULL},
+                                       {}};

@@ -1,6 +1,5 @@
 // Darknet's activations and their slopes, both as functions of the value before the activation.
-#ifndef MATH_ACTIVATION_H
-#define MATH_ACTIVATION_H
+#pragma once
 
 #include "backends/math/shared.h"
 
@@ -99,5 +98,3 @@ SHARED float activation_slope(Activation kind, float x) {
     default: return x > 0 ? 1 : rectifier_leak(kind);
     }
 }
-
-#endif

@@ -1,6 +1,5 @@
 // How much two boxes overlap, and how a head's channels describe a box.
-#ifndef MATH_BOX_H
-#define MATH_BOX_H
+#pragma once
 
 #include "backends/math/activation.h"
 #include "backends/math/head.h"
@@ -133,5 +132,3 @@ SHARED float class_probability(const Head *head, const float *values, ClassScale
         return head->softmax ? expf(value - scale.largest) / scale.total : value;
     return head_logistic(head, value);
 }
-
-#endif

@@ -2,8 +2,7 @@
 //
 // These are not the true derivatives: the overlap's slope by size is doubled, diou's enclosing-box term has the wrong
 // sign for the centre, and ciou's aspect term lacks a factor. Every published iou_normalizer was tuned on them.
-#ifndef MATH_BOX_LOSS_H
-#define MATH_BOX_LOSS_H
+#pragma once
 
 #include "backends/math/box.h"
 
@@ -78,5 +77,3 @@ SHARED Box box_ascent(BoxLoss kind, Box predicted, Box truth) {
     }
     return ascent;
 }
-
-#endif

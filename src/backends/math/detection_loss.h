@@ -6,8 +6,7 @@
 //   2. adds up what the calls return with add_loss_sums(), in a fixed order;
 //   3. gives the total to detection_loss(), and takes the mean of that over the heads.
 // Channels past mask_count * slot_size(), such as padding, are neither read nor written.
-#ifndef MATH_DETECTION_LOSS_H
-#define MATH_DETECTION_LOSS_H
+#pragma once
 
 #include "backends/math/box_loss.h"
 
@@ -268,5 +267,3 @@ SHARED LossSums detection_delta(const HeadImage *image, int cell, int index) {
     Slot slot = {image, head, cell, cell / width, cell % width, index, slot_values(&image->input, cell, index), delta};
     return head->region ? region_delta(&slot) : yolo_delta(&slot);
 }
-
-#endif

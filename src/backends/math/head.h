@@ -1,6 +1,5 @@
 // The settings of a [yolo] or [region] layer, under darknet's names.
-#ifndef MATH_HEAD_H
-#define MATH_HEAD_H
+#pragma once
 
 #include "backends/math/shared.h"
 
@@ -30,5 +29,3 @@ typedef struct {
     float coord_scale, object_scale, noobject_scale, class_scale;
     bool softmax, bias_match, rescore;
 } Head;
-
-#endif

@@ -1,6 +1,5 @@
 // Index maps and random choices of the layers that only move values.
-#ifndef MATH_LAYERS_H
-#define MATH_LAYERS_H
+#pragma once
 
 #include "backends/math/random.h"
 
@@ -59,5 +58,3 @@ SHARED bool shortcut_source(int out_w, int source_h, int source_w, int *y, int *
     *x = *x / write_step * read_step;
     return *y < source_h && *x < source_w;
 }
-
-#endif

@@ -1,7 +1,6 @@
 // Counter-based random numbers: each is a function of (seed, purpose, index, draw). No state is carried from one sample
 // to the next, which makes results independent of the thread count, and resuming and sharding exact.
-#ifndef MATH_RANDOM_H
-#define MATH_RANDOM_H
+#pragma once
 
 #include "backends/math/shared.h"
 
@@ -60,5 +59,3 @@ SHARED float random_scale(Random *random, float most) {
     float scale = random_uniform(random, 1, most);
     return random_coin(random) ? scale : 1 / scale;
 }
-
-#endif

@@ -1,6 +1,5 @@
 // The headers in this folder hold arithmetic that both devices need. C and CUDA C++ both compile them.
-#ifndef MATH_SHARED_H
-#define MATH_SHARED_H
+#pragma once
 
 #include <math.h>
 #include <stdbool.h>
@@ -11,6 +10,4 @@
 #define SHARED static inline __host__ __device__
 #else
 #define SHARED static inline
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 // What an image is labelled with.
-#ifndef MATH_TRUTH_H
-#define MATH_TRUTH_H
+#pragma once
 
 #include "backends/math/shared.h"
 
@@ -26,5 +25,3 @@ SHARED float class_target(const Truth *truths, int count, int label, int classes
         share += truths[i].label == label ? truths[i].weight : 0;
     return share * (1 - smoothing) + (classes > 1 ? (1 - share) * smoothing / (float)(classes - 1) : 0);
 }
-
-#endif

@@ -1,6 +1,5 @@
 // The update of one parameter. A "delta" is minus the gradient, as in darknet, summed over the update's images.
-#ifndef MATH_UPDATE_H
-#define MATH_UPDATE_H
+#pragma once
 
 #include "backends/math/shared.h"
 
@@ -20,10 +19,12 @@ typedef struct {
     float rate_scale;
 } Segment;
 
+typedef enum { OPTIMISER_SGD, OPTIMISER_ADAM, OPTIMISER_COUNT } Optimiser;
+
 typedef struct {
+    Optimiser optimiser;
     float rate, momentum, decay;
     float per_image, per_pass; // 1 / the update's images and passes, over all ranks
-    bool adam;
     float beta1, beta2, epsilon;
     float unbias1, unbias2; // 1 / (1 - beta^step)
     bool average;           // Afterwards, average = average_keep * average + (1 - average_keep) * parameter.
@@ -42,16 +43,14 @@ SHARED float updated_by_sgd(const Update *update, const Segment *segment, float 
 
 // Darknet's Adam works on the summed delta, and decays biases and scales too.
 SHARED float updated_by_adam(const Update *update, const Segment *segment, float value, float delta, float *velocity,
-                             float *energy) {
+                             float *second_moment) {
     float step = delta - update->decay / update->per_image * value;
     *velocity = update->beta1 * *velocity + (1 - update->beta1) * step;
-    *energy = update->beta2 * *energy + (1 - update->beta2) * step * step;
-    float direction = *velocity * update->unbias1 / (sqrtf(*energy * update->unbias2) + update->epsilon);
+    *second_moment = update->beta2 * *second_moment + (1 - update->beta2) * step * step;
+    float direction = *velocity * update->unbias1 / (sqrtf(*second_moment * update->unbias2) + update->epsilon);
     return value + update->rate * segment->rate_scale * direction;
 }
 
 SHARED float updated_average(const Update *update, float average, float value) {
     return update->average_keep * average + (1 - update->average_keep) * value;
 }
-
-#endif

@@ -1,8 +1,8 @@
-// Finds the form that a darknet command line names, and translates its flags.
 #include "cli/darknet/darknet.h"
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "cli/darknet/forms.h"
 #include "cli/shell.h"
 
 #include <ctype.h>
@@ -14,15 +14,6 @@ static const Command *const FORMS[] = {
     &classifier_train_command, &classifier_valid_command, &classifier_predict_command,
     &detector_train_command,   &detector_map_command,     &detector_test_command,
     &calc_anchors_command,     &detect_command,           &partial_command};
-
-// Darknet's flags that are options of the library under another name.
-static const struct {
-    const char *flag, *option;
-} OPTION_NAMES[] = {{"clear", "fresh"},
-                    {"mAP_epochs", "validate-epochs"},
-                    {"iou_thresh", "iou-thresh"},
-                    {"t", "top"},
-                    {"letter_box", "letter-box"}};
 
 static bool starts_with_word(const char *name, const char *word) {
     return strcspn(name, " ") == strlen(word) && strncmp(name, word, strlen(word)) == 0;
@@ -66,7 +57,7 @@ static TrainerStatus refuse_several_gpus(int count, char **texts, int flag) {
 }
 
 // Gives each single-dash flag a second dash. Negative numbers and -h stay as they are.
-static TrainerStatus run_form(const Command *form, int count, char **texts, CommandRunner *run) {
+static TrainerStatus run_form(const Command *form, int count, char **texts) {
     size_t bytes = 0;
     for (int i = 0; i < count; i++)
         bytes += strlen(texts[i]) + 2;
@@ -78,13 +69,13 @@ static TrainerStatus run_form(const Command *form, int count, char **texts, Comm
         translated[i] = next;
         next = stpcpy(stpcpy(next, single && !only_words ? "-" : ""), texts[i]) + 1;
     }
-    TrainerStatus status = translated && storage ? run(form, count, translated) : TRAINER_ERROR;
+    TrainerStatus status = translated && storage ? run_command(form, count, translated) : TRAINER_ERROR;
     free(storage);
     free(translated);
     return status;
 }
 
-TrainerStatus run_darknet_command(int count, char **texts, CommandRunner *run) {
+TrainerStatus run_darknet_command(int count, char **texts) {
     char choices[128] = "";
     for (int i = 0; i < COUNT_OF(FORMS); i++) {
         if (!starts_with_word(FORMS[i]->name, texts[0]))
@@ -97,43 +88,11 @@ TrainerStatus run_darknet_command(int count, char **texts, CommandRunner *run) {
         for (int j = 1; j + 1 < count; j++)
             if ((strcmp(texts[j], "-gpus") == 0 || strcmp(texts[j], "--gpus") == 0) && strchr(texts[j + 1], ','))
                 return refuse_several_gpus(count, texts, j);
-        return run_form(FORMS[i], count - 1 - !!second, texts + 1 + !!second, run);
+        return run_form(FORMS[i], count - 1 - !!second, texts + 1 + !!second);
     }
     if (count > 1 && (strcmp(texts[1], "--help") == 0 || strcmp(texts[1], "-h") == 0)) {
         print_darknet_commands(stdout);
         return TRAINER_OK;
     }
     return usage_error("`trainer %s` is followed by one of:%s", texts[0], choices);
-}
-
-static TrainerStatus choose_device(Trainer *trainer, const Arguments *arguments) {
-    const char *index = flag_value(arguments, "gpus") ? flag_value(arguments, "gpus") : flag_value(arguments, "i");
-    int64_t number = -1;
-    if (flag_value(arguments, "device") || (!index && !flag_value(arguments, "nogpu")))
-        return TRAINER_OK;
-    if (index && !parse_integer(index, &number))
-        return usage_error("\"%s\" is not a GPU; give its number, such as 0", index);
-    ShortText device;
-    snprintf(device.text, sizeof device.text, "cuda:%lld", (long long)number);
-    return trainer_set(trainer, "device", number < 0 || flag_value(arguments, "nogpu") ? "cpu" : device.text);
-}
-
-TrainerStatus apply_darknet_flags(Trainer *trainer, const Arguments *arguments, const char *data) {
-    TrainerStatus status = trainer_set(trainer, "darknet", "1");
-    if (status == TRAINER_OK && data && !flag_value(arguments, "data"))
-        status = trainer_set(trainer, "data", data);
-    for (int i = 0; status == TRAINER_OK && i < COUNT_OF(OPTION_NAMES); i++) {
-        const char *value = flag_value(arguments, OPTION_NAMES[i].flag);
-        status = value ? trainer_set(trainer, OPTION_NAMES[i].option, value) : TRAINER_OK;
-        if (status != TRAINER_OK)
-            error_set("-%s: %s", OPTION_NAMES[i].flag, trainer_error());
-    }
-    return status == TRAINER_OK ? choose_device(trainer, arguments) : status;
-}
-
-Arguments without_data(const Arguments *arguments) {
-    Arguments rest = *arguments;
-    rest.words++;
-    rest.word_count--;
-    return rest;
 }

@@ -1,5 +1,5 @@
 // Darknet's forms that run a network on one image, or on each path that comes on standard input.
-#include "cli/darknet/darknet.h"
+#include "cli/darknet/forms.h"
 
 #include "base/clock.h"
 #include "base/files.h"
@@ -48,24 +48,22 @@ static bool print_detections(const TrainerPrediction *prediction, bool with_boxe
 }
 
 static void add_frame(Session *session, const TrainerPrediction *prediction) {
-    cJSON *frame = cJSON_CreateObject();
-    cJSON_AddNumberToObject(frame, "frame_id", ++session->frame_count);
-    cJSON_AddStringToObject(frame, "filename", prediction->file);
-    cJSON *objects = cJSON_AddArrayToObject(frame, "objects");
+    cJSON *frame = json_add_object(session->frames, NULL);
+    json_add_number(frame, "frame_id", ++session->frame_count);
+    json_add_string(frame, "filename", prediction->file);
+    cJSON *objects = json_add_array(frame, "objects");
     for (int i = 0; i < prediction->detection_count; i++) {
         const TrainerDetection *found = &prediction->detections[i];
-        cJSON *object = cJSON_CreateObject();
-        cJSON_AddNumberToObject(object, "class_id", found->class_index);
-        cJSON_AddStringToObject(object, "name", prediction->names[found->class_index]);
-        cJSON *box = cJSON_AddObjectToObject(object, "relative_coordinates");
-        add_figure(box, "center_x", found->x);
-        add_figure(box, "center_y", found->y);
-        add_figure(box, "width", found->w);
-        add_figure(box, "height", found->h);
-        add_figure(object, "confidence", found->confidence);
-        cJSON_AddItemToArray(objects, object);
+        cJSON *object = json_add_object(objects, NULL);
+        json_add_number(object, "class_id", found->class_index);
+        json_add_string(object, "name", prediction->names[found->class_index]);
+        cJSON *box = json_add_object(object, "relative_coordinates");
+        json_add_figure(box, "center_x", found->x);
+        json_add_figure(box, "center_y", found->y);
+        json_add_figure(box, "width", found->w);
+        json_add_figure(box, "height", found->h);
+        json_add_figure(object, "confidence", found->confidence);
     }
-    cJSON_AddItemToArray(session->frames, frame);
 }
 
 // Where darknet puts an image's labels: beside it, except in the layouts of VOC and COCO.
@@ -160,7 +158,7 @@ static TrainerStatus predict(Trainer *trainer, const Arguments *arguments, const
     bool ok = predict_all(&session, image);
     // What was found before a bad image is kept.
     if (out && (ok || session.frame_count > 0))
-        ok &= save_json(out, session.frames);
+        ok &= json_save(out, session.frames);
     cJSON_Delete(session.frames);
     return ok ? TRAINER_OK : TRAINER_ERROR;
 }
@@ -175,38 +173,34 @@ static TrainerStatus detect(Trainer *trainer, const Arguments *arguments) {
     return predict(trainer, arguments, path_exists("cfg/coco.data") ? "cfg/coco.data" : NULL);
 }
 
-static const Flag CLASSIFIER_FLAGS[] = {{"t", "K", "how many classes to show (default: top in DATA, else 1)", true},
-                                        AND_DARKNET_FLAGS};
+static const Flag CLASSIFIER_FLAGS[] = {{"t", "K", "how many classes to show (default: top in DATA, else 1)", "top"},
+                                        {0}};
 
 static const Flag DETECTOR_FLAGS[] = {
-    {"thresh", "P", "the least confidence of a detection (default: 0.25)", false},
-    {"ext_output", NULL, "print each box, in pixels", true},
-    {"letter_box", NULL, "keep each image's aspect", true},
-    {"save_labels", NULL, "write each image's detections as its label file, in place of any that it has", true},
-    {"out", "FILE.json", "write all the detections in darknet's JSON", true},
-    AND_DARKNET_FLAGS};
+    {"ext_output", NULL, "print each box, in pixels", NULL},
+    {"letter_box", .option = "letter-box"},
+    {"save_labels", NULL, "write each image's detections as its label file, replacing any that it has", NULL},
+    {"out", "FILE.json", "write all the detections in darknet's JSON", NULL},
+    {0}};
 
 const Command classifier_predict_command = {.name = "classifier predict",
                                             .words = "DATA CFG WEIGHTS [IMAGE]",
                                             .summary = "Classify an image, or each path on standard input",
-                                            .least_words = 3,
-                                            .most_words = 4,
-                                            .flags = {CLASSIFIER_FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
-                                            .run = predict_with_data};
+                                            .run = predict_with_data,
+                                            .options = NETWORK_OPTIONS,
+                                            .flags = {CLASSIFIER_FLAGS, DARKNET_FLAGS}};
 
 const Command detector_test_command = {
     .name = "detector test",
     .words = "DATA CFG WEIGHTS [IMAGE]",
-    .summary = "Find the objects in an image, or in each path on standard input, and draw predictions.jpg",
-    .least_words = 3,
-    .most_words = 4,
-    .flags = {DETECTOR_FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
-    .run = predict_with_data};
+    .summary = "Find objects in an image, or each path on standard input, and draw predictions.jpg",
+    .run = predict_with_data,
+    .options = "thresh " NETWORK_OPTIONS,
+    .flags = {DETECTOR_FLAGS, DARKNET_FLAGS}};
 
 const Command detect_command = {.name = "detect",
                                 .words = "CFG WEIGHTS [IMAGE]",
                                 .summary = "The same as detector test, with cfg/coco.data as DATA if it exists",
-                                .least_words = 2,
-                                .most_words = 3,
-                                .flags = {DETECTOR_FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
-                                .run = detect};
+                                .run = detect,
+                                .options = "thresh " NETWORK_OPTIONS,
+                                .flags = {DETECTOR_FLAGS, DARKNET_FLAGS}};

@@ -1,5 +1,5 @@
 // Darknet's forms that train and score, and those that prepare for training.
-#include "cli/darknet/darknet.h"
+#include "cli/darknet/forms.h"
 
 #include "base/files.h"
 #include "base/text.h"
@@ -13,15 +13,9 @@ typedef struct {
     int points;
 } LogStyle;
 
-static double number_flag(const Arguments *arguments, const char *name, double fallback) {
-    const char *text = flag_value(arguments, name);
-    double value;
-    return text && parse_number(text, &value) ? value : fallback;
-}
-
-static LogStyle log_style(const Arguments *arguments, bool detector) {
-    return (LogStyle){detector, number_flag(arguments, "thresh", 0.25), number_flag(arguments, "iou_thresh", 0.5),
-                      (int)number_flag(arguments, "points", 0)};
+static LogStyle log_style(const Trainer *trainer, bool detector) {
+    return (LogStyle){detector, trainer_get(trainer, "thresh"), trainer_get(trainer, "iou-thresh"),
+                      (int)trainer_get(trainer, "points")};
 }
 
 static void print_map(const TrainerScore *score, const LogStyle *style) {
@@ -78,8 +72,9 @@ static void log_progress(const TrainerProgress *progress, void *user) {
 }
 
 static TrainerStatus train(Trainer *trainer, const Arguments *arguments, bool detector) {
-    LogStyle style = log_style(arguments, detector);
-    TrainerStatus status = trainer_set(trainer, "validate-epochs", "4");
+    LogStyle style = log_style(trainer, detector);
+    TrainerStatus status =
+        flag_value(arguments, "mAP_epochs") ? TRAINER_OK : trainer_set(trainer, "validate-epochs", "4");
     if (status == TRAINER_OK && !flag_value(arguments, detector ? "map" : "topk") &&
         !flag_value(arguments, "validate-every"))
         status = trainer_set(trainer, "validate-every", "0");
@@ -112,7 +107,7 @@ static TrainerStatus evaluate(Trainer *trainer, const Arguments *arguments) {
     if (trainer_load(trainer, rest.words[0], rest.words[1]) != TRAINER_OK ||
         trainer_evaluate(trainer, &score) != TRAINER_OK)
         return TRAINER_ERROR;
-    LogStyle style = log_style(arguments, score->detector);
+    LogStyle style = log_style(trainer, score->detector);
     print_score(score, &style);
     return TRAINER_OK;
 }
@@ -151,10 +146,10 @@ static TrainerStatus calculate_anchors(Trainer *trainer, const Arguments *argume
     if (!write_file("anchors.txt", write_anchors, anchors))
         return TRAINER_ERROR;
     if (arguments->json) {
-        cJSON *object = cJSON_CreateObject(), *sizes = cJSON_AddArrayToObject(object, "anchors");
+        cJSON *object = cJSON_CreateObject(), *sizes = json_add_array(object, "anchors");
         for (int i = 0; i < 2 * count; i++)
-            add_figure(sizes, NULL, anchors->sizes[i]);
-        add_figure(object, "mean_iou", anchors->mean_iou);
+            json_add_figure(sizes, NULL, anchors->sizes[i]);
+        json_add_figure(object, "mean_iou", anchors->mean_iou);
         return print_json(object);
     }
     console_clear();
@@ -179,81 +174,68 @@ static TrainerStatus cut_weights(Trainer *trainer, const Arguments *arguments) {
     return TRAINER_OK;
 }
 
-#define CLEAR_FLAG                                                                                                     \
-    { "clear", NULL, "start at step 0, whatever the weights have seen and the folder holds", true }
-#define PORT_FLAG                                                                                                      \
-    { "mjpeg_port", "PORT", "has no effect: the charts are in the run's .html file", true }
-#define MAP_FLAGS                                                                                                      \
-    {"points", "N", "average the precision at N recalls, such as 11 or 101 (default: 0, the area)", false},            \
-        {"iou_thresh", "P", "the IoU above which a detection is right (default: 0.5)", true}, {                        \
-        "thresh", "P", "the confidence at which precision and recall are counted (default: 0.25)", false               \
-    }
+static const char CLEAR_HELP[] = "start from step 0, even if the weights are trained or the folder has a checkpoint";
+static const char PORT_HELP[] = "has no effect: the charts are in the run's .html file";
 
-static const Flag CLASSIFIER_TRAIN_FLAGS[] = {
-    CLEAR_FLAG, {"topk", NULL, "validate while training", true}, PORT_FLAG, AND_DARKNET_FLAGS};
+static const Flag CLASSIFIER_TRAIN_FLAGS[] = {{"clear", NULL, CLEAR_HELP, "fresh"},
+                                              {"topk", NULL, "validate while training", NULL},
+                                              {"mjpeg_port", "PORT", PORT_HELP, NULL},
+                                              {0}};
 static const Flag DETECTOR_TRAIN_FLAGS[] = {
-    CLEAR_FLAG,
-    {"map", NULL, "validate while training, and keep <base>_best.weights", true},
-    {"mAP_epochs", "N", "the epochs between validations, which are at least 100 steps apart (default: 4)", true},
-    MAP_FLAGS,
-    PORT_FLAG,
-    AND_DARKNET_FLAGS};
+    {"clear", NULL, CLEAR_HELP, "fresh"},
+    {"map", NULL, "validate while training, and keep <base>_best.weights", NULL},
+    {"mAP_epochs", "N", "the epochs between validations, at least 100 steps (default: 4)", "validate-epochs"},
+    {"iou_thresh", .option = "iou-thresh"},
+    {"mjpeg_port", "PORT", PORT_HELP, NULL},
+    {0}};
 static const Flag DETECTOR_MAP_FLAGS[] = {
-    MAP_FLAGS, {"letter_box", NULL, "keep each image's aspect", true}, AND_DARKNET_FLAGS};
-static const Flag PLAIN_FLAGS[] = {AND_DARKNET_FLAGS};
-static const Flag ANCHOR_FLAGS[] = {{"num_of_clusters", "K", "how many anchors to find (default: 5)", true},
-                                    {"width", "W", "the network's width; for [region], its grid's", true},
-                                    {"height", "H", "the same for the height", true},
-                                    {"show", NULL, "has no effect: no window is ever opened", true},
-                                    AND_DARKNET_FLAGS};
+    {"iou_thresh", .option = "iou-thresh"}, {"letter_box", .option = "letter-box"}, {0}};
+static const Flag ANCHOR_FLAGS[] = {{"num_of_clusters", "K", "how many anchors to find (default: 5)", NULL},
+                                    {"width", "W", "the network's width; for [region], its grid's", NULL},
+                                    {"height", "H", "the same for the height", NULL},
+                                    {"show", NULL, "has no effect: no window is ever opened", NULL},
+                                    {0}};
 
-const Command classifier_train_command = {
-    .name = "classifier train",
-    .words = "DATA CFG [WEIGHTS]",
-    .summary = "Train a classifier, with darknet's log and file names",
-    .least_words = 2,
-    .most_words = 3,
-    .flags = {CLASSIFIER_TRAIN_FLAGS, NETWORK_FLAGS, TRAINING_FLAGS, DEVICE_FLAGS},
-    .notes_to_stdout = true,
-    .run = train_classifier};
+const Command classifier_train_command = {.name = "classifier train",
+                                          .words = "DATA CFG [WEIGHTS]",
+                                          .summary = "Train a classifier, with darknet's log and file names",
+                                          .run = train_classifier,
+                                          .options = TRAINING_OPTIONS,
+                                          .flags = {CLASSIFIER_TRAIN_FLAGS, DARKNET_FLAGS},
+                                          .notes_to_stdout = true};
 
 const Command detector_train_command = {.name = "detector train",
                                         .words = "DATA CFG [WEIGHTS]",
                                         .summary = "Train a detector, with darknet's log and file names",
-                                        .least_words = 2,
-                                        .most_words = 3,
-                                        .flags = {DETECTOR_TRAIN_FLAGS, NETWORK_FLAGS, TRAINING_FLAGS, DEVICE_FLAGS},
-                                        .notes_to_stdout = true,
-                                        .run = train_detector};
+                                        .run = train_detector,
+                                        .options = "points thresh " TRAINING_OPTIONS,
+                                        .flags = {DETECTOR_TRAIN_FLAGS, DARKNET_FLAGS},
+                                        .notes_to_stdout = true};
 
 const Command classifier_valid_command = {.name = "classifier valid",
                                           .words = "DATA CFG WEIGHTS",
                                           .summary = "Give top-1 and top-k accuracy on the validation images",
-                                          .least_words = 3,
-                                          .most_words = 3,
-                                          .flags = {PLAIN_FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
-                                          .run = evaluate};
+                                          .run = evaluate,
+                                          .options = NETWORK_OPTIONS,
+                                          .flags = {DARKNET_FLAGS}};
 
 const Command detector_map_command = {.name = "detector map",
                                       .words = "DATA CFG WEIGHTS",
                                       .summary = "Give mean average precision on the validation images",
-                                      .least_words = 3,
-                                      .most_words = 3,
-                                      .flags = {DETECTOR_MAP_FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
-                                      .run = evaluate};
+                                      .run = evaluate,
+                                      .options = "points thresh " NETWORK_OPTIONS,
+                                      .flags = {DETECTOR_MAP_FLAGS, DARKNET_FLAGS}};
 
 const Command calc_anchors_command = {.name = "detector calc_anchors",
                                       .words = "DATA",
                                       .summary = "Find anchors for the training boxes, and write them to anchors.txt",
-                                      .least_words = 1,
-                                      .most_words = 1,
-                                      .flags = {ANCHOR_FLAGS, NETWORK_FLAGS, DEVICE_FLAGS},
-                                      .run = calculate_anchors};
+                                      .run = calculate_anchors,
+                                      .options = NETWORK_OPTIONS,
+                                      .flags = {ANCHOR_FLAGS, DARKNET_FLAGS}};
 
 const Command partial_command = {.name = "partial",
                                  .words = "CFG WEIGHTS OUT N",
                                  .summary = "Write the first N layers' weights to OUT, as a backbone to fine-tune",
-                                 .least_words = 4,
-                                 .most_words = 4,
-                                 .flags = {PLAIN_FLAGS, DEVICE_FLAGS},
-                                 .run = cut_weights};
+                                 .run = cut_weights,
+                                 .options = DEVICE_OPTIONS,
+                                 .flags = {DARKNET_FLAGS}};

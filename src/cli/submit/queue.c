@@ -1,4 +1,4 @@
-#include "cli/submit/submit.h"
+#include "cli/submit/request.h"
 
 #include "base/memory.h"
 #include "base/process.h"
@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+const char *const SCHEDULER_NAMES[SCHEDULER_COUNT] = {"pbs", "torque", "slurm"};
 
 enum { MAX_JOB_ID = 320 };
 typedef char JobId[MAX_JOB_ID];
@@ -108,12 +110,12 @@ static void print_jobs(const JobRequest *request, JobId *ids, int count) {
 
 static TrainerStatus print_jobs_json(const JobRequest *request, JobId *ids, int count) {
     cJSON *object = cJSON_CreateObject();
-    cJSON_AddStringToObject(object, "scheduler", SCHEDULER_NAMES[request->scheduler]);
-    cJSON_AddStringToObject(object, "script", request->script.text);
-    cJSON_AddStringToObject(object, "log", request->log.text);
-    cJSON *jobs = cJSON_AddArrayToObject(object, "jobs");
+    json_add_string(object, "scheduler", SCHEDULER_NAMES[request->scheduler]);
+    json_add_string(object, "script", request->script.text);
+    json_add_string(object, "log", request->log.text);
+    cJSON *jobs = json_add_array(object, "jobs");
     for (int i = 0; jobs && i < count; i++)
-        cJSON_AddItemToArray(jobs, cJSON_CreateString(ids[i]));
+        json_add_string(jobs, NULL, ids[i]);
     return print_json(object);
 }
 

@@ -1,4 +1,4 @@
-#include "cli/submit/submit.h"
+#include "cli/submit/request.h"
 
 #include "base/text.h"
 #include "cli/shell.h"
@@ -178,7 +178,7 @@ static void write_command(FILE *stream, const JobRequest *request) {
     if (request->device)
         write_around_word(stream, " --device ", request->device, "");
     if (request->thread_list)
-        fprintf(stream, " --threads %s", request->thread_list);
+        write_around_word(stream, " --threads ", request->thread_list, "");
     else if (!request->bench) // Told nothing, bench tries thread counts up to what the job was granted.
         fprintf(stream, " --threads %d", request->threads);
     if (request->bench)

@@ -1,8 +1,7 @@
-#include "cli/submit/submit.h"
+#include "cli/submit/request.h"
 
 #include "base/memory.h"
 #include "base/plugin.h"
-#include "base/team.h"
 #include "base/text.h"
 #include "job/budget.h"
 
@@ -20,84 +19,79 @@ enum { SPARE_MEMORY = 128, THREAD_MEMORY = 64, GPU_LIBRARY_MEMORY = 2048, MOST_C
 enum { UNPLANNED_MEMORY = 4096 };
 static const double MEBIBYTE = 1024.0 * 1024.0;
 
-const char *const SCHEDULER_NAMES[SCHEDULER_COUNT] = {"pbs", "torque", "slurm"};
-
 // These shape the request. Every other flag goes to the job's command as it was given.
 static const Flag FLAGS[] = {
-    {"threads", "N", "CPUs to ask for, and the job's --threads; for each rank (default: 4)", true},
-    {"gpus", "N", "GPUs on each node, with a rank for each (default: 0, or 1 with --device cuda)", true},
-    {"nodes", "N", "nodes, joined by MPI (default: 1)", true},
-    {"mem", "SIZE", "memory on each node, such as 15gb (default: from the plan)", true},
-    {"walltime", "HH:MM:SS", "each job's time limit (default: the queue's)", true},
-    {"chain", "N", "queue N jobs, each resuming where the one before stopped (default: 1)", true},
-    {"scheduler", "NAME", "pbs, torque or slurm (default: the one on PATH)", true},
-    {"queue", "NAME", "the queue, or Slurm's partition", true},
-    {"account", "NAME", "the account to charge", true},
-    {"resource", "KEY=VALUE", "another resource, such as gpu_cap=cuda61; repeatable", true},
-    {"setup", "LINE", "a shell line to run first, such as \"module load cuda\"; repeatable", true},
-    {"dry-run", NULL, "print the script, and neither save nor queue it", true},
-    {"bench", NULL, "queue bench in place of train", true},
-    {"device", "NAME", "auto, cpu or cuda (default: auto with GPUs, else cpu)", true},
-    {"fresh", NULL, "have the first job start over, although the folder holds a checkpoint", false},
+    {"threads", "N", "CPUs to ask for, and the job's --threads; for each rank (default: 4)", NULL},
+    {"gpus", "N", "GPUs on each node, with a rank for each (default: 0, or 1 with --device cuda)", NULL},
+    {"nodes", "N", "nodes, joined by MPI (default: 1)", NULL},
+    {"mem", "SIZE", "memory on each node, such as 15gb (default: from the plan)", "mem"},
+    {"walltime", "HH:MM:SS", "each job's time limit (default: the queue's)", "walltime"},
+    {"chain", "N", "queue N jobs, each resuming where the one before stopped (default: 1)", NULL},
+    {"scheduler", "NAME", "pbs, torque or slurm (default: the one on PATH)", NULL},
+    {"queue", "NAME", "the queue, or Slurm's partition", NULL},
+    {"account", "NAME", "the account to charge", NULL},
+    {"resource", "KEY=VALUE", "another resource, such as gpu_cap=cuda61; repeatable", NULL},
+    {"setup", "LINE", "a shell line to run first, such as \"module load cuda\"; repeatable", NULL},
+    {"dry-run", NULL, "print the script, and neither save nor queue it", NULL},
+    {"bench", NULL, "queue bench in place of train", NULL},
+    {"device", "NAME", "auto, cpu or cuda (default: auto with GPUs, else cpu)", NULL},
+    {"fresh", NULL, "start the first job from step 0, even if the folder has a checkpoint", "fresh"},
     {0}};
 
-static bool is_listed(const Flag *flags, const char *name) {
-    for (; flags && flags->name; flags++)
-        if (strcmp(flags->name, name) == 0)
+static bool shapes_request(const char *name) {
+    for (const Flag *flag = FLAGS; flag->name; flag++)
+        if (strcmp(flag->name, name) == 0)
             return true;
     return false;
 }
 
-static bool takes_flag(const Command *command, const char *name) {
-    for (int i = 0; i < COUNT_OF(command->flags); i++)
-        if (is_listed(command->flags[i], name))
-            return true;
-    return false;
-}
-
-// Leaves `*count` alone where the flag was not given. Of a list, which only bench takes, it gives the largest.
+// Leaves `*count` alone where the flag was not given.
 static bool read_count(const Arguments *arguments, const char *name, int least, int most, int *count) {
     const char *text = flag_value(arguments, name);
-    bool lists = strcmp(name, "threads") == 0 && flag_value(arguments, "bench");
-    for (const char *item = text; item;) {
-        char *end;
-        long number = strtol(item, &end, 10);
-        if (!isdigit((unsigned char)*item) || number < least || number > most || (*end && !(lists && *end == ',')))
-            return fail("--%s cannot be \"%s\": give a whole number from %d to %d", name, text, least, most);
-        *count = item == text ? (int)number : MAX(*count, (int)number);
-        item = *end ? end + 1 : NULL;
+    int64_t number = *count;
+    if (text && (!parse_integer(text, &number) || number < least || number > most))
+        return fail("--%s cannot be \"%s\": give a whole number from %d to %d", name, text, least, most);
+    *count = (int)number;
+    return true;
+}
+
+// Only bench takes a list, and the job then asks for its largest count.
+static bool read_threads(Trainer *trainer, const char *text, JobRequest *request) {
+    request->threads = text ? 0 : DEFAULT_THREADS;
+    for (const char *item = text, *end; item; item = *end ? end + 1 : NULL) {
+        char count[64];
+        end = strchrnul(item, request->bench ? ',' : '\0');
+        snprintf(count, sizeof count, "%.*s", (int)(end - item), item);
+        if (trainer_set(trainer, "threads", count) != TRAINER_OK)
+            return false;
+        request->threads = MAX(request->threads, (int)trainer_get(trainer, "threads"));
     }
     return true;
 }
 
-static bool read_limits(const Arguments *arguments, JobRequest *request) {
-    const char *memory = flag_value(arguments, "mem"), *walltime = flag_value(arguments, "walltime");
-    size_t bytes = 0;
-    double seconds = 0;
-    if (memory && !parse_memory(memory, &bytes))
-        return fail("--mem cannot be \"%s\": give a size with its unit, such as 15gb or 500mb", memory);
+static bool read_limits(const Trainer *trainer, const char *walltime, JobRequest *request) {
+    double seconds = walltime ? trainer_get(trainer, "walltime") : 0;
     // Slurm reads a bare number as minutes and PBS as seconds, and "24:00" is rarely meant as 24 minutes.
-    if (walltime && (!parse_walltime(walltime, &seconds) || seconds < 1 || seconds > INT32_MAX ||
-                     strchr(walltime, ':') == strrchr(walltime, ':')))
+    if (walltime && (seconds > INT32_MAX || strchr(walltime, ':') == strrchr(walltime, ':')))
         return fail("--walltime cannot be \"%s\": give HH:MM:SS", walltime);
-    request->mebibytes = (int64_t)ceil((double)bytes / MEBIBYTE);
+    request->mebibytes = (int64_t)ceil(trainer_get(trainer, "mem") / MEBIBYTE);
     request->seconds = (int64_t)seconds;
     return true;
 }
 
-static bool read_request(const Arguments *arguments, JobRequest *request) {
+static bool read_request(Trainer *trainer, const Arguments *arguments, JobRequest *request) {
     const char *device = flag_value(arguments, "device");
     request->gpus = device && strstr(device, "cuda") && !names_resource(request, "gres");
-    request->threads = DEFAULT_THREADS;
     request->nodes = request->chain = 1;
     request->queue = flag_value(arguments, "queue");
     request->account = flag_value(arguments, "account");
     request->bench = flag_value(arguments, "bench") != NULL;
     request->fresh = flag_value(arguments, "fresh") != NULL;
-    if (!read_count(arguments, "threads", 1, MAX_THREADS, &request->threads) ||
+    if (!read_threads(trainer, flag_value(arguments, "threads"), request) ||
         !read_count(arguments, "gpus", 0, MAX_GPUS, &request->gpus) ||
         !read_count(arguments, "nodes", 1, MAX_NODES, &request->nodes) ||
-        !read_count(arguments, "chain", 1, MAX_CHAIN, &request->chain) || !read_limits(arguments, request))
+        !read_count(arguments, "chain", 1, MAX_CHAIN, &request->chain) ||
+        !read_limits(trainer, flag_value(arguments, "walltime"), request))
         return false;
     request->ranks_per_node = request->bench ? 1 : MAX(1, request->gpus);
     if (request->bench && (request->chain > 1 || request->nodes > 1 || request->fresh || arguments->word_count > 1))
@@ -189,7 +183,7 @@ static bool collect_flags(const Arguments *arguments, const JobRequest *request,
     const Command *command = request->bench ? &bench_command : &train_command;
     for (int i = 0; i < arguments->flag_count; i++) {
         const char *name = arguments->flags[i].flag->name;
-        if (is_listed(FLAGS, name) || strcmp(name, "json") == 0)
+        if (shapes_request(name) || strcmp(name, "json") == 0)
             continue;
         if (takes_flag(command, name))
             *passed++ = arguments->flags[i];
@@ -215,8 +209,8 @@ static TrainerStatus print_script(const JobRequest *request, bool json) {
     TrainerStatus status = TRAINER_ERROR;
     if (stream && fclose(stream) == 0 && written) {
         cJSON *object = cJSON_CreateObject();
-        cJSON_AddStringToObject(object, "scheduler", SCHEDULER_NAMES[request->scheduler]);
-        cJSON_AddStringToObject(object, "text", text);
+        json_add_string(object, "scheduler", SCHEDULER_NAMES[request->scheduler]);
+        json_add_string(object, "text", text);
         status = print_json(object);
     } else {
         error_set("out of memory while writing the script");
@@ -238,7 +232,7 @@ static TrainerStatus settle_and_send(Trainer *trainer, const Arguments *argument
     TrainerStatus status = choose_scheduler(arguments, &request->scheduler);
     if (status != TRAINER_OK)
         return status;
-    if (!read_request(arguments, request) || !collect_flags(arguments, request, passed))
+    if (!read_request(trainer, arguments, request) || !collect_flags(arguments, request, passed))
         return TRAINER_USAGE;
     // Left to choose, a job that asked for no GPU would take one of another job's.
     request->device = flag_value(arguments, "device");
@@ -272,8 +266,7 @@ static TrainerStatus submit(Trainer *trainer, const Arguments *arguments) {
 
 const Command submit_command = {.name = "submit",
                                 .words = "CFG [WEIGHTS]",
-                                .summary = "Write a job script with ncpus matched, and queue it",
-                                .least_words = 1,
-                                .most_words = 2,
-                                .flags = {FLAGS, NETWORK_FLAGS, TRAINING_FLAGS, DEVICE_FLAGS},
-                                .run = submit};
+                                .summary = "Write a job script whose ncpus matches --threads, and queue it",
+                                .run = submit,
+                                .options = TRAINING_OPTIONS,
+                                .flags = {FLAGS}};

@@ -29,9 +29,9 @@ INLINE float clamp(float value, float low, float high) {
     return value < high ? value : high;
 }
 
-INLINE void find_sources(Span *restrict span, const Image *source, const View *view, int left, int y) {
-    float start_x = view->origin[0] + (float)y * view->down[0], step_x = view->across[0];
-    float start_y = view->origin[1] + (float)y * view->down[1], step_y = view->across[1];
+INLINE void find_sources(Span *restrict span, const Image *source, const Projection *projection, int left, int y) {
+    float start_x = projection->origin[0] + (float)y * projection->down[0], step_x = projection->across[0];
+    float start_y = projection->origin[1] + (float)y * projection->down[1], step_y = projection->across[1];
     float last_x = (float)(source->width - 1), last_y = (float)(source->height - 1);
     int channels = source->channels, stride = source->width * channels, count = span->padded;
     for (int i = 0; i < count; i++) {
@@ -84,9 +84,10 @@ INLINE float dimming(float sixths) {
 }
 
 // To HSV and back, without branches.
-INLINE void recolour(Span *restrict span, const View *view) {
+INLINE void recolour(Span *restrict span, const Projection *projection) {
     int count = span->padded;
-    float shift = 6 * (view->hue - rintf(view->hue)), exposure = view->exposure, gain = view->saturation * exposure;
+    float shift = 6 * (projection->hue - rintf(projection->hue)), exposure = projection->exposure,
+          gain = projection->saturation * exposure;
     for (int i = 0; i < count; i++) {
         float red = span->colours[0][i], green = span->colours[1][i], blue = span->colours[2][i];
         float most = MAX(red, MAX(green, blue)), chroma = most - MIN(red, MIN(green, blue));
@@ -106,16 +107,16 @@ INLINE uint8_t to_byte(float value) {
     return (uint8_t)MIN(whole, 255);
 }
 
-static bool keeps_colour(const View *view) {
-    return view->hue == 0 && view->saturation == 1 && view->exposure == 1;
+static bool keeps_colour(const Projection *projection) {
+    return projection->hue == 0 && projection->saturation == 1 && projection->exposure == 1;
 }
 
-INLINE void finish_span(Span *restrict span, const View *view, int channels, uint8_t *restrict row) {
-    if (channels == 3 && !keeps_colour(view))
-        recolour(span, view);
+INLINE void finish_span(Span *restrict span, const Projection *projection, int channels, uint8_t *restrict row) {
+    if (channels == 3 && !keeps_colour(projection))
+        recolour(span, projection);
     uint8_t planes[3][SPAN], bytes[3 * SPAN];
     int count = span->padded;
-    float exposure = channels == 1 ? view->exposure : 1;
+    float exposure = channels == 1 ? projection->exposure : 1;
     for (int channel = 0; channel < channels; channel++)
         for (int i = 0; i < count; i++)
             planes[channel][i] = to_byte(span->colours[channel][i] * exposure);
@@ -127,19 +128,19 @@ INLINE void finish_span(Span *restrict span, const View *view, int channels, uin
     memcpy(row, channels == 3 ? bytes : planes[0], (size_t)span->count * (size_t)channels);
 }
 
-// Any view: each pixel finds its own four neighbours.
-INLINE void paint_turned(Span *restrict span, const Image *source, const View *view, Area area, const Image *canvas,
-                         int channels) {
+// Any projection: each pixel finds its own four neighbours.
+INLINE void paint_turned(Span *restrict span, const Image *source, const Projection *projection, Area area,
+                         const Image *canvas, int channels) {
     int count = span->padded;
     for (int y = area.top; y < area.bottom; y++) {
-        find_sources(span, source, view, area.left, y);
-        sample_across(span, source->pixels, channels, false, view->outside);
-        sample_across(span, source->pixels, channels, true, view->outside);
+        find_sources(span, source, projection, area.left, y);
+        sample_across(span, source->pixels, channels, false, projection->outside);
+        sample_across(span, source->pixels, channels, true, projection->outside);
         for (int channel = 0; channel < channels; channel++)
             for (int i = 0; i < count; i++)
                 span->colours[channel][i] +=
                     span->lower_share[i] * (span->lower_colours[channel][i] - span->colours[channel][i]);
-        finish_span(span, view, channels, pixel_at(canvas, area.left, y));
+        finish_span(span, projection, channels, pixel_at(canvas, area.left, y));
     }
 }
 
@@ -153,9 +154,11 @@ INLINE void blend_rows(const uint8_t *restrict upper, const uint8_t *restrict lo
 
 // Without rotation all rows share their columns, and two source rows can be blended whole, which halves the work.
 // False if the stretch of the source is too long for that.
-INLINE bool paint_upright(Span *restrict span, const Image *source, const View *view, Area area, const Image *canvas,
-                          int channels) {
-    find_sources(span, source, &(View){.origin = {view->origin[0], 0}, .across = {view->across[0], 0}}, area.left, 0);
+INLINE bool paint_upright(Span *restrict span, const Image *source, const Projection *projection, Area area,
+                          const Image *canvas, int channels) {
+    find_sources(span, source,
+                 &(Projection){.origin = {projection->origin[0], 0}, .across = {projection->across[0], 0}}, area.left,
+                 0);
     int first = span->offset[0], last = span->offset[span->padded - 1];
     int start = MIN(first, last), length = abs(last - first) + IMAGE_SLACK;
     if (length > MAX_BLENDED_BYTES)
@@ -164,53 +167,55 @@ INLINE bool paint_upright(Span *restrict span, const Image *source, const View *
         span->offset[i] -= start;
     uint8_t blended[MAX_BLENDED_BYTES];
     for (int y = area.top; y < area.bottom; y++) {
-        float at = view->origin[1] + (float)y * view->down[1], near = clamp(at, 0, (float)(source->height - 1));
+        float at = projection->origin[1] + (float)y * projection->down[1],
+              near = clamp(at, 0, (float)(source->height - 1));
         int row = (int)near;
         // A cached image is cold, and the hardware does not foresee the jump from one row to the next.
-        int coming = (int)clamp(at + ROWS_AHEAD * view->down[1], 0, (float)(source->height - 1));
+        int coming = (int)clamp(at + ROWS_AHEAD * projection->down[1], 0, (float)(source->height - 1));
         for (int next = coming; next <= MIN(coming + 1, source->height - 1); next++)
             for (int i = 0; i < length; i += CACHE_LINE)
                 __builtin_prefetch(pixel_at(source, 0, next) + start + i);
         if (fabsf(at - near) <= 0.5f) {
             blend_rows(pixel_at(source, 0, row) + start, pixel_at(source, 0, MIN(row + 1, source->height - 1)) + start,
                        near - (float)row, length, blended);
-            sample_across(span, blended, channels, false, view->outside);
+            sample_across(span, blended, channels, false, projection->outside);
         } else {
             for (int channel = 0; channel < channels; channel++)
                 for (int i = 0; i < SPAN; i++)
-                    span->colours[channel][i] = view->outside[channel];
+                    span->colours[channel][i] = projection->outside[channel];
         }
-        finish_span(span, view, channels, pixel_at(canvas, area.left, y));
+        finish_span(span, projection, channels, pixel_at(canvas, area.left, y));
     }
     return true;
 }
 
-INLINE void resample(const Image *source, const View *view, Area area, const Image *canvas, int channels) {
-    bool upright = view->across[1] == 0 && view->down[0] == 0;
+INLINE void resample(const Image *source, const Projection *projection, Area area, const Image *canvas, int channels) {
+    bool upright = projection->across[1] == 0 && projection->down[0] == 0;
     Span span = {0};
     for (; area.left < area.right; area.left += SPAN) {
         span.count = MIN(SPAN, area.right - area.left);
         span.padded = (span.count + LANES - 1) & -LANES;
-        if (!upright || !paint_upright(&span, source, view, area, canvas, channels))
-            paint_turned(&span, source, view, area, canvas, channels);
+        if (!upright || !paint_upright(&span, source, projection, area, canvas, channels))
+            paint_turned(&span, source, projection, area, canvas, channels);
     }
 }
 
 // Whether the area shows whole pixels of the source as they are, perhaps mirrored.
-static bool is_copy(const Image *source, const View *view, Area area) {
-    float x = view->origin[0], y = view->origin[1], step = view->across[0];
+static bool is_copy(const Image *source, const Projection *projection, Area area) {
+    float x = projection->origin[0], y = projection->origin[1], step = projection->across[0];
     float first = x + step * (float)area.left, last = x + step * (float)(area.right - 1);
-    return fabsf(step) == 1 && view->across[1] == 0 && view->down[0] == 0 && view->down[1] == 1 && x == rintf(x) &&
-           y == rintf(y) && keeps_colour(view) && MIN(first, last) >= 0 && MAX(first, last) < (float)source->width &&
-           y + (float)area.top >= 0 && y + (float)area.bottom <= (float)source->height;
+    return fabsf(step) == 1 && projection->across[1] == 0 && projection->down[0] == 0 && projection->down[1] == 1 &&
+           x == rintf(x) && y == rintf(y) && keeps_colour(projection) && MIN(first, last) >= 0 &&
+           MAX(first, last) < (float)source->width && y + (float)area.top >= 0 &&
+           y + (float)area.bottom <= (float)source->height;
 }
 
-static void copy(const Image *source, const View *view, Area area, const Image *canvas) {
-    int step = (int)view->across[0];
+static void copy(const Image *source, const Projection *projection, Area area, const Image *canvas) {
+    int step = (int)projection->across[0];
     ptrdiff_t count = area.right - area.left;
     for (int y = area.top; y < area.bottom; y++) {
         const uint8_t *restrict from =
-            pixel_at(source, (int)view->origin[0] + step * area.left, (int)view->origin[1] + y);
+            pixel_at(source, (int)projection->origin[0] + step * area.left, (int)projection->origin[1] + y);
         uint8_t *restrict to = pixel_at(canvas, area.left, y);
         if (step == 1)
             memcpy(to, from, (size_t)(count * canvas->channels));
@@ -223,15 +228,15 @@ static void copy(const Image *source, const View *view, Area area, const Image *
     }
 }
 
-static void paint(const Image *source, const View *view, Area area, const Image *canvas) {
+static void paint(const Image *source, const Projection *projection, Area area, const Image *canvas) {
     if (area.left >= area.right)
         return;
-    if (is_copy(source, view, area))
-        copy(source, view, area, canvas);
+    if (is_copy(source, projection, area))
+        copy(source, projection, area, canvas);
     else if (canvas->channels == 1)
-        resample(source, view, area, canvas, 1);
+        resample(source, projection, area, canvas, 1);
     else
-        resample(source, view, area, canvas, 3);
+        resample(source, projection, area, canvas, 3);
 }
 
 static void average(uint8_t *restrict pixels, const uint8_t *restrict other, size_t count) {

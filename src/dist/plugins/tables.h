@@ -1,7 +1,6 @@
 // What the program asks of trainer-mpi.so and trainer-nccl.so. Each has one symbol, its table. A function that fails
 // records an error through the Host.
-#ifndef MPI_TABLES_H
-#define MPI_TABLES_H
+#pragma once
 
 #include "backends/backend.h"
 
@@ -36,5 +35,3 @@ typedef struct {
     bool (*sum)(float *values, size_t count, void *stream); // queues it
     void (*leave)(void);                                    // ends queued sums without waiting for other ranks
 } NcclTable;
-
-#endif

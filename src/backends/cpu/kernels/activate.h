@@ -1,6 +1,5 @@
 // Activations of whole vectors. The common ones are vector code, and the rest go lane by lane through the shared table.
-#ifndef CPU_KERNELS_ACTIVATE_H
-#define CPU_KERNELS_ACTIVATE_H
+#pragma once
 
 #include "backends/cpu/kernels/vector.h"
 
@@ -54,5 +53,3 @@ INLINE Vector through_activation(Activation kind, bool rectifier, Vector x, Vect
         delta[i] *= activation_slope(kind, x[i]);
     return delta;
 }
-
-#endif

@@ -1,6 +1,5 @@
 // The ways to compute a convolution. The choice depends on the layer's shape alone.
-#ifndef CPU_KERNELS_CONVOLUTION_H
-#define CPU_KERNELS_CONVOLUTION_H
+#pragma once
 
 #include "backends/cpu/kernels/epilogue.h"
 
@@ -91,5 +90,3 @@ static inline int weight_tap(const Sweep *sweep, const Window *window, int tap) 
     return (sweep->y.first_weight + tap / sweep->x.taps * sweep->y.weight_step) * window->size_x +
            sweep->x.first_weight + tap % sweep->x.taps * sweep->x.weight_step;
 }
-
-#endif

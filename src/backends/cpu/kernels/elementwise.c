@@ -1,6 +1,6 @@
-// The layers that join two tensors: by a sum, or by a product.
+// The layers that work element by element: the sum and the product of two tensors.
 #include "backends/cpu/kernels/activate.h"
-#include "backends/cpu/kernels/layers.h"
+#include "backends/cpu/kernels/rows.h"
 #include "backends/math/layers.h"
 
 // A vector of the source's channels, with zeros where it has none.
@@ -70,12 +70,12 @@ static Call with_rows_as_pixels(const Call *call) {
     return wide;
 }
 
-void shortcut_forward(const Call *call) {
+static void shortcut_forward(const Call *call) {
     Call wide = with_rows_as_pixels(call);
     for_each_row(&wide, "shortcut", &wide.out, false, shortcut_forward_row);
 }
 
-void shortcut_backward(const Call *call) {
+static void shortcut_backward(const Call *call) {
     Call wide = with_rows_as_pixels(call);
     for_each_row(&wide, "shortcut delta", &wide.out, false, shortcut_backward_row);
 }
@@ -117,10 +117,13 @@ static void multiply_backward_row(const Call *call, int image, int y) {
     multiply_row(call, image, y, true);
 }
 
-void multiply_forward(const Call *call) {
+static void multiply_forward(const Call *call) {
     for_each_row(call, "multiply", &call->out, false, multiply_forward_row);
 }
 
-void multiply_backward(const Call *call) {
+static void multiply_backward(const Call *call) {
     for_each_row(call, "multiply delta", &call->out, call->in[0].h < call->out.h, multiply_backward_row);
 }
+
+const OpKernels ISA_NAME(elementwise_kernels)[] = {
+    {OP_SHORTCUT, shortcut_forward, shortcut_backward}, {OP_MULTIPLY, multiply_forward, multiply_backward}, {0}};

@@ -3,8 +3,7 @@
 // These cost little but their trips to memory. So a layer that streams makes none: it fetches a few pixels at a time
 // into its own scratch, and the epilogues on both its sides run on the way there. Its producer's `out` is then never
 // written, and nor is its own raw delta.
-#ifndef CPU_KERNELS_EPILOGUE_H
-#define CPU_KERNELS_EPILOGUE_H
+#pragma once
 
 #include "backends/cpu/kernels/statistics.h"
 
@@ -47,5 +46,3 @@ void fetch_deltas(const Call *call, Range pixels, Destination to);
 // For give_parameter_deltas(), from pixels whose input delta is finished. Without a producer they do nothing.
 ChannelSums take_producer_sums(const Call *call, int rows);
 void add_to_producer_sums(const Call *call, const ChannelSums *sums, int row, Range pixels, bool add);
-
-#endif

@@ -1,6 +1,5 @@
 // Matrix products inside a task.
-#ifndef CPU_KERNELS_GEMM_H
-#define CPU_KERNELS_GEMM_H
+#pragma once
 
 #include "backends/cpu/blas.h"
 #include "backends/cpu/kernels/lookahead.h"
@@ -21,5 +20,3 @@ void gemm(const Product *product, size_t panel_stride, Lookahead *ahead);
 
 // to[j][i] = from[i][j]
 void transpose(float *to, size_t to_stride, const float *from, size_t from_stride, int rows, int columns);
-
-#endif

@@ -1,7 +1,6 @@
 // Pixels and operands that a task will soon touch, to be fetched a few lines at a time while it multiplies. A transform
 // or a gather that starts cold spends longer waiting for memory than working.
-#ifndef CPU_KERNELS_LOOKAHEAD_H
-#define CPU_KERNELS_LOOKAHEAD_H
+#pragma once
 
 #include "backends/cpu/kernels/vector.h"
 
@@ -72,5 +71,3 @@ INLINE void lookahead_fetch(Lookahead *ahead, int lines) {
         }
     }
 }
-
-#endif

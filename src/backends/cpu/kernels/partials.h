@@ -1,5 +1,4 @@
-#ifndef CPU_KERNELS_PARTIALS_H
-#define CPU_KERNELS_PARTIALS_H
+#pragma once
 
 #include "backends/cpu/kernels/vector.h"
 
@@ -30,5 +29,3 @@ static inline bool partial_adds(const Partials *partials) {
 }
 
 void add_partials(Workspace *workspace, Partials *partials);
-
-#endif

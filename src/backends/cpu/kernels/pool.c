@@ -1,4 +1,5 @@
-#include "backends/cpu/kernels/layers.h"
+// Max pooling, and the average of each channel.
+#include "backends/cpu/kernels/rows.h"
 
 // The input positions that an output's window covers.
 INLINE Range covered(int position, int stride, int size, int pad, int length) {
@@ -24,7 +25,7 @@ static void maxpool_row(const Call *call, int image, int y) {
     }
 }
 
-void maxpool_forward(const Call *call) {
+static void maxpool_forward(const Call *call) {
     for_each_row(call, "maxpool", &call->out, false, maxpool_row);
 }
 
@@ -57,7 +58,7 @@ static void maxpool_delta_row(const Call *call, int image, int y) {
     }
 }
 
-void maxpool_backward(const Call *call) {
+static void maxpool_backward(const Call *call) {
     const Window *window = &call->node->operation.window;
     for_each_row(call, "maxpool delta", &call->out, window->size_y > window->stride_y, maxpool_delta_row);
 }
@@ -71,7 +72,7 @@ static void avgpool_row(const Call *call, int image, int y) {
         to[channel] /= (float)(in->h * in->w);
 }
 
-void avgpool_forward(const Call *call) {
+static void avgpool_forward(const Call *call) {
     for_each_row(call, "avgpool", &call->in[0], true, avgpool_row);
 }
 
@@ -85,6 +86,9 @@ static void avgpool_delta_row(const Call *call, int image, int y) {
                          call->node->in[0].add);
 }
 
-void avgpool_backward(const Call *call) {
+static void avgpool_backward(const Call *call) {
     for_each_row(call, "avgpool delta", &call->in[0], false, avgpool_delta_row);
 }
+
+const OpKernels ISA_NAME(pool_kernels)[] = {
+    {OP_MAXPOOL, maxpool_forward, maxpool_backward}, {OP_AVGPOOL, avgpool_forward, avgpool_backward}, {0}};

@@ -1,29 +1,7 @@
-// The layers that move values about, and the walk over rows that all plain layers share.
-#include "backends/cpu/kernels/layers.h"
-
+// The layers that only rearrange values: input, route, dropout, upsample, reorg and crop.
+#include "backends/cpu/kernels/epilogue.h"
+#include "backends/cpu/kernels/rows.h"
 #include "backends/math/layers.h"
-
-typedef struct {
-    const Call *call;
-    RowKernel *kernel;
-    int height;
-    Blocks rows;
-} RowJob;
-
-static void row_task(void *context, int task, int worker) {
-    (void)worker;
-    const RowJob *job = context;
-    Range rows = block_at(job->rows, task);
-    for (int row = rows.first; row < rows.end; row++)
-        job->kernel(job->call, row / job->height, row % job->height);
-}
-
-void for_each_row(const Call *call, const char *name, const Map *map, bool whole_images, RowKernel *kernel) {
-    RowJob job = {call, kernel, map->h, row_blocks(map)};
-    if (whole_images)
-        job.rows = blocks_of(job.rows.total, job.rows.size, map->h);
-    launch(call->workspace, name, job.rows.count, row_task, &job);
-}
 
 // The input is dense on the CPU.
 static void input_row(const Call *call, int image, int y) {
@@ -38,7 +16,7 @@ static void input_row(const Call *call, int image, int y) {
         to[i] = (float)from[i] / 255;
 }
 
-void input_forward(const Call *call) {
+static void input_forward(const Call *call) {
     for_each_row(call, "input", &call->out, false, input_row);
 }
 
@@ -150,10 +128,42 @@ static const Map *shorter_of(const Call *call) {
     return call->in[0].h < call->out.h ? &call->in[0] : &call->out;
 }
 
-void move_forward(const Call *call) {
+static void move_forward(const Call *call) {
     for_each_row(call, "move", shorter_of(call), false, move_forward_row);
 }
 
-void move_backward(const Call *call) {
+static void move_backward(const Call *call) {
     for_each_row(call, "move delta", shorter_of(call), false, move_backward_row);
 }
+
+// A [batchnorm] layer is an epilogue whose `raw` is a copy of its input.
+static Call copy_to_raw(const Call *call) {
+    Call copy = *call;
+    copy.out = copy.out_delta = call->raw;
+    return copy;
+}
+
+static void batchnorm_forward(const Call *call) {
+    Call copy = copy_to_raw(call);
+    move_forward(&copy);
+    ChannelSums statistics = sum_raw(call);
+    find_gains(call, &statistics);
+    epilogue_forward(call);
+}
+
+static void batchnorm_backward(const Call *call) {
+    Call copy = copy_to_raw(call);
+    epilogue_sums(call);
+    epilogue_delta(call);
+    if (call->in_delta[0].n)
+        move_backward(&copy);
+}
+
+const OpKernels ISA_NAME(rearrange_kernels)[] = {{OP_INPUT, input_forward, no_work},
+                                                 {OP_COPY, move_forward, move_backward},
+                                                 {OP_DROPOUT, move_forward, move_backward},
+                                                 {OP_UPSAMPLE, move_forward, move_backward},
+                                                 {OP_REORG, move_forward, move_backward},
+                                                 {OP_CROP, move_forward, move_backward},
+                                                 {OP_BATCHNORM, batchnorm_forward, batchnorm_backward},
+                                                 {0}};

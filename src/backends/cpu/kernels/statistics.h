@@ -1,6 +1,5 @@
 // Sums over a layer's pixels, and the numbers for each channel that its epilogue needs from them.
-#ifndef CPU_KERNELS_STATISTICS_H
-#define CPU_KERNELS_STATISTICS_H
+#pragma once
 
 #include "backends/cpu/kernels/vector.h"
 
@@ -57,5 +56,3 @@ static inline Coefficients coefficients_of(const Call *call) {
 void find_gains(const Call *call, const ChannelSums *statistics);
 // Gives the last two, and the deltas of biases and scales, from the sums of g and of g * (raw - mean).
 void give_parameter_deltas(const Call *call, const ChannelSums *sums);
-
-#endif

@@ -1,6 +1,5 @@
 // The depthwise layers' inner loops: a part of a window, whose weights stay in registers along a row of pixels.
-#ifndef CPU_KERNELS_STENCIL_H
-#define CPU_KERNELS_STENCIL_H
+#pragma once
 
 #include "backends/cpu/kernels/epilogue.h"
 
@@ -33,5 +32,3 @@ typedef struct {
 } Stencil;
 
 void apply_stencil(const Stencil *stencil, StencilAim aim);
-
-#endif

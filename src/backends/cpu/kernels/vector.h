@@ -1,7 +1,6 @@
 // One vector of floats, as wide as the instruction set that this file is being built for. The kernels use the
 // compiler's vector types, so that one source serves every width; intrinsics appear only here.
-#ifndef CPU_KERNELS_VECTOR_H
-#define CPU_KERNELS_VECTOR_H
+#pragma once
 
 #include "backends/cpu/kernels.h"
 
@@ -163,5 +162,3 @@ INLINE void transpose_8x8(float *to, size_t to_stride, const float *from, size_t
             to[j * to_stride + i] = from[i * from_stride + j];
 #endif
 }
-
-#endif

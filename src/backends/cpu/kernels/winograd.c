@@ -1,13 +1,11 @@
 // Convolution by Winograd's F(4x4, 3x3), which takes a quarter of the multiplications for a 3x3 window of stride 1.
 // The output is cut into tiles of 4x4 pixels. Inputs and weights go to 36 points, where each point is one matrix
 // product over the channels, and the products come back as pixels.
-#include "backends/cpu/kernels/winograd.h"
+#include "backends/cpu/kernels/winograd_points.h"
 
 // Sized by measurement, so that the points that a task is working on fit a second-level cache of 512 KiB.
 enum { TASK_TILES = 24, PANEL_TASK_TILES = LANES == 8 ? 240 : 132 };
 enum { LEAST_CHANNELS = 8 };
-
-const float zero_pixel[MOST_CHANNELS + SLACK_FLOATS] = {0};
 
 // What moving one float takes, in multiplications, as measured: through a tile's transform, through a piece's weights'
 // transform, and into the direct method's patches.
@@ -44,37 +42,6 @@ static bool suits(const Call *call) {
         return MIN(call->in[0].c, call->raw.c) >= LEAST_CHANNELS && call->raw.h * call->raw.w > 4;
     Pieces pieces = pieces_of(call, forward_sweep(call));
     return MAX(pieces.y.count, pieces.x.count) <= MOST_CUTS && beats_direct(call, &pieces);
-}
-
-void transform_inputs(const Pieces *pieces, const Stretch *stretch, Range tiles, Points to) {
-    const Range channels = stretch->channels;
-    const Taps taps = stretch->taps;
-    View view = source_view(&pieces->sweep);
-    for (int piece = stretch->pieces.first; piece < stretch->pieces.end; piece++, to.values += channels.count) {
-        view.origin_y = cut_y(pieces, piece)->origin, view.origin_x = cut_x(pieces, piece)->origin;
-        float *row = to.values;
-        for (int tile = tiles.first; tile < tiles.end; tile++, row += to.row_stride) {
-            const float *square[POINTS];
-            find_square(&view, &pieces->tiling, tile, 6, zero_pixel, square);
-            for (int i = 0; i < channels.count; i += LANES)
-                square_to_points(inputs_to_points, 6, square, channels.first + i, row + i, to.point_stride, taps);
-        }
-    }
-}
-
-void multiply_points(Product product, Taps taps, Points a, Points b, size_t panel_stride, Points c, Lookahead *ahead) {
-    product.a_stride = a.row_stride, product.b_stride = b.row_stride, product.c_stride = c.row_stride;
-    for (int point = 0; point < POINTS; point++) {
-        product.a = a.values + point * a.point_stride;
-        product.b = b.values + point * b.point_stride;
-        product.c = c.values + point * c.point_stride;
-        if (b.shared)
-            lookahead_operand(ahead, product.b + b.point_stride, (size_t)product.k * b.row_stride);
-        else if (a.shared)
-            lookahead_operand(ahead, product.a + a.point_stride, (size_t)product.m * a.row_stride);
-        if (needs_point(taps.y, point / 6) && needs_point(taps.x, point % 6))
-            gemm(&product, panel_stride, ahead);
-    }
 }
 
 // Forward, or one phase of the input's delta.
@@ -169,10 +136,10 @@ static void write_tiles(const Job *job, int row, Range tiles, Range outputs, Poi
     float *sums = job->sums.values ? sums_row(&job->sums, row) + outputs.first : NULL;
     bool add = job->pieces.sweep.add;
     Taps taps = {cut_y(&job->pieces, 0)->taps, cut_x(&job->pieces, 0)->taps};
-    View view = target_view(&job->pieces.sweep);
+    Lattice lattice = target_lattice(&job->pieces.sweep);
     for (int tile = tiles.first; tile < tiles.end; tile++, products.values += products.row_stride) {
         float *square[16];
-        find_square(&view, &job->pieces.tiling, tile, 4, NULL, (const float **)square);
+        find_square(&lattice, &job->pieces.tiling, tile, 4, NULL, (const float **)square);
         for (int i = 0; i < outputs.count; i += LANES) {
             Vector values[4][4], total = {0}, squares = {0};
             points_to_square(points_to_outputs, 4, products.values + i, products.point_stride, taps, values);

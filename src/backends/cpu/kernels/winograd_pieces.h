@@ -1,10 +1,9 @@
-// How Winograd takes a window that is not 3x3: as a sum of pieces that are, each with its own view of the source.
+// How Winograd takes a window that is not 3x3: as a sum of pieces that are, each with its own lattice of the source.
 //
 // A piece's taps are a stride apart, so that from one place to the next each moves on to where its neighbour was. In
 // one dimension, three taps need all 6 points, two need 5 and one needs 4. So for 16 places a 5x5 window costs 11 x 11
 // multiplications in place of 400, and a 3x3 window of stride 2 costs 9 x 9 in place of 144.
-#ifndef CPU_KERNELS_WINOGRAD_PIECES_H
-#define CPU_KERNELS_WINOGRAD_PIECES_H
+#pragma once
 
 #include "backends/cpu/kernels/winograd_tiles.h"
 #include "backends/cpu/kernels/winograd_transforms.h"
@@ -96,5 +95,3 @@ static inline Stretch stretch_at(const Pieces *all, const Stretches *stretches, 
             (Taps){MAX(stretch.taps.y, cut_y(all, piece)->taps), MAX(stretch.taps.x, cut_x(all, piece)->taps)};
     return stretch;
 }
-
-#endif

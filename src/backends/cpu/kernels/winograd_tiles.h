@@ -1,6 +1,5 @@
 // How Winograd cuts a sweep's places into tiles of 4x4.
-#ifndef CPU_KERNELS_WINOGRAD_TILES_H
-#define CPU_KERNELS_WINOGRAD_TILES_H
+#pragma once
 
 #include "backends/cpu/kernels/convolution.h"
 #include "backends/cpu/kernels/lookahead.h"
@@ -56,14 +55,14 @@ static inline Tiling tiling_of(const Call *call, const Sweep *sweep) {
 typedef struct {
     const Map *map;
     int origin_y, step_y, origin_x, step_x;
-} View;
+} Lattice;
 
-static inline View source_view(const Sweep *sweep) {
-    return (View){&sweep->source, sweep->y.origin, sweep->y.source_step, sweep->x.origin, sweep->x.source_step};
+static inline Lattice source_lattice(const Sweep *sweep) {
+    return (Lattice){&sweep->source, sweep->y.origin, sweep->y.source_step, sweep->x.origin, sweep->x.source_step};
 }
 
-static inline View target_view(const Sweep *sweep) {
-    return (View){&sweep->target, sweep->y.first, sweep->y.target_step, sweep->x.first, sweep->x.target_step};
+static inline Lattice target_lattice(const Sweep *sweep) {
+    return (Lattice){&sweep->target, sweep->y.first, sweep->y.target_step, sweep->x.first, sweep->x.target_step};
 }
 
 // Where a tile starts, in one dimension.
@@ -88,12 +87,12 @@ INLINE void find_line(const SheetAxis *axis, bool joined, Start start, int side,
 }
 
 // The pixels of `side` x `side` places from a tile's first, with `outside` for those that the map lacks.
-INLINE void find_square(const View *view, const Tiling *tiling, int tile, int side, const float *outside,
+INLINE void find_square(const Lattice *lattice, const Tiling *tiling, int tile, int side, const float *outside,
                         const float **square) {
-    const Map *map = view->map;
+    const Map *map = lattice->map;
     Start down = start_of(&tiling->y, tile / tiling->columns), along = start_of(&tiling->x, tile % tiling->columns);
-    int top = view->origin_y + down.place * view->step_y, gap_y = tiling->y.spacing * view->step_y;
-    int left = view->origin_x + along.place * view->step_x, gap_x = tiling->x.spacing * view->step_x;
+    int top = lattice->origin_y + down.place * lattice->step_y, gap_y = tiling->y.spacing * lattice->step_y;
+    int left = lattice->origin_x + along.place * lattice->step_x, gap_x = tiling->x.spacing * lattice->step_x;
     // With few channels, testing each pixel would take as long as the transform.
     if (!tiling->joined && (top | left) >= 0 && top + (side - 1) * gap_y < map->h &&
         left + (side - 1) * gap_x < map->w) {
@@ -104,9 +103,9 @@ INLINE void find_square(const View *view, const Tiling *tiling, int tile, int si
         return;
     }
     int rows[6], columns[6], area = map->h * map->w, total = map->n * area;
-    find_line(&tiling->y, tiling->joined, down, side, view->origin_y, view->step_y, map->h, map->w,
+    find_line(&tiling->y, tiling->joined, down, side, lattice->origin_y, lattice->step_y, map->h, map->w,
               tiling->x.images * area, rows);
-    find_line(&tiling->x, tiling->joined, along, side, view->origin_x, view->step_x, map->w, 1, area, columns);
+    find_line(&tiling->x, tiling->joined, along, side, lattice->origin_x, lattice->step_x, map->w, 1, area, columns);
     for (int y = 0; y < side; y++)
         UNROLLED_FOR (int x = 0; x < side; x++) {
             bool inside = (rows[y] | columns[x]) >= 0 && rows[y] < total - columns[x];
@@ -116,18 +115,18 @@ INLINE void find_square(const View *view, const Tiling *tiling, int tile, int si
 
 // Adds the `height` x `width` pixels from the first of each tile. A joined sheet is for small maps, where the products
 // dwarf the wait.
-static inline void look_at_tiles(Lookahead *ahead, View view, const Tiling *tiling, Range tiles, int height, int width,
-                                 Range channels) {
-    const Map *map = view.map;
+static inline void look_at_tiles(Lookahead *ahead, Lattice lattice, const Tiling *tiling, Range tiles, int height,
+                                 int width, Range channels) {
+    const Map *map = lattice.map;
     int done = 0; // pixels
     if (tiling->joined || tiling->y.spacing * tiling->x.spacing > 1)
         return;
     for (int tile = tiles.first, run; tile < MIN(tiles.end, tiling->count); tile += run) {
         run = MIN(tiles.end - tile, tiling->columns - tile % tiling->columns);
         Start start = start_of(&tiling->y, tile / tiling->columns);
-        int top = view.origin_y + start.place * view.step_y;
-        int left = view.origin_x + tile % tiling->columns * 4 * view.step_x;
-        int right = MIN(left + 4 * (run - 1) * view.step_x + width, map->w);
+        int top = lattice.origin_y + start.place * lattice.step_y;
+        int left = lattice.origin_x + tile % tiling->columns * 4 * lattice.step_x;
+        int right = MIN(left + 4 * (run - 1) * lattice.step_x + width, map->w);
         int first_row = start.image * map->h + MAX(top, 0), end_row = start.image * map->h + MIN(top + height, map->h);
         left = MAX(left, 0);
         if (right - left == map->w) {
@@ -142,14 +141,13 @@ static inline void look_at_tiles(Lookahead *ahead, View view, const Tiling *tili
 
 static inline void look_at_source(Lookahead *ahead, const Sweep *sweep, const Tiling *tiling, Range tiles,
                                   Range channels) {
-    look_at_tiles(ahead, source_view(sweep), tiling, tiles, reach_of(&sweep->y, 4), reach_of(&sweep->x, 4), channels);
+    look_at_tiles(ahead, source_lattice(sweep), tiling, tiles, reach_of(&sweep->y, 4), reach_of(&sweep->x, 4),
+                  channels);
 }
 
 // Not for one phase of a stride, which has only some of those pixels.
 static inline void look_at_target(Lookahead *ahead, const Sweep *sweep, const Tiling *tiling, Range tiles,
                                   Range channels) {
     if (sweep->y.target_step * sweep->x.target_step == 1)
-        look_at_tiles(ahead, target_view(sweep), tiling, tiles, 4, 4, channels);
+        look_at_tiles(ahead, target_lattice(sweep), tiling, tiles, 4, 4, channels);
 }
-
-#endif

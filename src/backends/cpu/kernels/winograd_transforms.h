@@ -1,7 +1,6 @@
 // The one-dimensional transforms of Winograd's F(4, 3), at the points 0, 1, -1, 2, -2 and infinity:
 //   outputs = A' ((G weights) * (B' inputs))
-#ifndef CPU_KERNELS_WINOGRAD_TRANSFORMS_H
-#define CPU_KERNELS_WINOGRAD_TRANSFORMS_H
+#pragma once
 
 #include "backends/cpu/kernels/vector.h"
 
@@ -106,5 +105,3 @@ INLINE void points_to_square(Transform *transform, int side, const float *points
             square[y][x] = out[y];
     }
 }
-
-#endif

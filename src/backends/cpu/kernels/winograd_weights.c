@@ -1,6 +1,6 @@
 // The weights' deltas by Winograd. At each point they are one product, over the tiles, of inputs and deltas.
 #include "backends/cpu/kernels/partials.h"
-#include "backends/cpu/kernels/winograd.h"
+#include "backends/cpu/kernels/winograd_points.h"
 
 // A task sums one block of filters and one stretch over a range of tiles, and keeps its transforms to itself.
 typedef struct {
@@ -16,10 +16,10 @@ typedef struct {
 } Job;
 
 static void transform_deltas(const Pieces *pieces, Taps taps, Range tiles, Range filters, Points to) {
-    View view = target_view(&pieces->sweep);
+    Lattice lattice = target_lattice(&pieces->sweep);
     for (int tile = tiles.first; tile < tiles.end; tile++, to.values += to.row_stride) {
         const float *square[16];
-        find_square(&view, &pieces->tiling, tile, 4, zero_pixel, square);
+        find_square(&lattice, &pieces->tiling, tile, 4, zero_pixel, square);
         for (int i = 0; i < filters.count; i += LANES)
             square_to_points(deltas_to_points, 4, square, filters.first + i, to.values + i, to.point_stride, taps);
     }

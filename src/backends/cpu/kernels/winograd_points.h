@@ -1,6 +1,5 @@
 // What Winograd's directions share.
-#ifndef CPU_KERNELS_WINOGRAD_H
-#define CPU_KERNELS_WINOGRAD_H
+#pragma once
 
 #include "backends/cpu/kernels/gemm.h"
 #include "backends/cpu/kernels/winograd_pieces.h"
@@ -41,6 +40,4 @@ static inline Points points_at(Points layout, float *values) {
 // A row for each tile.
 void transform_inputs(const Pieces *pieces, const Stretch *stretch, Range tiles, Points to);
 void multiply_points(Product product, Taps taps, Points a, Points b, size_t panel_stride, Points c, Lookahead *ahead);
-void winograd_weight_deltas(const Call *call);
-
-#endif
+void winograd_weight_deltas(const Call *call); // winograd_weights.c

@@ -1,38 +1,14 @@
-#include "model/layers.h"
+#include "model/layer_types.h"
 
 #include "base/text.h"
+#include "model/heads.h"
 
 #include <float.h>
 #include <string.h>
-#include <strings.h>
 
 enum { MAX_WINDOW = 1024 };
 
 static const Shape NO_SHAPE = {0, 0, 0};
-
-static const char *const ACTIVATION_NAMES[ACTIVATION_COUNT] = {
-    "linear",  "relu", "leaky", "relie", "logistic", "swish", "mish",  "hard_mish", "tanh", "relu6",
-    "hardtan", "elu",  "selu",  "gelu",  "loggy",    "ramp",  "lhtan", "plse",      "stair"};
-
-const char *activation_name(Activation activation) {
-    return ACTIVATION_NAMES[activation];
-}
-
-void refuse_keys(Section *section, const char *const *refused) {
-    for (; refused && refused[0]; refused += 2) {
-        const char *key = refused[0], *harmless = refused[1], *text = section_text(section, key, harmless);
-        double value, harmless_value;
-        bool equal = parse_number(text, &value) && parse_number(harmless, &harmless_value) && value == harmless_value;
-        if (!equal && strcasecmp(text, harmless) != 0)
-            section_fault(section, key, "%s=%s in [%s] changes the arithmetic and is not implemented; remove it", key,
-                          text, section_name(section));
-    }
-}
-
-void ignore_keys(Section *section, const char *const *keys) {
-    for (; *keys; keys++)
-        section_has(section, *keys);
-}
 
 static void read_activation(Layer *layer, Section *section, Activation fallback) {
     layer->operation.activation = section_choice(section, "activation", fallback, ACTIVATION_NAMES, ACTIVATION_COUNT);
@@ -272,32 +248,74 @@ static Shape class_loss_shape(const Layer *layer, const Shape *in) {
     return NO_SHAPE;
 }
 
+static void add_per_channel(Layer *layer, ParameterKind kind, float first) {
+    layer->arrays[layer->array_count++] = (ParameterArray){kind, layer->out.c, 1, 1, .first = first};
+}
+
+static void add_batch_norm(Layer *layer) {
+    if (!layer->operation.batch_norm)
+        return;
+    add_per_channel(layer, PARAMETER_SCALES, 1);
+    add_per_channel(layer, PARAMETER_MEANS, 0);
+    add_per_channel(layer, PARAMETER_VARIANCES, 1);
+}
+
+// The spread is darknet's.
+static void add_filters(Layer *layer) {
+    const Window *window = &layer->operation.window;
+    ParameterArray weights = {.kind = PARAMETER_WEIGHTS, .rows = layer->filters};
+    weights.taps = window->size_y * window->size_x;
+    weights.channels = layer->in.c / window->groups;
+    weights.spread = sqrtf(2.0f * (float)layer->filters / (float)array_floats(&weights));
+    layer->arrays[layer->array_count++] = weights;
+}
+
+static void batchnorm_parameters(Layer *layer) {
+    add_per_channel(layer, PARAMETER_BIASES, 0);
+    add_batch_norm(layer);
+}
+
+static void convolutional_parameters(Layer *layer) {
+    batchnorm_parameters(layer);
+    add_filters(layer);
+}
+
+static void connected_parameters(Layer *layer) {
+    layer->operation.window.size_y = layer->in.h;
+    layer->operation.window.size_x = layer->in.w;
+    add_per_channel(layer, PARAMETER_BIASES, 0);
+    add_filters(layer);
+    add_batch_norm(layer);
+}
+
 static const LayerType LAYER_TYPES[] = {
-    {"convolutional", "conv", OP_CONVOLUTION, read_convolutional, convolutional_shape,
+    {"convolutional", "conv", OP_CONVOLUTION, read_convolutional, convolutional_shape, convolutional_parameters,
      REFUSE("antialiasing", "0", "share_index", "", "binary", "0", "xnor", "0", "bin_output", "0", "cbn", "0",
             "flipped", "0", "coordconv", "0", "assisted_excitation", "0", "deform", "0", "sway", "0", "rotate", "0",
             "stretch", "0", "stretch_sway", "0", "grad_centr", "0", "reverse", "0")},
-    {"connected", "conn", OP_CONNECTED, read_connected, connected_shape, NULL},
-    {"batchnorm", NULL, OP_BATCHNORM, read_batchnorm, same_shape, NULL},
-    {"maxpool", "max", OP_MAXPOOL, read_maxpool, maxpool_shape, REFUSE("maxpool_depth", "0", "antialiasing", "0")},
-    {"avgpool", "avg", OP_AVGPOOL, NULL, avgpool_shape, NULL},
-    {"dropout", NULL, OP_DROPOUT, read_dropout, same_shape, REFUSE("dropblock", "0")},
-    {"route", NULL, OP_COPY, read_route, route_shape, NULL},
-    {"shortcut", NULL, OP_SHORTCUT, read_shortcut, shortcut_shape,
+    {"connected", "conn", OP_CONNECTED, read_connected, connected_shape, connected_parameters, NULL},
+    {"batchnorm", NULL, OP_BATCHNORM, read_batchnorm, same_shape, batchnorm_parameters, NULL},
+    {"maxpool", "max", OP_MAXPOOL, read_maxpool, maxpool_shape, NULL,
+     REFUSE("maxpool_depth", "0", "antialiasing", "0")},
+    {"avgpool", "avg", OP_AVGPOOL, NULL, avgpool_shape, NULL, NULL},
+    {"dropout", NULL, OP_DROPOUT, read_dropout, same_shape, NULL, REFUSE("dropblock", "0")},
+    {"route", NULL, OP_COPY, read_route, route_shape, NULL, NULL},
+    {"shortcut", NULL, OP_SHORTCUT, read_shortcut, shortcut_shape, NULL,
      REFUSE("weights_type", "none", "weights_normalization", "none", "alpha", "1", "beta", "1")},
-    {"scale_channels", NULL, OP_MULTIPLY, read_scale_channels, scale_channels_shape, NULL},
-    {"sam", NULL, OP_MULTIPLY, read_product, sam_shape, NULL},
-    {"upsample", NULL, OP_UPSAMPLE, read_upsample, upsample_shape, NULL},
-    {"reorg", NULL, OP_REORG, read_reorg, reorg_shape, REFUSE("reverse", "0", "flatten", "0", "extra", "0")},
-    {"crop", NULL, OP_CROP, read_crop, crop_shape,
+    {"scale_channels", NULL, OP_MULTIPLY, read_scale_channels, scale_channels_shape, NULL, NULL},
+    {"sam", NULL, OP_MULTIPLY, read_product, sam_shape, NULL, NULL},
+    {"upsample", NULL, OP_UPSAMPLE, read_upsample, upsample_shape, NULL, NULL},
+    {"reorg", NULL, OP_REORG, read_reorg, reorg_shape, NULL, REFUSE("reverse", "0", "flatten", "0", "extra", "0")},
+    {"crop", NULL, OP_CROP, read_crop, crop_shape, NULL,
      REFUSE("angle", "0", "saturation", "1", "exposure", "1", "shift", "0")},
-    {"softmax", "soft", OP_SOFTMAX, read_softmax, class_loss_shape, REFUSE("tree", "", "spatial", "0", "noloss", "0")},
-    {"cost", NULL, OP_COST, read_cost, class_loss_shape,
+    {"softmax", "soft", OP_SOFTMAX, read_softmax, class_loss_shape, NULL,
+     REFUSE("tree", "", "spatial", "0", "noloss", "0")},
+    {"cost", NULL, OP_COST, read_cost, class_loss_shape, NULL,
      REFUSE("type", "sse", "ratio", "0", "noobj", "1", "thresh", "0")},
-    {"yolo", NULL, OP_DETECT, read_yolo, detector_shape,
+    {"yolo", NULL, OP_DETECT, read_yolo, detector_shape, NULL,
      REFUSE("focal_loss", "0", "counters_per_class", "", "iou_thresh_kind", "iou", "delta_normalizer", "1", "map", "",
             "embedding_layer", "")},
-    {"region", NULL, OP_DETECT, read_region, detector_shape,
+    {"region", NULL, OP_DETECT, read_region, detector_shape, NULL,
      REFUSE("tree", "", "map", "", "coords", "4", "focal_loss", "0", "background", "0", "classfix", "0")},
 };
 
@@ -341,31 +359,4 @@ void layer_read(Layer *layer) {
     layer->stop_backward = section_int(section, "stopbackward", 0, 0, INT32_MAX);
     refuse_keys(section, layer->type->refused);
     refuse_keys(section, REFUSED_EVERYWHERE);
-}
-
-const char *layer_name(const Layer *layer) {
-    return layer->type->name;
-}
-
-void layer_describe(const Layer *layer, char *text, size_t capacity) {
-    const Operation *operation = &layer->operation;
-    const Window *window = &operation->window;
-    Op op = operation->op;
-    text[0] = '\0';
-    if (layer->filters)
-        append_text(text, capacity, "%d ", layer->filters);
-    if (op == OP_CONVOLUTION || op == OP_MAXPOOL)
-        append_text(text, capacity, "%dx%d/%d ", window->size_x, window->size_y, window->stride_x);
-    if (window->groups > 1)
-        append_text(text, capacity, "g%d ", window->groups);
-    if (op == OP_DROPOUT)
-        append_text(text, capacity, "%g ", (double)operation->probability);
-    for (int i = op == OP_COPY ? 0 : 1; i < layer->source_count; i++)
-        append_text(text, capacity, "%s%d%s", i == (op != OP_COPY) ? "from " : "", layer->sources[i],
-                    i + 1 < layer->source_count ? "," : " ");
-    if (operation->batch_norm && op != OP_BATCHNORM)
-        append_text(text, capacity, "bn ");
-    if (operation->activation != ACTIVATION_LINEAR)
-        append_text(text, capacity, "%s", activation_name(operation->activation));
-    trim(text);
 }

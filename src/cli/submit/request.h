@@ -1,7 +1,5 @@
-// `trainer submit` in three parts: submit.c settles what to ask for, submit_script.c writes that as a script, and
-// submit_queue.c hands the script to the scheduler.
-#ifndef CLI_SUBMIT_H
-#define CLI_SUBMIT_H
+// What a job asks for. submit.c decides that, script.c writes it as a script, and queue.c gives it to the scheduler.
+#pragma once
 
 #include "base/files.h"
 #include "cli/cli.h"
@@ -39,5 +37,3 @@ bool write_job_script(FILE *stream, const void *context);
 bool detect_scheduler(Scheduler *scheduler);
 // Saves the script, queues it as often as the chain is long, and prints the ids.
 TrainerStatus queue_chain(const JobRequest *request, bool json);
-
-#endif

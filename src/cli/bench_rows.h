@@ -1,12 +1,7 @@
 // Results of `bench` are always held as its JSON rows, whether they were just measured or read from a file.
-#ifndef CLI_BENCH_H
-#define CLI_BENCH_H
+#pragma once
 
 #include "cli/cli.h"
-
-// NaN and "" where the row has none.
-double row_number(const cJSON *row, const char *key);
-const char *row_text(const cJSON *row, const char *key);
 
 // Marks the row to request on each device: the fewest threads within 5% of its best speed.
 void recommend(cJSON *rows);
@@ -14,5 +9,3 @@ void print_bench(const cJSON *rows);
 // Adds the rows of each file, with its name as their "source".
 bool read_saved_rows(const char *const *paths, int count, cJSON *rows);
 void print_comparison(const cJSON *rows, const char *const *paths);
-
-#endif

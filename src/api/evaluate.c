@@ -1,0 +1,48 @@
+// Scores weights, and finds anchors.
+#include "api/listeners.h"
+#include "api/settings.h"
+#include "eval/anchors.h"
+
+// The batch changes no score, so it is whatever keeps the team busy and fits.
+static bool plan_evaluator(Evaluator *evaluator, Trainer *trainer, const Data *data) {
+    ScoreOptions options = score_options(trainer, data);
+    for (int batch = MIN(MAX((1 << 20) / (options.input.height * options.input.width), 1), 64); batch > 0; batch /= 2) {
+        bool planned = evaluator_plan(evaluator, &trainer->engine, data->valid, &options, batch);
+        if (planned && check_inference_memory(&evaluator->inference.runner, &trainer->budget))
+            return true;
+        evaluator_free(evaluator);
+    }
+    return false;
+}
+
+TrainerStatus trainer_evaluate(Trainer *trainer, const TrainerScore **score) {
+    *score = &trainer->score;
+    if (!begin_network_call(trainer) || !load_inference_weights(trainer))
+        return TRAINER_ERROR;
+    Data *data = open_data(trainer, false, true);
+    hear_all_ranks();
+    Evaluator evaluator = {0};
+    bool ready = data && plan_evaluator(&evaluator, trainer, data) && evaluator_prepare(&evaluator);
+    Outcome outcome = ready ? evaluator_run(&evaluator, &trainer->score) : OUTCOME_FAILED;
+    evaluator_free(&evaluator);
+    data_close(data);
+    return status_of(outcome == OUTCOME_DONE);
+}
+
+TrainerStatus trainer_anchors(Trainer *trainer, int count, int width, int height, const TrainerAnchors **anchors) {
+    if (count < 1 || count > MAX_ANCHORS || width < 1 || height < 1) {
+        error_set("anchors need a count from 1 to %d, and the network's width and height", MAX_ANCHORS);
+        return TRAINER_USAGE;
+    }
+    Path path;
+    DataRequest request = {.detector = true, .seed = trainer->options.seed, .train = true};
+    Data *data = begin_call(trainer) && find_data(trainer, &path) ? data_open(path.text, &request) : NULL;
+    Anchors *found = data ? allocate_result(trainer, 1, sizeof *found) : NULL;
+    bool ok = found && find_split_anchors(data->train, width, height, count, request.seed, found);
+    if (ok)
+        trainer->anchors =
+            (TrainerAnchors){count, (const float *)found->sizes, found->mean_iou, (int64_t)found->box_count};
+    data_close(data);
+    *anchors = &trainer->anchors;
+    return status_of(ok);
+}

@@ -1,0 +1,84 @@
+#include "api/settings.h"
+
+#include <string.h>
+
+enum { LEAST_VALIDATION_STEPS = 100, DEFAULT_TOP = 5 };
+
+InputShape input_shape(const Trainer *trainer) {
+    Shape input = trainer->network->input;
+    bool letter_box = trainer->options.letter_box || trainer->hyper.augmentation.letter_box;
+    Fit detectors_fit = letter_box ? FIT_LETTERBOX : FIT_STRETCH;
+    return (InputShape){input.w, input.h, input.c, trainer->network->detector ? detectors_fit : FIT_COVER};
+}
+
+Workload workload(Trainer *trainer, const Data *data) {
+    return (Workload){&trainer->engine,         &trainer->budget,
+                      &trainer->hyper,          data,
+                      input_shape(trainer).fit, .seed = trainer->options.seed};
+}
+
+ScoreOptions score_options(const Trainer *trainer, const Data *data) {
+    const Options *options = &trainer->options;
+    int stated = data->settings.top, top = stated > 1 ? stated : DEFAULT_TOP;
+    // Darknet's `classifier valid` shows the top 1 by default, and its training the top 5.
+    if (options->darknet)
+        top = stated > 0 ? stated : data->train ? DEFAULT_TOP : 1;
+    MapOptions map = {(float)options->iou_thresh, (float)options->thresh, options->points};
+    return (ScoreOptions){input_shape(trainer), &trainer->names, options->top ? options->top : top, map};
+}
+
+const char *run_folder(const Trainer *trainer, const Data *data) {
+    if (trainer->options.out)
+        return trainer->options.out;
+    return data && data->settings.backup ? data->settings.backup : "backup";
+}
+
+// By epochs, but never so often that validating takes longer than training.
+static int64_t validation_steps(const Trainer *trainer, const Data *data) {
+    const Options *options = &trainer->options;
+    if (!data->valid || options->validate_every >= 0)
+        return data->valid ? options->validate_every : 0;
+    double images = fmax(options->validate_epochs * split_size(data->train), split_size(data->valid));
+    return MAX(LEAST_VALIDATION_STEPS, (int64_t)ceil(images / trainer->hyper.batch));
+}
+
+static void apply_darknets_rules(Trainer *trainer, const DataSettings *stated, RunSettings *settings) {
+    bool long_run = trainer->network->detector && trainer->hyper.max_batches >= 10000;
+    *strchrnul(trainer->base.text + 1, '.') = '\0'; // It ends the name at the first dot.
+    settings->refuses_trained_weights = true;
+    settings->first_validation = trainer->hyper.burn_in;
+    settings->checkpoint_steps = stated->save_last ? stated->save_last : 100;
+    if (settings->keep_steps == 0)
+        settings->keep_steps = stated->save_weights ? stated->save_weights : long_run ? 10000 : 1000;
+}
+
+bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings) {
+    const Options *options = &trainer->options;
+    if (!path_format(&trainer->folder, "%s", run_folder(trainer, data)))
+        return false;
+    for (char *end = strchr(trainer->folder.text, '\0'); end > trainer->folder.text + 1 && end[-1] == '/';)
+        *--end = '\0';
+    trainer->base = path_stem(config_path(trainer->network->config));
+    *settings = (RunSettings){.folder = trainer->folder.text,
+                              .base = trainer->base.text,
+                              .weights = trainer->weights_path,
+                              .trace = options->trace,
+                              .fresh = options->fresh,
+                              .began = trainer->created,
+                              .walltime = options->walltime,
+                              .checkpoint_seconds = options->checkpoint_every,
+                              .keep_steps = options->keep_every,
+                              .validation_steps = validation_steps(trainer, data),
+                              .patience = options->patience,
+                              .score = score_options(trainer, data)};
+    if (options->darknet)
+        apply_darknets_rules(trainer, &data->settings, settings);
+    bool wanted = options->validate_every != 0;
+    const char *turn_on = options->darknet ? "pass -map or -topk" : "leave out --validate-every 0";
+    const char *fix = wanted ? "add valid= to the .data file" : turn_on;
+    if (options->patience && !settings->validation_steps)
+        return fail("--patience needs validation, and this run has none; %s", fix);
+    if (wanted && !settings->validation_steps)
+        warn("there are no validation images, so the run will have no score and no _best weights; %s", fix);
+    return true;
+}

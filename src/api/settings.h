@@ -1,0 +1,12 @@
+// Turns a Trainer's options into the plain settings that the other folders take. Darknet's rules apply here alone.
+#pragma once
+
+#include "api/context.h"
+
+InputShape input_shape(const Trainer *trainer);
+Workload workload(Trainer *trainer, const Data *data);
+ScoreOptions score_options(const Trainer *trainer, const Data *data);
+// Where a run's files go. `data` may be NULL.
+const char *run_folder(const Trainer *trainer, const Data *data);
+// All but `stop_requested` and `send_progress`. They point into the Trainer.
+bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings);

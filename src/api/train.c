@@ -1,0 +1,71 @@
+// Trains, or only plans to.
+#include "api/listeners.h"
+#include "api/settings.h"
+#include "train/loop.h"
+
+static atomic_bool stop_requested;
+
+void trainer_stop(void) {
+    stop_requested = true;
+}
+
+// The caller frees the run and closes the data, even after a failure.
+static bool plan_run(Trainer *trainer, Run *run, Data **data, bool enforce_memory) {
+    RunSettings settings;
+    if (!begin_network_call(trainer))
+        return false;
+    trainer->weights_ready = false;
+    hyper_warn(&trainer->hyper, trainer->network);
+    *data = open_data(trainer, true, trainer->options.validate_every != 0);
+    if (!*data || !run_settings(trainer, *data, &settings))
+        return false;
+    settings.stop_requested = &stop_requested;
+    settings.send_progress = send_progress;
+    return run_plan(run, workload(trainer, *data), &settings, enforce_memory);
+}
+
+static void take_result(Trainer *trainer, Run *job) {
+    TrainerRun *run = &trainer->summary.run;
+    trainer->weights_ready = true;
+    trainer->seen = job->state.seen;
+    trainer->score = job->state.score;
+    job->state.score = (TrainerScore){0}; // Its tables are the Trainer's now.
+    trainer->result_path = run_file(&job->files, job->stop_cause ? "_last.weights" : "_final.weights");
+    run->steps = job->state.step;
+    run->steps_trained = job->state.step - job->first_step;
+    run->loss = job->state.average_loss;
+    run->score = job->state.validated_step > 0 ? &trainer->score : NULL;
+    run->score_step = job->state.validated_step;
+    run->weights = trainer->result_path.text;
+}
+
+TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **run) {
+    Run job = {0};
+    Data *data = NULL;
+    Outcome outcome = OUTCOME_FAILED;
+    trainer->summary = (JobSummary){.run.bottleneck = ""};
+    if (plan_run(trainer, &job, &data, true) && run_start(&job)) {
+        hear_all_ranks();
+        outcome = run_train(&job, &trainer->summary);
+    }
+    if (outcome != OUTCOME_FAILED)
+        take_result(trainer, &job);
+    run_free(&job);
+    data_close(data);
+    stop_requested = false;
+    trainer->summary.run.verdict = trainer->summary.verdict;
+    *run = &trainer->summary.run;
+    return outcome == OUTCOME_INTERRUPTED ? TRAINER_STOPPED : status_of(outcome == OUTCOME_DONE);
+}
+
+TrainerStatus trainer_plan(Trainer *trainer, const TrainerPlan **plan) {
+    Run job = {0};
+    Data *data = NULL;
+    bool ok = plan_run(trainer, &job, &data, false) && run_find_start(&job, &(WeightsInfo){0});
+    const MemoryPlan *memory = &job.stepper.memory;
+    trainer->plan = (TrainerPlan){memory->host, memory->full_cache, trainer->folder.text, trainer->base.text};
+    run_free(&job);
+    data_close(data);
+    *plan = &trainer->plan;
+    return status_of(ok);
+}

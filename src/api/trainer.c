@@ -1,0 +1,138 @@
+// Makes a Trainer, loads its network, and saves its weights.
+#include "api/context.h"
+
+#include "base/clock.h"
+#include "base/isa.h"
+#include "base/memory.h"
+#include "runtime/devices.h"
+
+#include <stdlib.h>
+
+const char *trainer_version(void) {
+    return TRAINER_VERSION;
+}
+
+const char *trainer_error(void) {
+    return error_message();
+}
+
+Trainer *trainer_new(void) {
+    grant(); // before loading OpenBLAS touches the environment
+    Trainer *trainer = allocate(1, sizeof *trainer);
+    if (trainer) {
+        trainer->options = default_options();
+        trainer->created = clock_seconds();
+    }
+    return trainer;
+}
+
+static void unload(Trainer *trainer) {
+    predictor_free(&trainer->predictor);
+    engine_close(&trainer->engine);
+    network_free(trainer->network);
+    free(trainer->weights_path);
+    strings_free(&trainer->names);
+    trainer->network = NULL;
+    trainer->weights_path = NULL;
+    trainer->weights_ready = false;
+}
+
+void trainer_free(Trainer *trainer) {
+    if (!trainer)
+        return;
+    unload(trainer);
+    drop_results(trainer);
+    options_free(&trainer->options);
+    free(trainer);
+}
+
+TrainerStatus trainer_set(Trainer *trainer, const char *option, const char *value) {
+    return options_set(&trainer->options, option, value) ? TRAINER_OK : TRAINER_USAGE;
+}
+
+double trainer_get(const Trainer *trainer, const char *option) {
+    return options_get(&trainer->options, option);
+}
+
+TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weights) {
+    if (trainer->network)
+        unload(trainer);
+    trainer->network = network_read(cfg, &trainer->options.overrides);
+    trainer->weights_path = weights ? copy_string(weights) : NULL;
+    if (trainer->network && (!weights || trainer->weights_path) && hyper_read(&trainer->hyper, trainer->network))
+        return TRAINER_OK;
+    unload(trainer);
+    return TRAINER_ERROR;
+}
+
+TrainerStatus trainer_find_data(Trainer *trainer, const char **path) {
+    *path = trainer->result_path.text;
+    return status_of(find_data(trainer, &trainer->result_path));
+}
+
+TrainerStatus trainer_info(Trainer *trainer, const TrainerInfo **info) {
+    if (!begin_call(trainer))
+        return TRAINER_ERROR;
+    const Engine *engine = &trainer->engine;
+    const Budget *budget = &trainer->budget;
+    trainer->info = (TrainerInfo){.threads = budget->threads,
+                                  .threads_source = budget->source,
+                                  .allocation = budget->allocation,
+                                  .scheduler = budget->scheduler,
+                                  .memory_bytes = budget->memory,
+                                  .memory_source = budget->memory_source,
+                                  .device = engine->name,
+                                  .device_name = engine->info.name,
+                                  .libraries = engine->info.libraries,
+                                  .fallback_reason = engine->fallback_reason,
+                                  .device_count = engine->info.device_count,
+                                  .isa = isa_name(isa_current())};
+    *info = &trainer->info;
+    return TRAINER_OK;
+}
+
+static bool load_first_layers(Trainer *trainer, int layers) {
+    const Network *network = trainer->network;
+    WeightsInfo info = {.layers_loaded = network->layer_count};
+    if (layers > network->layer_count)
+        return fail("%s has %d layers, so it cannot be cut after %d", config_path(network->config),
+                    network->layer_count, layers);
+    if (!load_inference_weights(trainer) && !load_weights(trainer, true, &info)) // whole, or else a backbone
+        return false;
+    return info.layers_loaded >= layers ||
+           fail("there are weights for only the first %d layers, not for %d", info.layers_loaded, layers);
+}
+
+TrainerStatus trainer_save_weights(Trainer *trainer, const char *path, int layers) {
+    const Network *network = trainer->network;
+    bool whole = layers <= 0;
+    if (!network)
+        return status_of(fail("there is no network; call trainer_load() first"));
+    if (!begin_call(trainer) || !(whole ? load_inference_weights(trainer) : load_first_layers(trainer, layers)))
+        return TRAINER_ERROR;
+    StateArray parameters = engine_array(&trainer->engine, STATE_PARAMETERS);
+    return status_of(
+        weights_write(network, path, whole ? network->layer_count : layers, whole ? trainer->seen : 0, parameters));
+}
+
+TrainerStatus trainer_join_ranks(int *rank) {
+    bool joined = ranks_join();
+    *rank = ranks()->index;
+    return status_of(joined);
+}
+
+// A launcher kills the rest once one rank has ended with a status, so none ends until the first has saved and spoken.
+TrainerStatus trainer_leave_ranks(TrainerStatus status, void (*show)(const char *error)) {
+    if ((status == TRAINER_OK || status == TRAINER_STOPPED) && !ranks_meet())
+        status = TRAINER_ERROR;
+    bool has_failed = status == TRAINER_ERROR || status == TRAINER_USAGE;
+    if (has_failed && is_first_rank())
+        show(error_message());
+    if (ranks_leave(has_failed))
+        return status;
+    error_set("rank %d: %s", ranks()->index, error_message());
+    if (!is_first_rank())
+        show(error_message());
+    ranks()->mpi->abort((int)status);
+    return status;
+}

@@ -1,0 +1,57 @@
+// Convolutional and connected layers: chooses a method for each, and puts the epilogue around it.
+#include "backends/cpu/kernels/convolution.h"
+
+static const Method *method_for(const Call *call) {
+    const Method *const special[] = {&connected_method, &depthwise_method, &pointwise_method, &grouped_method,
+                                     &winograd_method};
+    for (int i = 0; i < COUNT_OF(special); i++)
+        if (special[i]->suits(call))
+            return special[i];
+    return &direct_method;
+}
+
+// The consumer applies the activation a second time in backward, which only a rectifier makes cheap enough.
+static bool leaves_epilogue(const Call *producer, const Call *consumer) {
+    return producer && consumer && epilogue_streams(producer) && is_rectifier(producer->node->operation.activation) &&
+           consumer->node->operation.op == OP_CONVOLUTION && method_for(consumer)->streamed_backward;
+}
+
+// Keeps a neighbour only where the earlier of the two leaves its epilogue to the later.
+static Call with_streamed_neighbours(const Call *call) {
+    Call own = *call;
+    own.producer = leaves_epilogue(call->producer, call) ? call->producer : NULL;
+    own.consumer = leaves_epilogue(call, call->consumer) ? call->consumer : NULL;
+    return own;
+}
+
+static void convolution_forward(const Call *planned) {
+    Call call = with_streamed_neighbours(planned);
+    ChannelSums statistics = method_for(&call)->forward(&call);
+    find_gains(&call, &statistics);
+    if (!call.consumer)
+        epilogue_forward(&call);
+}
+
+static void convolution_backward(const Call *planned) {
+    Call call = with_streamed_neighbours(planned);
+    const Method *method = method_for(&call);
+    if (!call.consumer)
+        epilogue_sums(&call);
+    if (!method->streamed_backward || !epilogue_streams(&call))
+        epilogue_delta(&call);
+    call.workspace->shared.used = 0;
+    if (method->streamed_backward) {
+        ChannelSums sums = method->streamed_backward(&call);
+        if (call.producer)
+            give_parameter_deltas(call.producer, &sums);
+        return;
+    }
+    method->weight_deltas(&call);
+    call.workspace->shared.used = 0;
+    if (call.in_delta[0].n)
+        method->input_delta(&call);
+}
+
+const OpKernels ISA_NAME(convolution_kernels)[] = {{OP_CONVOLUTION, convolution_forward, convolution_backward},
+                                                   {OP_CONNECTED, convolution_forward, convolution_backward},
+                                                   {0}};

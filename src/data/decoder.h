@@ -1,0 +1,66 @@
+// What the readers of all image formats share, with memory that is kept from one image to the next.
+#pragma once
+
+#include "data/image.h"
+
+typedef struct {
+    uint8_t *bytes;
+    size_t capacity;
+} Buffer;
+
+// Starts as zeros. One thread uses it at a time.
+typedef struct {
+    Buffer file, pixels, spare;
+    size_t file_size;
+    size_t library_bytes; // about the most that libjpeg or stb_image has taken for itself
+    bool starved;         // A failure came from a lack of memory, and is no fault of the image.
+} Decoder;
+
+// Given the size of the decoded image, says which of its pixels will be looked at.
+typedef Area WindowFinder(const void *context, const Image *image);
+
+// The image is halved for as long as it stays at least this large. Zeros keep the full size.
+typedef struct {
+    int channels, least_width, least_height;
+    WindowFinder *find_window; // With one, the pixels outside the window may be left undefined.
+    const void *context;
+    bool known_valid; // The file has been decoded to its end before, so this time may stop below the window.
+} DecodeTarget;
+
+// These errors leave the naming of the file to the caller.
+bool decoder_read(Decoder *decoder, const char *path);
+void decoder_free(Decoder *decoder);
+
+// The orientation, from 1 to 8, in the TIFF structure of an EXIF block; 1 if it has none.
+int exif_orientation(const uint8_t *bytes, size_t size);
+
+static inline bool is_sideways(int orientation) {
+    return orientation >= 5;
+}
+
+bool decoder_reserve(Decoder *decoder, Buffer *buffer, size_t bytes); // adds IMAGE_SLACK; keeps no content
+bool read_exactly(int descriptor, uint8_t *bytes, size_t size, size_t offset);
+bool image_size_ok(int64_t width, int64_t height);
+
+typedef struct {
+    Image image; // as it is stored, in the decoder's `pixels`
+    int orientation;
+    int reduction; // by how much it is still to be shrunk
+} StoredImage;
+
+int reduction_for(const DecodeTarget *target, int width, int height, int orientation);
+bool decode_jpeg(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target, StoredImage *stored);
+bool decode_png_or_bmp(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target,
+                       StoredImage *stored);
+
+static inline uint32_t read_unsigned(const uint8_t *bytes, int size, bool big_endian) {
+    uint32_t value = 0;
+    for (int i = 0; i < size; i++)
+        value = value << 8 | bytes[big_endian ? i : size - 1 - i];
+    return value;
+}
+
+// The weights are stb_image's, and so darknet's.
+static inline uint8_t grey_of(const uint8_t *rgb) {
+    return (uint8_t)((77 * rgb[0] + 150 * rgb[1] + 29 * rgb[2]) >> 8);
+}

@@ -1,0 +1,12 @@
+// The names of classes. Each function adds to a list, which the caller frees even after a failure.
+#pragma once
+
+#include "base/string_list.h"
+
+enum { MAX_CLASSES = 1000000 };
+
+bool read_names(const char *path, Strings *names); // one name on each line
+// Those that training wrote beside a weights file. It adds none if there is no such file.
+bool read_names_beside(const char *weights, const char *cfg, int classes, Strings *names);
+// Names the classes that the list lacks by their numbers.
+bool number_classes(Strings *names, int classes);

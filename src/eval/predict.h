@@ -1,0 +1,20 @@
+// Runs a network on single images.
+#pragma once
+
+#include "eval/inference.h"
+#include "trainer.h"
+
+// Starts all zeros, and keeps its plan from one image to the next.
+typedef struct {
+    Inference inference;
+    Detections found;
+    TrainerDetection *detections;
+    size_t capacity;
+    bool unreadable; // The last failure came from the image's file.
+} Predictor;
+
+// Free it even after a failure.
+bool predictor_open(Predictor *predictor, Engine *engine, const Budget *budget, InputShape input);
+void predictor_free(Predictor *predictor);
+// Gives all of the prediction but `names` and `top`. It lasts until the next call.
+bool predictor_run(Predictor *predictor, const char *path, float threshold, TrainerPrediction *prediction);

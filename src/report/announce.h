@@ -1,0 +1,6 @@
+// What a run says before its first step.
+#pragma once
+
+#include "report/snapshot.h"
+
+void announce_run(const RunFacts *facts, const Augmentation *augmentation, bool random_size);

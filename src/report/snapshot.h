@@ -1,0 +1,41 @@
+// All that reporting knows of a run. It gets copies and read-only pointers, so it cannot change what is trained.
+#pragma once
+
+#include "runtime/memory_plan.h"
+#include "trainer.h"
+
+// What stays the same during one job of a run.
+typedef struct {
+    const Engine *engine;
+    const Budget *budget;
+    const Data *data;
+    const char *prefix; // of the run's files: <folder>/<base>
+    const char *schedule, *trace;
+    MemoryPlan memory;
+    uint64_t seed;
+    int batch, max_batches;
+    double walltime, deadline; // the job's seconds, and its end on clock_seconds(); infinity without a limit
+    void (*send_progress)(const TrainerProgress *progress);
+} RunFacts;
+
+// Where the run stands.
+typedef struct {
+    int64_t step, best_step;
+    uint64_t seen;
+    double loss, average_loss, rate, best_score;
+    double seconds; // of training, over all its jobs
+    bool complete;
+    LoaderUsage loader;
+} Snapshot;
+
+// How one job has gone so far. Of `run`, only the speed, the split, the ranks and the bottleneck are set.
+typedef struct {
+    TrainerRun run;
+    char verdict[1024];
+} JobSummary;
+
+static inline Path report_path(const RunFacts *facts, const char *suffix) {
+    Path path; // The prefix leaves room for any suffix.
+    (void)path_format(&path, "%s%s", facts->prefix, suffix);
+    return path;
+}

@@ -1,0 +1,217 @@
+#include "train/run.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "job/scheduler.h"
+#include "report/announce.h"
+
+#include <string.h>
+#include <zlib.h>
+
+bool run_plan(Run *run, Workload work, const RunSettings *settings, bool enforce_memory) {
+    *run = (Run){.settings = *settings, .work = work};
+    if (!run_files_name(&run->files, settings->folder, settings->base, settings->weights))
+        return false;
+    return stepper_plan(&run->stepper, work, enforce_memory);
+}
+
+void run_free(Run *run) {
+    reporter_close(run->reporter);
+    evaluator_free(&run->evaluator);
+    stepper_free(&run->stepper);
+    run_files_close(&run->files);
+    score_free(&run->state.score);
+}
+
+RunFacts run_facts(const Run *run) {
+    return (RunFacts){.engine = run->work.engine,
+                      .budget = run->work.budget,
+                      .data = run->work.data,
+                      .prefix = run->files.prefix.text,
+                      .schedule = run->state.schedule,
+                      .trace = run->settings.trace,
+                      .memory = run->stepper.memory,
+                      .seed = run->work.seed,
+                      .batch = run->work.hyper->batch,
+                      .max_batches = run->work.hyper->max_batches,
+                      .walltime = run->walltime,
+                      .deadline = run->deadline,
+                      .send_progress = run->settings.send_progress};
+}
+
+static bool is_same_run(const Run *run) {
+    const RunState *asked = &run->state, *saved = &run->saved;
+    const RunFiles *files = &run->files;
+    // Darknet's users resume by naming the run's own last weights. A run that began from one of its own files has
+    // written over it since.
+    bool from_result = starts_from(files, "_best.weights") || starts_from(files, "_final.weights");
+    bool own_weights = starts_from(files, "_last.weights") || (saved->starting_weights && from_result);
+    if (saved->seed != asked->seed)
+        return fail("it was made with seed %llu, not %llu", (unsigned long long)saved->seed,
+                    (unsigned long long)asked->seed);
+    if (saved->data_fingerprint != asked->data_fingerprint)
+        return fail("it was made with other data: the training images, their labels or their order differ");
+    if (saved->starting_weights == asked->starting_weights || own_weights)
+        return true;
+    if (!files->weights)
+        return fail("it began from starting weights, and this command names none");
+    return fail("it began from %s starting weights, not from %s", saved->starting_weights ? "other" : "no",
+                files->weights);
+}
+
+static bool check_checkpoint(const Run *run) {
+    int max_batches = run->work.hyper->max_batches;
+    if (!is_same_run(run))
+        return fail("%s: cannot resume, because %s; to start over pass --fresh, or choose another --out",
+                    run->checkpoint.text, error_message());
+    if (max_batches > 0 && run->saved.step > max_batches)
+        return fail("%s: the run is at step %lld already, past max_batches=%d; raise max_batches to go on, or pass "
+                    "--fresh to start over",
+                    run->checkpoint.text, (long long)run->saved.step, max_batches);
+    return true;
+}
+
+bool run_find_start(Run *run, WeightsInfo *weights) {
+    const Workload *work = &run->work;
+    if (!engine_load_weights(work->engine, work->budget, work->seed, run->settings.weights, true, weights))
+        return false;
+    run->state = (RunState){.seed = work->seed,
+                            .data_fingerprint = work->data->fingerprint,
+                            .starting_weights = run->settings.weights ? 1 + (uint64_t)weights->checksum : 0,
+                            .best_score = -1};
+    hyper_describe(work->hyper, run->state.schedule);
+    if (!run->settings.fresh && !find_checkpoint(&run->files, work->engine->network, &run->saved, &run->checkpoint))
+        return false;
+    return !run->checkpoint.text[0] || check_checkpoint(run);
+}
+
+static bool resume(Run *run) {
+    const RunState *saved = &run->saved;
+    bool loaded[STATE_COUNT] = {false};
+    if (!checkpoint_load(run->checkpoint.text, run->work.engine, loaded))
+        return false;
+    run->state = *saved;
+    run->files.saved_step = saved->step;
+    run->state.averaging &= loaded[STATE_AVERAGE];
+    hyper_describe(run->work.hyper, run->state.schedule);
+    if (strcmp(saved->schedule, run->state.schedule) != 0)
+        note("schedule  changed, and applies from step %lld; it was %s", (long long)saved->step + 1, saved->schedule);
+    note("start     resuming at step %lld from %s", (long long)saved->step, run->checkpoint.text);
+    if (run->work.hyper->optimiser == optimiser_described(saved->schedule))
+        return true;
+    run->state.optimiser_step = 0; // Another optimiser's velocity has other units.
+    return engine_zero(run->work.engine, STATE_VELOCITY);
+}
+
+// Without a checkpoint, the weights' own count of images says where they stand.
+static bool start_from_weights(Run *run, const WeightsInfo *weights) {
+    const Hyperparameters *hyper = run->work.hyper;
+    const char *path = run->settings.weights;
+    int layers = run->work.engine->network->layer_count;
+    uint64_t step = run->settings.fresh || weights->layers_loaded < layers ? 0 : weights->seen / (uint64_t)hyper->batch;
+    bool trained = step >= (uint64_t)(hyper->max_batches ? hyper->max_batches : INT32_MAX);
+    if (trained && run->settings.refuses_trained_weights)
+        return fail("%s: these weights have had %llu updates, and max_batches=%d, so there is nothing left to train; "
+                    "pass -clear to fine-tune them from step 0",
+                    path, (unsigned long long)step, hyper->max_batches);
+    if (!trained && step > 0) {
+        run->state.step = (int64_t)step;
+        run->state.seen = weights->seen;
+        note("start     %s is partly trained: continuing at step %llu; --fresh would start it at step 0", path,
+             (unsigned long long)step);
+    } else if (path) {
+        note("start     fine-tuning from step 0, with %d of %d layers loaded from %s", weights->layers_loaded, layers,
+             path);
+    }
+    return true;
+}
+
+static bool take_memory(Run *run) {
+    if (!stepper_prepare(&run->stepper))
+        return false;
+    if (!run->settings.validation_steps)
+        return true;
+    int batch = run->stepper.share.count;
+    if (!evaluator_plan(&run->evaluator, run->work.engine, run->work.data->valid, &run->settings.score, batch))
+        return false;
+    return evaluator_prepare(&run->evaluator);
+}
+
+// Ranks that differ in any of these would wait for each other for ever, or train nonsense.
+static bool ranks_share_run(const Run *run) {
+    const Network *network = run->work.engine->network;
+    const RunSettings *settings = &run->settings;
+    char text[SCHEDULE_TEXT_BYTES + 256];
+    uint64_t layers = 0;
+    for (int i = 0; i < network->layer_count; i++)
+        layers = 31 * layers + layer_fingerprint(&network->layers[i]);
+    hyper_describe(run->work.hyper, text);
+    append_text(text, sizeof text, " %llu %lld %lld %lld %d %d", (unsigned long long)run->work.seed,
+                (long long)settings->validation_steps, (long long)settings->keep_steps,
+                (long long)settings->checkpoint_steps, settings->first_validation, settings->patience);
+    return ranks_match(layers, "layers") && ranks_match(run->work.data->fingerprint, "training data") &&
+           ranks_match(crc32(0, (const Bytef *)text, (uInt)strlen(text)), "seed, schedule or flags");
+}
+
+static void announce_ranks(const Run *run) {
+    const Share *share = &run->stepper.share;
+    const Network *network = run->work.engine->network;
+    int count = ranks()->count, least = share->stride / count;
+    note("ranks     %d on %d node%s, each with %d pass%s of %s%d images an update; summed by %s", count,
+         ranks()->node_count, ranks()->node_count == 1 ? "" : "s", share->passes, share->passes == 1 ? "" : "es",
+         least < share->count ? "up to " : "", share->count, run->stepper.all_reduce.nccl ? "NCCL" : "MPI");
+    bool normalises = false;
+    for (int i = 0; i < network->layer_count; i++)
+        normalises |= network->layers[i].operation.batch_norm;
+    if (normalises && least == 1 && run->work.hyper->batch > run->work.hyper->subdivisions)
+        warn("some ranks get one image a pass, which is too few for batch norm; start fewer ranks, or raise batch");
+}
+
+static bool start_first_rank(Run *run) {
+    WeightsInfo weights;
+    run->deadline = fmin(run->settings.began + run->settings.walltime, clock_seconds() + batch_job_seconds_left());
+    run->walltime = run->deadline - run->settings.began;
+    if (!run_files_lock(&run->files))
+        return false;
+    if (!run_find_start(run, &weights))
+        return false;
+    if (!take_memory(run))
+        return false;
+    RunFacts facts = run_facts(run);
+    announce_run(&facts, &run->work.hyper->augmentation, run->work.hyper->size_range > 0);
+    if (ranks()->count > 1)
+        announce_ranks(run);
+    return run->checkpoint.text[0] ? resume(run) : start_from_weights(run, &weights);
+}
+
+// The other ranks never read the run's folder, which may be on the first one's own disk.
+static bool start_other_rank(Run *run) {
+    return engine_zero(run->work.engine, STATE_PARAMETERS) && take_memory(run);
+}
+
+static bool broadcast_start(Run *run) {
+    struct {
+        RunState state;
+        Path checkpoint;
+        double seconds_left, walltime;
+    } start = {run->state, run->checkpoint, run->deadline - clock_seconds(), run->walltime};
+    if (!ranks_broadcast(&start, sizeof start, 0))
+        return false;
+    run->state = start.state;
+    run->checkpoint = start.checkpoint;
+    run->deadline = clock_seconds() + start.seconds_left;
+    run->walltime = start.walltime;
+    return broadcast_state(run->work.engine);
+}
+
+bool run_start(Run *run) {
+    if (!ranks_share_run(run))
+        return false;
+    if (!(is_first_rank() ? start_first_rank(run) : start_other_rank(run)))
+        return false;
+    if (!broadcast_start(run))
+        return false;
+    run->stepper.queued = (RunPosition){run->state.step, run->state.optimiser_step, run->state.seen};
+    run->first_step = run->state.step;
+    return true;
+}
