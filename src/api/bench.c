@@ -48,8 +48,7 @@ static bool warm_up(const Trainer *trainer, Stepper *stepper, bool rough) {
 static void sample_usage(const Engine *engine, TrainerTiming *timing, int samples) {
     DeviceUsage usage;
     engine->backend->usage(engine->device, &usage);
-    timing->gpu_utilisation +=
-        ((usage.utilisation >= 0 ? usage.utilisation : NAN) - timing->gpu_utilisation) / (samples + 1);
+    timing->gpu_utilisation += (usage.utilisation - timing->gpu_utilisation) / (samples + 1);
     timing->gpu_bytes = usage.memory_used;
 }
 
@@ -123,7 +122,7 @@ static bool time_layers(Trainer *trainer, Stepper *stepper, TrainerTiming *timin
 
 bool time_training(Trainer *trainer, Stepper *stepper, bool rough) {
     TrainerTiming *timing = &trainer->timing;
-    const char *trace = rough ? NULL : trainer->options.trace;
+    const char *trace = rough ? NULL : trainer->options.run.trace;
     *timing = (TrainerTiming){
         .threads = trainer->budget.threads, .batch = trainer->hyper.batch, .with_data = stepper->work.data != NULL};
     if (!stepper_prepare(stepper) || !warm_up(trainer, stepper, rough))

@@ -69,7 +69,7 @@ static void find_faults(Check *check, const char *preview) {
         passes(check, trainer_plan(trainer, &plan) == TRAINER_OK);
     passes(check, has_room(run_folder(trainer, check->data),
                            WEIGHTS_COPIES_ON_DISK * (double)weights_array_bytes(trainer->network)));
-    passes(check, !options->trace || can_trace(options->trace));
+    passes(check, !options->run.trace || can_trace(options->run.trace));
     if (valid && preview)
         passes(check, write_preview(check->data, &check->stepper.loader_options, trainer->network, preview));
     else if (preview)
@@ -105,18 +105,12 @@ static bool count_classes(Check *check, TrainerCheck *result) {
 
 static const TrainerCheck *give_result(Check *check) {
     Trainer *trainer = check->trainer;
-    const Strings *found = &check->faults;
     const MemoryPlan *memory = &check->stepper.memory;
-    TrainerCheck *result = allocate_result(trainer, 1, sizeof *result);
-    const char **faults = allocate_result(trainer, (size_t)found->count, sizeof *faults);
-    char *text = allocate_result(trainer, found->text_size, 1);
-    if (!result || !faults || !text)
-        return NULL;
-    for (int i = 0; i < found->count; i++) {
-        faults[i] = text;
-        text = stpcpy(text, strings_at(found, i)) + 1;
-    }
-    *result = (TrainerCheck){.fault_count = found->count,
+    TrainerCheck *result = &trainer->check;
+    trainer->faults = check->faults;
+    check->faults = (Strings){0};
+    const char **faults = list_result(trainer, &trainer->faults);
+    *result = (TrainerCheck){.fault_count = trainer->faults.count,
                              .faults = faults,
                              .detector = trainer->network->detector,
                              .memory_bytes = memory->host,
@@ -124,7 +118,7 @@ static const TrainerCheck *give_result(Check *check) {
                              .gpu_bytes = memory->device,
                              .images_per_second = trainer->timing.images_per_second,
                              .run_seconds = trainer->timing.run_seconds};
-    return !check->data || count_classes(check, result) ? result : NULL;
+    return faults && (!check->data || count_classes(check, result)) ? result : NULL;
 }
 
 TrainerStatus trainer_check(Trainer *trainer, const char *preview, const TrainerCheck **result) {

@@ -7,7 +7,6 @@
 
 struct Trainer {
     Options options;
-    double created; // on clock_seconds(): the walltime counts from here
     Budget budget;
     bool warned_of_budget;
     Engine engine;
@@ -25,6 +24,8 @@ struct Trainer {
     TrainerScore score;
     JobSummary summary;
     TrainerPlan plan;
+    TrainerCheck check;
+    Strings faults;
     TrainerTiming timing;
     TrainerAnchors anchors;
     Path folder, base, result_path;
@@ -42,6 +43,7 @@ bool begin_call(Trainer *trainer);
 bool begin_network_call(Trainer *trainer);
 // Zeroed memory for a result, which lasts until the next call.
 void *allocate_result(Trainer *trainer, size_t count, size_t size);
+const char **list_result(Trainer *trainer, const Strings *strings); // a pointer to each
 void drop_results(Trainer *trainer);
 
 // Random weights, and over them those of the weights file if there is one. With `training` that may be a backbone.

@@ -1,7 +1,7 @@
 // Scores weights, and finds anchors.
-#include "api/listeners.h"
 #include "api/settings.h"
 #include "eval/anchors.h"
+#include "report/listeners.h"
 
 // The batch changes no score, so it is whatever keeps the team busy and fits.
 static bool plan_evaluator(Evaluator *evaluator, Trainer *trainer, const Data *data) {

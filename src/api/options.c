@@ -4,9 +4,7 @@
 #include "base/memory.h"
 #include "base/team.h"
 #include "base/text.h"
-#include "eval/detections.h"
 #include "runtime/devices.h"
-#include "trainer.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -14,20 +12,16 @@
 #include <string.h>
 
 Options default_options(void) {
-    return (Options){.seed = 1,
-                     .walltime = INFINITY,
-                     .checkpoint_every = 300,
-                     .validate_every = -1,
-                     .validate_epochs = 1,
-                     .thresh = PREDICTION_THRESHOLD,
-                     .iou_thresh = 0.5};
+    RunSettings run = {.walltime = INFINITY, .checkpoint_seconds = 300};
+    run.score.map = (MapOptions){.iou_threshold = 0.5, .confidence_threshold = PREDICTION_THRESHOLD};
+    return (Options){.seed = 1, .run = run, .validate_every = -1, .validate_epochs = 1};
 }
 
 void options_free(Options *options) {
     free(options->device);
     free(options->data);
-    free(options->out);
-    free(options->trace);
+    free(options->run.folder);
+    free(options->run.trace);
     strings_free(&options->overrides);
 }
 
@@ -147,27 +141,27 @@ static const Option OPTIONS[] = {
     {"set", read_override, FIELD(overrides), 0, 0, "KEY=VALUE",
      "change a key of [net], such as max_batches=200; you can repeat this flag"},
     {"seed", read_seed, FIELD(seed), 0, 0, "S", "the random seed for weights, order and augmentation (default: 1)"},
-    {"out", read_text, FIELD(out), 0, 0, "DIR",
+    {"out", read_text, FIELD(run.folder), 0, 0, "DIR",
      "the folder for the run's files (default: backup in the .data file, else backup/)"},
-    {"fresh", read_flag, FIELD(fresh), 0, 0, NULL, "start from step 0, even if the folder has a checkpoint"},
-    {"walltime", read_walltime, FIELD(walltime), 0, 0, "HH:MM:SS",
+    {"fresh", read_flag, FIELD(run.fresh), 0, 0, NULL, "start from step 0, even if the folder has a checkpoint"},
+    {"walltime", read_walltime, FIELD(run.walltime), 0, 0, "HH:MM:SS",
      "save and stop before this much time has passed (default: the job's limit)"},
-    {"checkpoint-every", read_double, FIELD(checkpoint_every), 0, 1e9, "SECONDS",
+    {"checkpoint-every", read_double, FIELD(run.checkpoint_seconds), 0, 1e9, "SECONDS",
      "the longest time between two checkpoints (default: 300)"},
-    {"keep-every", read_int, FIELD(keep_every), 0, INT32_MAX, "STEPS", "also keep <base>_<step>.weights"},
+    {"keep-every", read_int, FIELD(run.keep_steps), 0, INT32_MAX, "STEPS", "also keep <base>_<step>.weights"},
     {"validate-every", read_int, FIELD(validate_every), 0, INT32_MAX, "STEPS",
      "0 means never (default: after each epoch, but at least 100 steps apart)"},
     {"validate-epochs", read_double, FIELD(validate_epochs), 0, 1e6, "N", "the epochs between validations"},
-    {"patience", read_int, FIELD(patience), 1, INT32_MAX, "N", "finish after N validations without a better score"},
-    {"trace", read_text, FIELD(trace), 0, 0, "FILE", "write a timeline of the first steps, for Perfetto"},
+    {"patience", read_int, FIELD(run.patience), 1, INT32_MAX, "N", "finish after N validations without a better score"},
+    {"trace", read_text, FIELD(run.trace), 0, 0, "FILE", "write a timeline of the first steps, for Perfetto"},
     {"darknet", read_flag, FIELD(darknet), 0, 0, NULL, "name, keep and resume a run's files as darknet does"},
-    {"thresh", read_double, FIELD(thresh), 0, 1, "P",
+    {"thresh", read_double, FIELD(run.score.map.confidence_threshold), 0, 1, "P",
      "count only the detections above this confidence, except for mAP (default: 0.25)"},
-    {"iou-thresh", read_double, FIELD(iou_thresh), 0, 1, "P",
+    {"iou-thresh", read_double, FIELD(run.score.map.iou_threshold), 0, 1, "P",
      "the IoU above which a detection is right (default: 0.5)"},
-    {"points", read_int, FIELD(points), 0, 10001, "N",
+    {"points", read_int, FIELD(run.score.map.points), 0, 10001, "N",
      "average the precision at N recalls, such as 11 or 101 (default: 0, the area)"},
-    {"top", read_int, FIELD(top), 1, INT32_MAX, "K", "use a classifier's K most likely classes (default: 5)"},
+    {"top", read_int, FIELD(run.score.top), 1, INT32_MAX, "K", "use a classifier's K most likely classes (default: 5)"},
     {"letter-box", read_flag, FIELD(letter_box), 0, 0, NULL, "keep each image's aspect ratio"},
     {"steps", read_int, FIELD(steps), 1, 1000000, "N", "how many steps to time (default: about two seconds)"},
     {"layers", read_flag, FIELD(layers), 0, 0, NULL, "also give each layer's forward and backward time"},

@@ -1,27 +1,21 @@
 // What trainer_set() sets. One table describes each option, for the library and for the program's help.
 #pragma once
 
-#include "backends/backend.h"
-#include "base/string_list.h"
+#include "train/run.h"
 
 typedef struct {
-    int threads;   // 0 takes the grant's
+    int threads;   // 0 takes what was granted
     size_t memory; // likewise
     char *device;  // NULL for auto
     Precision precision;
-    char *data, *out, *trace;
+    char *data;
     uint64_t seed;
     Strings overrides;
 
-    double walltime, checkpoint_every; // seconds
-    int keep_every, patience;
+    RunSettings run;    // Options set a part of it, and settings.c the rest.
     int validate_every; // steps; 0 never validates, and -1 goes by epochs
     double validate_epochs;
-    bool fresh;
     bool darknet; // Name, keep and resume a run's files by darknet's rules.
-
-    double thresh, iou_thresh;
-    int points, top;
     bool letter_box;
 
     int steps;

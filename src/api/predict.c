@@ -32,10 +32,7 @@ static const char **open_predictor(Trainer *trainer) {
         return NULL;
     }
     predictor->inference.input = input_shape(trainer);
-    const char **names = allocate_result(trainer, (size_t)trainer->network->classes, sizeof *names);
-    for (int i = 0; names && i < trainer->network->classes; i++)
-        names[i] = strings_at(&trainer->names, i);
-    return names;
+    return list_result(trainer, &trainer->names);
 }
 
 static bool list_files(const char *path, Strings *files) {
@@ -49,14 +46,16 @@ TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredict
     if (!begin_network_call(trainer) || !load_inference_weights(trainer))
         return TRAINER_ERROR;
     const char **names = open_predictor(trainer);
+    const ScoreOptions *options = &trainer->options.run.score;
+    float threshold = (float)options->map.confidence_threshold;
     Strings files = {0};
     int unreadable = 0;
     TrainerStatus status = status_of(names && list_files(path, &files));
     for (int i = 0; status == TRAINER_OK && i < files.count; i++) {
         TrainerPrediction prediction;
-        if (predictor_run(&trainer->predictor, strings_at(&files, i), (float)trainer->options.thresh, &prediction)) {
+        if (predictor_run(&trainer->predictor, strings_at(&files, i), threshold, &prediction)) {
             prediction.names = names;
-            prediction.top = trainer->options.top ? trainer->options.top : trainer->data_top;
+            prediction.top = options->top ? options->top : trainer->data_top;
             status = handler(&prediction, user);
         } else if (trainer->predictor.unreadable && is_folder(path)) {
             warn("%s", error_message());

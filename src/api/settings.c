@@ -18,18 +18,17 @@ Workload workload(Trainer *trainer, const Data *data) {
 }
 
 ScoreOptions score_options(const Trainer *trainer, const Data *data) {
-    const Options *options = &trainer->options;
+    ScoreOptions score = trainer->options.run.score;
     int stated = data->settings.top, top = stated > 1 ? stated : DEFAULT_TOP;
     // Darknet's `classifier valid` shows the top 1 by default, and its training the top 5.
-    if (options->darknet)
+    if (trainer->options.darknet)
         top = stated > 0 ? stated : data->train ? DEFAULT_TOP : 1;
-    MapOptions map = {(float)options->iou_thresh, (float)options->thresh, options->points};
-    return (ScoreOptions){input_shape(trainer), &trainer->names, options->top ? options->top : top, map};
+    return (ScoreOptions){input_shape(trainer), &trainer->names, score.top ? score.top : top, score.map};
 }
 
 const char *run_folder(const Trainer *trainer, const Data *data) {
-    if (trainer->options.out)
-        return trainer->options.out;
+    if (trainer->options.run.folder)
+        return trainer->options.run.folder;
     return data && data->settings.backup ? data->settings.backup : "backup";
 }
 
@@ -54,29 +53,21 @@ static void apply_darknets_rules(Trainer *trainer, const DataSettings *stated, R
 
 bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings) {
     const Options *options = &trainer->options;
-    if (!path_format(&trainer->folder, "%s", run_folder(trainer, data)))
+    if (!path_without_end_slashes(&trainer->folder, run_folder(trainer, data)))
         return false;
-    for (char *end = strchr(trainer->folder.text, '\0'); end > trainer->folder.text + 1 && end[-1] == '/';)
-        *--end = '\0';
     trainer->base = path_stem(config_path(trainer->network->config));
-    *settings = (RunSettings){.folder = trainer->folder.text,
-                              .base = trainer->base.text,
-                              .weights = trainer->weights_path,
-                              .trace = options->trace,
-                              .fresh = options->fresh,
-                              .began = trainer->created,
-                              .walltime = options->walltime,
-                              .checkpoint_seconds = options->checkpoint_every,
-                              .keep_steps = options->keep_every,
-                              .validation_steps = validation_steps(trainer, data),
-                              .patience = options->patience,
-                              .score = score_options(trainer, data)};
+    *settings = options->run;
+    settings->folder = trainer->folder.text;
+    settings->base = trainer->base.text;
+    settings->weights = trainer->weights_path;
+    settings->validation_steps = validation_steps(trainer, data);
+    settings->score = score_options(trainer, data);
     if (options->darknet)
         apply_darknets_rules(trainer, &data->settings, settings);
     bool wanted = options->validate_every != 0;
     const char *turn_on = options->darknet ? "pass -map or -topk" : "leave out --validate-every 0";
     const char *fix = wanted ? "add valid= to the .data file" : turn_on;
-    if (options->patience && !settings->validation_steps)
+    if (settings->patience && !settings->validation_steps)
         return fail("--patience needs validation, and this run has none; %s", fix);
     if (wanted && !settings->validation_steps)
         warn("there are no validation images, so the run will have no score and no _best weights; %s", fix);

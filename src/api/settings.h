@@ -8,5 +8,5 @@ Workload workload(Trainer *trainer, const Data *data);
 ScoreOptions score_options(const Trainer *trainer, const Data *data);
 // Where a run's files go. `data` may be NULL.
 const char *run_folder(const Trainer *trainer, const Data *data);
-// All but `stop_requested` and `send_progress`. They point into the Trainer.
+// All but `stop_requested`. They point into the Trainer.
 bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings);

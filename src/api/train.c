@@ -1,5 +1,4 @@
 // Trains, or only plans to.
-#include "api/listeners.h"
 #include "api/settings.h"
 #include "train/loop.h"
 
@@ -14,13 +13,11 @@ static bool plan_run(Trainer *trainer, Run *run, Data **data, bool enforce_memor
     RunSettings settings;
     if (!begin_network_call(trainer))
         return false;
-    trainer->weights_ready = false;
     hyper_warn(&trainer->hyper, trainer->network);
     *data = open_data(trainer, true, trainer->options.validate_every != 0);
     if (!*data || !run_settings(trainer, *data, &settings))
         return false;
     settings.stop_requested = &stop_requested;
-    settings.send_progress = send_progress;
     return run_plan(run, workload(trainer, *data), &settings, enforce_memory);
 }
 
@@ -43,11 +40,10 @@ TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **run) {
     Run job = {0};
     Data *data = NULL;
     Outcome outcome = OUTCOME_FAILED;
+    trainer->weights_ready = false;
     trainer->summary = (JobSummary){.run.bottleneck = ""};
-    if (plan_run(trainer, &job, &data, true) && run_start(&job)) {
-        hear_all_ranks();
+    if (plan_run(trainer, &job, &data, true) && run_start(&job))
         outcome = run_train(&job, &trainer->summary);
-    }
     if (outcome != OUTCOME_FAILED)
         take_result(trainer, &job);
     run_free(&job);
@@ -61,7 +57,11 @@ TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **run) {
 TrainerStatus trainer_plan(Trainer *trainer, const TrainerPlan **plan) {
     Run job = {0};
     Data *data = NULL;
-    bool ok = plan_run(trainer, &job, &data, false) && run_find_start(&job, &(WeightsInfo){0});
+    bool ok = plan_run(trainer, &job, &data, false);
+    if (ok) {
+        trainer->weights_ready = false; // The starting weights take their place.
+        ok = run_find_start(&job, &(WeightsInfo){0});
+    }
     const MemoryPlan *memory = &job.stepper.memory;
     trainer->plan = (TrainerPlan){memory->host, memory->full_cache, trainer->folder.text, trainer->base.text};
     run_free(&job);

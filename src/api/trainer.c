@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/isa.h"
 #include "base/memory.h"
+#include "report/listeners.h"
 #include "runtime/devices.h"
 
 #include <stdlib.h>
@@ -16,12 +17,16 @@ const char *trainer_error(void) {
     return error_message();
 }
 
+void trainer_listen(TrainerMessageHandler *message, TrainerProgressHandler *progress, void *user) {
+    set_listeners(message, progress, user);
+}
+
 Trainer *trainer_new(void) {
     grant(); // before loading OpenBLAS touches the environment
     Trainer *trainer = allocate(1, sizeof *trainer);
     if (trainer) {
         trainer->options = default_options();
-        trainer->created = clock_seconds();
+        trainer->options.run.began = clock_seconds();
     }
     return trainer;
 }

@@ -167,7 +167,7 @@ typedef struct {
 } StepReport;
 
 typedef struct {
-    float utilisation; // from 0 to 1, or negative if unknown
+    float utilisation; // from 0 to 1, or NaN if unknown
     size_t memory_used;
 } DeviceUsage;
 

@@ -21,6 +21,13 @@ bool path_format(Path *path, const char *format, ...) {
     return true;
 }
 
+bool path_without_end_slashes(Path *path, const char *folder) {
+    size_t length = strlen(folder);
+    while (length > 1 && folder[length - 1] == '/')
+        length--;
+    return path_format(path, "%.*s", (int)length, folder);
+}
+
 const char *path_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
@@ -148,17 +155,14 @@ bool write_file(const char *path, FileWriter *writer, const void *context) {
     return ok;
 }
 
-typedef struct {
-    const void *bytes;
+char *text_written_by(FileWriter *writer, const void *context) {
+    char *text = NULL;
     size_t size;
-} Bytes;
-
-static bool write_bytes(FILE *stream, const void *context) {
-    const Bytes *content = context;
-    fwrite(content->bytes, 1, content->size, stream);
-    return true;
-}
-
-bool write_file_bytes(const char *path, const void *bytes, size_t size) {
-    return write_file(path, write_bytes, &(Bytes){bytes, size});
+    FILE *stream = open_memstream(&text, &size);
+    bool written = stream && writer(stream, context) && !ferror(stream);
+    if (stream && fclose(stream) == 0 && written)
+        return text;
+    free(text);
+    error_set("out of memory");
+    return NULL;
 }

@@ -12,6 +12,7 @@ typedef struct {
 } Path;
 
 bool path_format(Path *path, const char *format, ...) PRINTF_LIKE(2);
+bool path_without_end_slashes(Path *path, const char *folder);
 const char *path_name(const char *path);      // "a/b.tar.gz" gives "b.tar.gz"
 const char *path_extension(const char *path); // ".gz", or the empty string at the path's end
 Path path_folder(const char *path);           // "a", or "." where there is no slash
@@ -30,6 +31,7 @@ uint8_t *read_file(const char *path, size_t limit, size_t *size);
 typedef bool FileWriter(FILE *stream, const void *context);
 // Writes beside `path`, syncs, then renames: after any crash the path holds the old file or the new one, whole.
 bool write_file(const char *path, FileWriter *writer, const void *context);
+// What the writer would put in a file, to be freed.
+char *text_written_by(FileWriter *writer, const void *context);
 // A rename that survives a crash.
 bool move_file(const char *from, const char *to);
-bool write_file_bytes(const char *path, const void *bytes, size_t size);

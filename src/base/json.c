@@ -5,7 +5,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { MOST_JSON_BYTES = 1 << 28 };
 
@@ -47,9 +46,14 @@ char *json_text(const cJSON *value, bool indented) {
     return text;
 }
 
+static bool write_text(FILE *stream, const void *text) {
+    fputs(text, stream);
+    return true;
+}
+
 bool json_save(const char *path, const cJSON *value) {
     char *text = json_text(value, true);
-    bool ok = text && write_file_bytes(path, text, strlen(text));
+    bool ok = text && write_file(path, write_text, text);
     free(text);
     return ok;
 }

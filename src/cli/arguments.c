@@ -2,6 +2,7 @@
 
 #include "base/config.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,16 +35,19 @@ static void add_flag(FlagList *list, Flag flag) {
         list->items[list->count++] = flag;
 }
 
+static void add_flags(FlagList *list, const Flag *flags) {
+    for (; flags && flags->name; flags++)
+        add_flag(list, *flags);
+}
+
 static void list_flags(const Command *command, FlagList *list) {
     list->count = 0;
-    for (int i = 0; i < COUNT_OF(command->flags); i++)
-        for (const Flag *flag = command->flags[i]; flag && flag->name; flag++)
-            add_flag(list, *flag);
+    add_flags(list, command->flags);
+    add_flags(list, command->shared_flags);
     snprintf(list->options, sizeof list->options, "%s", command->options);
     for (char *rest = list->options, *name; (name = strsep(&rest, " "));)
         add_flag(list, (Flag){.name = name, .option = name});
-    for (const Flag *flag = COMMON_FLAGS; flag->name; flag++)
-        add_flag(list, *flag);
+    add_flags(list, COMMON_FLAGS);
 }
 
 bool takes_flag(const Command *command, const char *name) {
@@ -117,6 +121,14 @@ const char *flag_value(const Arguments *arguments, const char *name) {
         if (strcmp(arguments->flags[i].flag->name, name) == 0)
             return arguments->flags[i].value;
     return NULL;
+}
+
+bool read_count(const char *what, const char *text, int least, int most, int *count) {
+    int64_t number = *count;
+    if (text && (!parse_integer(text, &number) || number < least || number > most))
+        return fail("%s cannot be \"%s\": give a whole number from %d to %d", what, text, least, most);
+    *count = (int)number;
+    return true;
 }
 
 static TrainerStatus run_parsed(const Command *command, const Arguments *arguments) {

@@ -196,7 +196,8 @@ static TrainerStatus sweep(Trainer *trainer, const Arguments *arguments, cJSON *
     if (status == TRAINER_OK)
         status = choose_rows(&trial, arguments, &devices, &threads);
     const char *data;
-    if (threads.count < 2 || flag_value(arguments, "data") || trainer_find_data(trainer, &data) != TRAINER_OK)
+    if (status != TRAINER_OK || threads.count < 2 || flag_value(arguments, "data") ||
+        trainer_find_data(trainer, &data) != TRAINER_OK)
         data = NULL;
     int count = devices.count * threads.count;
     for (int i = 0; status == TRAINER_OK && i < count; i++) {
@@ -262,4 +263,4 @@ const Command bench_command = {.name = "bench",
                                .summary = "Time training on each device and thread count, and say what to request",
                                .run = bench,
                                .options = "steps layers " NETWORK_OPTIONS,
-                               .flags = {FLAGS}};
+                               .flags = FLAGS};

@@ -98,5 +98,5 @@ const Command check_command = {.name = "check",
                                .summary = "Check the cfg, every image and label, and the memory, before you train",
                                .run = check,
                                .options = TRAINING_OPTIONS,
-                               .flags = {FLAGS},
+                               .flags = FLAGS,
                                .notes_to_stdout = true};

@@ -39,9 +39,9 @@ typedef struct {
     const char *words; // as the help shows them, which also says how many there may be: "CFG [WEIGHTS]", "IMAGE..."
     const char *summary;
     CommandFunction *run;
-    const char *options;  // Every command also takes --json and --help.
-    const Flag *flags[2]; // One of these replaces an option of its name.
-    bool notes_to_stdout; // The library's notes are this command's output, unless --json is given.
+    const char *options;              // Every command also takes --json and --help.
+    const Flag *flags, *shared_flags; // Either may be NULL. A flag replaces an option of its name.
+    bool notes_to_stdout;             // The library's notes are this command's output, unless --json is given.
 } Command;
 
 extern const Command train_command, eval_command, predict_command, check_command, bench_command, submit_command,
@@ -53,6 +53,8 @@ TrainerStatus run_command(const Command *command, int count, char **texts);
 bool takes_flag(const Command *command, const char *name);
 // The last value given, or NULL.
 const char *flag_value(const Arguments *arguments, const char *name);
+// Reads a whole number. It leaves `*count` alone where `text` is NULL. `what` names it in the error.
+bool read_count(const char *what, const char *text, int least, int most, int *count);
 #define usage_error(...) (error_set(__VA_ARGS__), TRAINER_USAGE)
 
 // console.c: shows the library's messages and progress. A terminal gets a bar, and anything else plain lines.

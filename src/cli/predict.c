@@ -136,4 +136,4 @@ const Command predict_command = {.name = "predict",
                                  .summary = "Classify images, or find the objects in them",
                                  .run = predict,
                                  .options = "thresh top " NETWORK_OPTIONS,
-                                 .flags = {FLAGS}};
+                                 .flags = FLAGS};

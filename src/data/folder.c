@@ -79,9 +79,6 @@ bool list_images_within(const char *folder, Strings *paths) {
 }
 
 bool list_images(const char *folder, Strings *paths) {
-    int length = (int)strlen(folder);
-    while (length > 1 && folder[length - 1] == '/')
-        length--;
     Path trimmed;
-    return path_format(&trimmed, "%.*s", length, folder) && each_entry(trimmed.text, visit, &(Walk){paths, 0, 0});
+    return path_without_end_slashes(&trimmed, folder) && each_entry(trimmed.text, visit, &(Walk){paths, 0, 0});
 }

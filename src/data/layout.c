@@ -48,8 +48,7 @@ static bool read_data_file(const char *path, const DataRequest *request, Layout 
     if (settings->backup)
         fix_slashes(settings->backup);
     // Darknet's own files have these, for commands that write results for a contest's server.
-    (void)section_has(section, "eval");
-    (void)section_has(section, "results");
+    ignore_keys(section, (const char *const[]){"eval", "results", NULL});
     config_warn_unknown(config);
     bool ok = (settings->backup || !backup[0]) && config_ok(config);
     config_free(config);
@@ -145,11 +144,7 @@ bool layout_find(const char *path, const DataRequest *request, Layout *layout, D
     if (!is_folder(path))
         return is_idx_file(path) ? fail("%s: this is one IDX file; give the folder that holds it", path)
                                  : read_data_file(path, request, layout, settings);
-    if (!path_format(&layout->home, "%s", path))
-        return false;
-    for (size_t end = strlen(path); end > 1 && path[end - 1] == '/'; end--)
-        layout->home.text[end - 1] = '\0';
-    return read_folder(layout->home.text, request, layout);
+    return path_without_end_slashes(&layout->home, path) && read_folder(layout->home.text, request, layout);
 }
 
 bool data_beside(const char *cfg, Path *path) {

@@ -9,7 +9,7 @@ enum { STANDARD_THRESHOLDS = 10 };
 
 // The bits of Match.right whose thresholds `iou` is above.
 static unsigned thresholds_passed(float iou, const MapOptions *options) {
-    unsigned bits = iou > options->iou_threshold;
+    unsigned bits = iou > (float)options->iou_threshold;
     for (int i = 0; i < STANDARD_THRESHOLDS; i++)
         bits |= (unsigned)(iou > (float)(50 + 5 * i) / 100) << (i + 1);
     return bits;
@@ -116,7 +116,8 @@ static TrainerClassScore measure_class(const Match *records, int64_t count, cons
     result.detections = count - result.truths;
     const Match *ranked = records + result.truths;
     double iou_sum = 0;
-    for (int64_t i = 0; i < result.detections && ranked[i].confidence > options->confidence_threshold; i++) {
+    float least = (float)options->confidence_threshold;
+    for (int64_t i = 0; i < result.detections && ranked[i].confidence > least; i++) {
         bool right = ranked[i].right & 1;
         result.true_positives += right;
         result.false_positives += !right;

@@ -21,9 +21,9 @@ typedef struct {
 } Matches;
 
 typedef struct {
-    float iou_threshold;        // darknet's -iou_thresh
-    float confidence_threshold; // -thresh: for the counts, precision and recall, never for average precision
-    int points;                 // -points: 0 takes the area under the curve, and more its mean at that many recalls
+    double iou_threshold;        // darknet's -iou_thresh
+    double confidence_threshold; // -thresh: for the counts, precision and recall, never for average precision
+    int points;                  // -points: 0 takes the area under the curve, and more its mean at that many recalls
 } MapOptions;
 
 // Adds one image, whose detections are most confident first. Separate lists may be filled in separate tasks.

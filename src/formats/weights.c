@@ -40,25 +40,11 @@ size_t weights_array_bytes(const Network *network) {
     return file_bytes(network, (Dialect){0});
 }
 
-// One layer in both orders.
-typedef struct {
-    float *ours, *file;
-    bool to_file;
-} Staging;
-
 size_t weights_staging_floats(const Network *network) {
     size_t largest = 0;
     for (int i = 0; i < network->layer_count; i++)
         largest = MAX(largest, network->layers[i].parameters_end - network->layers[i].parameters_start);
     return 2 * largest;
-}
-
-static bool staging_make(Staging *staging, const Network *network, bool to_file) {
-    size_t floats = weights_staging_floats(network);
-    staging->ours = allocate(floats, sizeof(float));
-    staging->file = staging->ours ? staging->ours + floats / 2 : NULL;
-    staging->to_file = to_file;
-    return staging->ours != NULL;
 }
 
 // OHWI here, and OIHW in the file. A connected layer's window is its input, which darknet flattens as CHW.
@@ -76,14 +62,11 @@ static void reorder_array(const ParameterArray *array, float *ours, float *file,
             }
 }
 
-static void reorder_layer(const Staging *staging, const Layer *layer, Dialect dialect) {
-    float *file = staging->file;
-    if (!staging->to_file)
-        memset(staging->ours, 0, (layer->parameters_end - layer->parameters_start) * sizeof(float));
+static void reorder_layer(const Layer *layer, Dialect dialect, float *ours, float *file, bool to_file) {
     for (const ParameterArray *array = layer->arrays; array < layer->arrays + layer->array_count; array++) {
         if (!is_stored(layer, array, dialect))
             continue;
-        reorder_array(array, staging->ours + (array->offset - layer->parameters_start), file, staging->to_file,
+        reorder_array(array, ours + (array->offset - layer->parameters_start), file, to_file,
                       dialect.transposed && layer->operation.op == OP_CONNECTED);
         file += array_floats(array);
     }
@@ -98,43 +81,37 @@ static bool check_floats(const Layer *layer, const float *values, size_t count, 
     return true;
 }
 
+// Both hold one layer in our order, and after that in the file's.
 static bool write_layers(const Network *network, FILE *stream, int layer_count, StateArray from, uint32_t *checksum) {
-    Staging staging;
-    bool ok = staging_make(&staging, network, true);
-    for (int i = 0; ok && i < layer_count; i++) {
-        const Layer *layer = &network->layers[i];
-        size_t count = file_floats(layer, (Dialect){0});
-        if (count == 0)
-            continue;
-        ok = array_read(from, layer->parameters_start, layer->parameters_end, staging.ours);
-        if (ok) {
-            reorder_layer(&staging, layer, (Dialect){0});
-            ok = check_floats(layer, staging.file, count, checksum);
-            fwrite(staging.file, sizeof(float), count, stream);
-        }
+    float *ours = allocate(weights_staging_floats(network), sizeof *ours);
+    bool ok = ours != NULL;
+    for (const Layer *layer = network->layers; ok && layer < network->layers + layer_count; layer++) {
+        size_t count = file_floats(layer, (Dialect){0}), span = layer->parameters_end - layer->parameters_start;
+        ok = array_read(from, layer->parameters_start, layer->parameters_end, ours);
+        reorder_layer(layer, (Dialect){0}, ours, ours + span, true);
+        ok = ok && check_floats(layer, ours + span, count, checksum);
+        fwrite(ours + span, sizeof(float), count, stream);
     }
-    free(staging.ours);
+    free(ours);
     return ok;
 }
 
 static bool read_layers(const Network *network, FILE *stream, int layer_count, Dialect dialect, StateArray to,
                         uint32_t *checksum) {
-    Staging staging;
-    bool ok = staging_make(&staging, network, false);
-    for (int i = 0; ok && i < layer_count; i++) {
-        const Layer *layer = &network->layers[i];
-        size_t count = file_floats(layer, dialect);
+    float *ours = allocate(weights_staging_floats(network), sizeof *ours);
+    bool ok = ours != NULL;
+    for (const Layer *layer = network->layers; ok && layer < network->layers + layer_count; layer++) {
+        size_t count = file_floats(layer, dialect), span = layer->parameters_end - layer->parameters_start;
         if (count == 0)
             continue;
-        if (fread(staging.file, sizeof(float), count, stream) != count) {
-            ok = fail("cannot read layer %d: %s", i, ferror(stream) ? strerror(errno) : "the file ends");
-        } else {
-            reorder_layer(&staging, layer, dialect);
-            ok = check_floats(layer, staging.file, count, checksum) &&
-                 array_write(to, layer->parameters_start, layer->parameters_end, staging.ours);
-        }
+        if (fread(ours + span, sizeof(float), count, stream) != count)
+            ok = fail("cannot read layer %d: %s", layer->index, ferror(stream) ? strerror(errno) : "the file ends");
+        memset(ours, 0, span * sizeof *ours);
+        reorder_layer(layer, dialect, ours, ours + span, false);
+        ok = ok && check_floats(layer, ours + span, count, checksum);
+        ok = ok && array_write(to, layer->parameters_start, layer->parameters_end, ours);
     }
-    free(staging.ours);
+    free(ours);
     return ok;
 }
 

@@ -21,7 +21,7 @@ static void announce_layers(const Network *network) {
 }
 
 static void announce_memory(const RunFacts *facts) {
-    const MemoryPlan *memory = &facts->memory;
+    const MemoryPlan *memory = facts->memory;
     char text[512] = "";
     append_text(text, sizeof text, "%s of %s (%s)", format_bytes((double)memory->host).text,
                 format_bytes((double)facts->budget->memory).text, facts->budget->memory_source);

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -62,21 +61,12 @@ static void remember_row(History *history, const HistoryRow *row) {
         offer_row(&history->validations, row);
 }
 
-char *sample_as_csv(const HistorySample *sample) {
-    char *text = NULL;
-    size_t size;
-    FILE *stream = open_memstream(&text, &size);
-    if (stream) {
-        write_heading(stream);
-        for (int i = 0; i < sample->count; i++)
-            write_row(stream, &sample->rows[i]);
-        bool whole = !ferror(stream);
-        if (fclose(stream) == 0 && whole)
-            return text;
-    }
-    free(text);
-    error_set("out of memory");
-    return NULL;
+bool write_sample(FILE *stream, const void *context) {
+    const HistorySample *sample = context;
+    write_heading(stream);
+    for (int i = 0; i < sample->count; i++)
+        write_row(stream, &sample->rows[i]);
+    return true;
 }
 
 typedef struct {

@@ -51,5 +51,4 @@ bool history_add(History *history, const HistoryRow *row);
 bool history_sync(History *history);
 void history_close(History *history);
 
-// With its heading, to be freed.
-char *sample_as_csv(const HistorySample *sample);
+FileWriter write_sample; // a HistorySample, as CSV

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "dist/ranks.h"
+#include "report/listeners.h"
 #include "report/run_page.h"
 #include "report/trace.h"
 #include "report/verdict.h"
@@ -22,7 +23,7 @@ typedef struct {
 } Mark;
 
 struct Reporter {
-    RunFacts facts;
+    const RunFacts *facts;
     Snapshot now;
     Profiler *profiler;
     Profile warm_profile; // after this job's first step, which pays for first touches and a GPU's tuning
@@ -49,7 +50,7 @@ static void take_snapshot(Reporter *reporter, Snapshot now) {
     progress->average_loss = now.average_loss;
     progress->rate = now.rate;
     progress->images = (int64_t)now.seen;
-    progress->epochs = (double)now.seen / split_size(reporter->facts.data->train);
+    progress->epochs = (double)now.seen / split_size(reporter->facts->data->train);
 }
 
 bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler, Snapshot start, int64_t logged_step,
@@ -57,7 +58,7 @@ bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler,
     Reporter *reporter = *opened = is_first_rank() ? allocate(1, sizeof *reporter) : NULL;
     if (!reporter)
         return !is_first_rank();
-    reporter->facts = *facts;
+    reporter->facts = facts;
     reporter->profiler = profiler;
     reporter->progress = (TrainerProgress){.event = TRAINER_STEPPED, .what = "training", .total = facts->max_batches};
     reporter->progress.images_per_second = reporter->progress.cores_used = reporter->progress.gpu_utilisation = NAN;
@@ -76,13 +77,13 @@ bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler,
 
 static void read_split(Reporter *reporter, double parts[SPLIT_COUNT]) {
     Profile profile = profiler_read(reporter->profiler, &reporter->now.loader, false);
-    split_time(&profile, reporter->facts.engine->info.asynchronous, parts);
+    split_time(&profile, reporter->facts->engine->info.asynchronous, parts);
 }
 
 static const char *find_bottleneck(Reporter *reporter, char *verdict, size_t capacity) {
-    const RunFacts *facts = &reporter->facts;
+    const RunFacts *facts = reporter->facts;
     const LoaderUsage *loader = &reporter->now.loader;
-    bool caches_all = facts->memory.full_cache > 0 && facts->memory.cache >= facts->memory.full_cache;
+    bool caches_all = facts->memory->full_cache > 0 && facts->memory->cache >= facts->memory->full_cache;
     bool all_read = loader->images_read + loader->skipped >= (uint64_t)split_size(facts->data->train);
     Conditions conditions = {team_size(), facts->budget->allocation, facts->engine->info.asynchronous,
                              caches_all && !all_read};
@@ -105,7 +106,7 @@ static void summarise(Reporter *reporter, bool aloud) {
     }
     run->ranks = ranks()->count;
     run->seconds = now.wall - start.wall;
-    run->images_per_second = (double)(now.step - start.step) * reporter->facts.batch / run->seconds;
+    run->images_per_second = (double)(now.step - start.step) * reporter->facts->batch / run->seconds;
     run->cores_used = (now.cpu - start.cpu) / run->seconds;
     run->bottleneck = find_bottleneck(reporter, summary->verdict, sizeof summary->verdict);
     if (aloud && summary->verdict[0]) {
@@ -119,7 +120,7 @@ static void summarise(Reporter *reporter, bool aloud) {
 static bool write_page(Reporter *reporter, const char *state, const char *reason) {
     double start = clock_seconds();
     Activity before = profiler_switch(reporter->profiler, ACTIVITY_SAVE);
-    bool written = run_page_write(&reporter->page, &reporter->facts, &reporter->now, &reporter->history,
+    bool written = run_page_write(&reporter->page, reporter->facts, &reporter->now, &reporter->history,
                                   &reporter->summary, state, reason);
     profiler_switch(reporter->profiler, before);
     double interval = (clock_seconds() - start) / PAGE_SHARE;
@@ -137,7 +138,7 @@ static bool log_row(Reporter *reporter, const TrainerScore *score) {
                        [COLUMN_RATE] = progress->rate,
                        [COLUMN_IMAGES_PER_SECOND] = progress->images_per_second,
                        [COLUMN_CORES_USED] = progress->cores_used,
-                       [COLUMN_THREADS] = reporter->facts.budget->threads,
+                       [COLUMN_THREADS] = reporter->facts->budget->threads,
                        [COLUMN_GPU_UTILISATION] = progress->gpu_utilisation,
                        [COLUMN_VALIDATION_LOSS] = score ? score->loss : NAN,
                        [COLUMN_TOP1] = score ? score->top1 : NAN,
@@ -150,7 +151,7 @@ static bool log_row(Reporter *reporter, const TrainerScore *score) {
 }
 
 static void give_forecast(const Reporter *reporter) {
-    const RunFacts *facts = &reporter->facts;
+    const RunFacts *facts = reporter->facts;
     double seconds_left = reporter->progress.seconds_left, this_job = facts->deadline - clock_seconds();
     if (seconds_left <= this_job) {
         note("forecast  about %s more, for %lld steps", format_duration(seconds_left).text,
@@ -167,18 +168,18 @@ static void give_forecast(const Reporter *reporter) {
 
 static void measure_speed(Reporter *reporter, Mark now) {
     TrainerProgress *progress = &reporter->progress;
-    const Engine *engine = reporter->facts.engine;
+    const Engine *engine = reporter->facts->engine;
     bool first_step = now.step == reporter->start.step + 1;
     if (first_step || now.wall - reporter->newer.wall >= 1) {
         DeviceUsage usage;
         engine->backend->usage(engine->device, &usage);
-        progress->gpu_utilisation = usage.utilisation >= 0 ? usage.utilisation : NAN;
+        progress->gpu_utilisation = usage.utilisation;
         progress->gpu_bytes = usage.memory_used;
         reporter->older = reporter->newer;
         reporter->newer = now;
     }
     double seconds = now.wall - reporter->older.wall;
-    progress->images_per_second = (double)(now.step - reporter->older.step) * reporter->facts.batch / seconds;
+    progress->images_per_second = (double)(now.step - reporter->older.step) * reporter->facts->batch / seconds;
     progress->cores_used = (now.cpu - reporter->older.cpu) / seconds;
     progress->step_seconds = now.wall - reporter->last_step_end;
     reporter->last_step_end = now.wall;
@@ -194,7 +195,7 @@ static bool has_settled(const Reporter *reporter, Mark now) {
     int64_t steps = now.step - reporter->start.step;
     double seconds = now.wall - reporter->start.wall;
     return (steps >= SETTLING_STEPS && seconds >= SETTLING_SECONDS) ||
-           (steps >= 2 && seconds >= fmin(60, reporter->facts.walltime / 4));
+           (steps >= 2 && seconds >= fmin(60, reporter->facts->walltime / 4));
 }
 
 bool reporter_step(Reporter *reporter, Snapshot now, const StepReport *report, bool validates) {
@@ -205,8 +206,8 @@ bool reporter_step(Reporter *reporter, Snapshot now, const StepReport *report, b
     trace_step(now.step, report);
     profiler_step(reporter->profiler, report);
     measure_speed(reporter, mark);
-    reporter->facts.send_progress(&reporter->progress);
-    int64_t total = reporter->facts.max_batches;
+    send_progress(&reporter->progress);
+    int64_t total = reporter->facts->max_batches;
     if (!reporter->settled && has_settled(reporter, mark) && now.step != total) {
         reporter->settled = true;
         reporter->page_due = 0;
@@ -232,7 +233,7 @@ bool reporter_validation(Reporter *reporter, Snapshot now, const TrainerScore *s
     progress.event = TRAINER_VALIDATED;
     progress.score = score;
     progress.best = now.best_step == now.step;
-    reporter->facts.send_progress(&progress);
+    send_progress(&progress);
     run_page_score(&reporter->page, score, now.step);
     return log_row(reporter, score);
 }
@@ -247,7 +248,7 @@ void reporter_finish(Reporter *reporter, const char *stop_cause, JobSummary *sum
     reporter->finished = true;
     summarise(reporter, true);
     if (write_page(reporter, stop_cause ? "stopped" : "finished", stop_cause ? stop_cause : ""))
-        note("report    %s.html", reporter->facts.prefix);
+        note("report    %s.html", reporter->facts->prefix);
     *summary = reporter->summary;
 }
 

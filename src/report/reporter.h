@@ -7,7 +7,7 @@
 // A NULL reporter does nothing, and that is what every rank but the first gets.
 typedef struct Reporter Reporter;
 
-// The history keeps its rows up to `logged_step`. Close the reporter even after a failure.
+// The history keeps its rows up to `logged_step`. The facts must outlive the reporter. Close it even after a failure.
 bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler, Snapshot start, int64_t logged_step,
                    bool resumed);
 // After each update. A step that `validates` is logged with its score, by reporter_validation().

@@ -80,7 +80,7 @@ void run_page_score(RunPage *page, const TrainerScore *score, int64_t step) {
 }
 
 static void add_sample(cJSON *figures, const char *key, const HistorySample *sample) {
-    char *csv = sample_as_csv(sample);
+    char *csv = text_written_by(write_sample, sample);
     json_add_string(figures, key, csv); // NULL counts as a lack of memory.
     free(csv);
 }

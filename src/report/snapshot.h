@@ -9,13 +9,12 @@ typedef struct {
     const Engine *engine;
     const Budget *budget;
     const Data *data;
+    const MemoryPlan *memory;
     const char *prefix; // of the run's files: <folder>/<base>
     const char *schedule, *trace;
-    MemoryPlan memory;
     uint64_t seed;
     int batch, max_batches;
     double walltime, deadline; // the job's seconds, and its end on clock_seconds(); infinity without a limit
-    void (*send_progress)(const TrainerProgress *progress);
 } RunFacts;
 
 // Where the run stands.

@@ -1,6 +1,7 @@
 #include "train/loop.h"
 
 #include "base/clock.h"
+#include "report/listeners.h"
 
 static const char ON_REQUEST[] = "on request", AHEAD_OF_WALLTIME[] = "ahead of the walltime";
 
@@ -26,10 +27,10 @@ static Snapshot snapshot(const Run *run) {
 
 // Whether to stop rather than start work of this length. The margin is for slow exits and schedulers' rounding.
 static bool must_stop(Run *run, double work_seconds) {
-    double margin = fmin(fmax(run->walltime / 50, 0.25), 60);
+    double margin = fmin(fmax(run->facts.walltime / 50, 0.25), 60);
     if (!run->stop_cause && *run->settings.stop_requested)
         run->stop_cause = ON_REQUEST;
-    if (!run->stop_cause && clock_seconds() + work_seconds + 2 * run->longest_save + margin > run->deadline)
+    if (!run->stop_cause && clock_seconds() + work_seconds + 2 * run->longest_save + margin > run->facts.deadline)
         run->stop_cause = AHEAD_OF_WALLTIME;
     return run->stop_cause != NULL;
 }
@@ -187,11 +188,11 @@ static bool begin(Run *run) {
     run->time_origin = run->saved_at - run->state.seconds;
     // Until one is timed: three copies of the weights, to a slow network disk.
     run->longest_save = 0.1 + 3 * (double)weights_array_bytes(run->work.engine->network) / 50e6;
+    hear_all_ranks();
     if (!run_files_begin(&run->files, &run->work.data->names, resumed))
         return false;
-    RunFacts facts = run_facts(run);
     int64_t logged_step = run->state.step - validation_owed;
-    if (!reporter_open(&run->reporter, &facts, &run->stepper.profiler, snapshot(run), logged_step, resumed))
+    if (!reporter_open(&run->reporter, &run->facts, &run->stepper.profiler, snapshot(run), logged_step, resumed))
         return false;
     if (validation_owed && !validate(run))
         return false;

@@ -10,6 +10,18 @@
 
 bool run_plan(Run *run, Workload work, const RunSettings *settings, bool enforce_memory) {
     *run = (Run){.settings = *settings, .work = work};
+    run->facts = (RunFacts){
+        .engine = work.engine,
+        .budget = work.budget,
+        .data = work.data,
+        .memory = &run->stepper.memory,
+        .prefix = run->files.prefix.text,
+        .schedule = run->state.schedule,
+        .trace = settings->trace,
+        .seed = work.seed,
+        .batch = work.hyper->batch,
+        .max_batches = work.hyper->max_batches,
+    };
     if (!run_files_name(&run->files, settings->folder, settings->base, settings->weights))
         return false;
     return stepper_plan(&run->stepper, work, enforce_memory);
@@ -21,22 +33,6 @@ void run_free(Run *run) {
     stepper_free(&run->stepper);
     run_files_close(&run->files);
     score_free(&run->state.score);
-}
-
-RunFacts run_facts(const Run *run) {
-    return (RunFacts){.engine = run->work.engine,
-                      .budget = run->work.budget,
-                      .data = run->work.data,
-                      .prefix = run->files.prefix.text,
-                      .schedule = run->state.schedule,
-                      .trace = run->settings.trace,
-                      .memory = run->stepper.memory,
-                      .seed = run->work.seed,
-                      .batch = run->work.hyper->batch,
-                      .max_batches = run->work.hyper->max_batches,
-                      .walltime = run->walltime,
-                      .deadline = run->deadline,
-                      .send_progress = run->settings.send_progress};
 }
 
 static bool is_same_run(const Run *run) {
@@ -146,9 +142,9 @@ static bool ranks_share_run(const Run *run) {
     for (int i = 0; i < network->layer_count; i++)
         layers = 31 * layers + layer_fingerprint(&network->layers[i]);
     hyper_describe(run->work.hyper, text);
-    append_text(text, sizeof text, " %llu %lld %lld %lld %d %d", (unsigned long long)run->work.seed,
-                (long long)settings->validation_steps, (long long)settings->keep_steps,
-                (long long)settings->checkpoint_steps, settings->first_validation, settings->patience);
+    append_text(text, sizeof text, " %llu %lld %d %d %d %d", (unsigned long long)run->work.seed,
+                (long long)settings->validation_steps, settings->keep_steps, settings->checkpoint_steps,
+                settings->first_validation, settings->patience);
     return ranks_match(layers, "layers") && ranks_match(run->work.data->fingerprint, "training data") &&
            ranks_match(crc32(0, (const Bytef *)text, (uInt)strlen(text)), "seed, schedule or flags");
 }
@@ -169,16 +165,16 @@ static void announce_ranks(const Run *run) {
 
 static bool start_first_rank(Run *run) {
     WeightsInfo weights;
-    run->deadline = fmin(run->settings.began + run->settings.walltime, clock_seconds() + batch_job_seconds_left());
-    run->walltime = run->deadline - run->settings.began;
+    run->facts.deadline =
+        fmin(run->settings.began + run->settings.walltime, clock_seconds() + batch_job_seconds_left());
+    run->facts.walltime = run->facts.deadline - run->settings.began;
     if (!run_files_lock(&run->files))
         return false;
     if (!run_find_start(run, &weights))
         return false;
     if (!take_memory(run))
         return false;
-    RunFacts facts = run_facts(run);
-    announce_run(&facts, &run->work.hyper->augmentation, run->work.hyper->size_range > 0);
+    announce_run(&run->facts, &run->work.hyper->augmentation, run->work.hyper->size_range > 0);
     if (ranks()->count > 1)
         announce_ranks(run);
     return run->checkpoint.text[0] ? resume(run) : start_from_weights(run, &weights);
@@ -194,13 +190,13 @@ static bool broadcast_start(Run *run) {
         RunState state;
         Path checkpoint;
         double seconds_left, walltime;
-    } start = {run->state, run->checkpoint, run->deadline - clock_seconds(), run->walltime};
+    } start = {run->state, run->checkpoint, run->facts.deadline - clock_seconds(), run->facts.walltime};
     if (!ranks_broadcast(&start, sizeof start, 0))
         return false;
     run->state = start.state;
     run->checkpoint = start.checkpoint;
-    run->deadline = clock_seconds() + start.seconds_left;
-    run->walltime = start.walltime;
+    run->facts.deadline = clock_seconds() + start.seconds_left;
+    run->facts.walltime = start.walltime;
     return broadcast_state(run->work.engine);
 }
 

@@ -10,17 +10,16 @@
 
 // What the user's flags come to. An interval of 0 means never.
 typedef struct {
-    const char *folder, *base;   // of the run's files
-    const char *weights, *trace; // or NULL
-    bool fresh;                  // Start at step 0, whatever the folder holds.
+    char *folder, *trace;       // The second may be NULL.
+    const char *base, *weights; // So may the starting weights.
+    bool fresh;                 // Start at step 0, whatever the folder holds.
     bool refuses_trained_weights;
     double began, walltime; // on clock_seconds(); and the seconds from then, or infinity
     double checkpoint_seconds;
-    int64_t checkpoint_steps, keep_steps, validation_steps;
-    int first_validation, patience;
+    int checkpoint_steps, keep_steps, first_validation, patience;
+    int64_t validation_steps;
     ScoreOptions score;
     const atomic_bool *stop_requested;
-    void (*send_progress)(const TrainerProgress *progress);
 } RunSettings;
 
 typedef struct {
@@ -29,13 +28,12 @@ typedef struct {
     Stepper stepper;
     Evaluator evaluator; // all zeros if the run does not validate
     RunFiles files;
+    RunFacts facts;
     Reporter *reporter;
     RunState state;     // as of the last step that was collected
     RunState saved;     // what the checkpoint that the run resumes from holds
     Path checkpoint;    // that one's path; empty for a run that begins
     int64_t first_step; // where this job began
-    double deadline;    // on clock_seconds(), or infinity
-    double walltime;    // the seconds that this job has
 
     // The loop's own.
     const char *stop_cause;        // once there is one
@@ -51,5 +49,3 @@ bool run_find_start(Run *run, WeightsInfo *weights);
 // Locks the folder, finds the start, takes the memory, and gives every rank the same weights and state.
 bool run_start(Run *run);
 void run_free(Run *run);
-
-RunFacts run_facts(const Run *run);

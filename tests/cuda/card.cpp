@@ -26,13 +26,16 @@ size_t used_bytes;
 struct Counts : std::map<std::string, long> {
     ~Counts() {
         const char *path = getenv("EMULATED_COUNTS");
-        FILE *file = path ? fopen(path, "w") : nullptr;
+        // Ranks that end together share the path, so each renames a whole file into place.
+        std::string own = path ? path + std::to_string(getpid()) : "";
+        FILE *file = path ? fopen(own.c_str(), "w") : nullptr;
         if (!file)
             return;
         for (const auto &[kind, count] : *this)
             fprintf(file, "%s\"%s\": %ld, ", kind == begin()->first ? "{" : "", kind.c_str(), count);
         fprintf(file, "%s\"leaks\": %zu}\n", empty() ? "{" : "", device_memory.size() + pinned_memory.size());
         fclose(file);
+        rename(own.c_str(), path);
     }
 } counts;
 

@@ -1,4 +1,4 @@
-"""Shows that the emulated tests can fail: plants one fault at a time in a copy of src/backends/cuda, and expects it caught.
+"""Shows that the emulated tests can fail: plants one fault at a time in a copy of the CUDA sources.
 
 Usage: plant_faults.py EMULATED_FOLDER MAKE
 """
@@ -32,7 +32,7 @@ FAULTS = [
     Fault("a wrong beta in cuDNN", "convolution.c", "beta = add ? 1 : 0", "beta = 0", OPS),
     Fault("a wrong beta in cuBLAS", "connected.c", "beta = add ? 1 : 0", "beta = 1", OPS),
     Fault("a lost math type", "convolution.c", "? candidates[i].math :", "? CUDNN_DEFAULT_MATH :", OPS),
-    Fault("a route's padding left stale", "convolution.c", "in->stride != in->c; i++", "false; i++", OPS),
+    Fault("a route's padding left stale", "convolution.c", "in->stride != in->c; earlier", "false; earlier", OPS),
     Fault("a missing barrier", "heads.cu", "mine;\n    __syncthreads();", "mine;", OPS),
     Fault("a barrier missing before reuse", "heads.cu", "__syncthreads();\n    return result;", "return result;", OPS),
     Fault("deltas left scaled", "parameters.cu", "delta * (1 / control->loss_scale)", "delta", OPS),

@@ -38,7 +38,8 @@ static Path expand(const char *text) {
 static void put(const char *path, const char *content) {
     Path full = expand(path), text = expand(content);
     assert_true(make_folders(path_folder(full.text).text));
-    assert_true(write_file_bytes(full.text, text.text, strlen(text.text)));
+    FILE *stream = fopen(full.text, "w");
+    assert_true(stream && fputs(text.text, stream) >= 0 && fclose(stream) == 0);
     assert_int_equal(chmod(full.text, 0700), 0);
 }
 

@@ -310,7 +310,7 @@ static bool wait_for_device(Device *device) {
 
 static void usage(Device *device, DeviceUsage *result) {
     (void)device;
-    *result = (DeviceUsage){.utilisation = -1};
+    *result = (DeviceUsage){.utilisation = NAN};
 }
 
 const Backend cpu_backend = {.version = BACKEND_VERSION,

@@ -16,31 +16,30 @@ static bool multiply(Device *device, Matrix a, Matrix b, void *result, int rows,
                                CUBLAS_GEMM_DEFAULT));
 }
 
-static bool forward_connected(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    const FilterLayout *layout = &program->nodes[index].layout;
-    Matrix in = {view_of(device, &node->in[0].value).data, layout->channels, CUBLAS_OP_N};
-    Matrix weights = {working_filter(device, layout), layout->channels, CUBLAS_OP_T};
-    return multiply(device, in, weights, view_of(device, &node->raw).data, node->raw.n, layout->padded_filters,
+static bool forward_connected(const Call *call) {
+    const FilterLayout *layout = &call->state->layout;
+    Matrix in = {call->views.in[0].data, layout->channels, CUBLAS_OP_N};
+    Matrix weights = {working_filter(call->device, layout), layout->channels, CUBLAS_OP_T};
+    return multiply(call->device, in, weights, call->views.raw.data, call->node->raw.n, layout->padded_filters,
                     layout->channels, false);
 }
 
-static bool backward_connected(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    const FilterLayout *layout = &program->nodes[index].layout;
-    int images = node->raw.n, inputs = layout->channels, outputs = layout->padded_filters;
-    const void *raw_delta = view_of(device, &node->raw).data;
-    if (node->learns) {
+static bool backward_connected(const Call *call) {
+    const FilterLayout *layout = &call->state->layout;
+    int images = call->node->raw.n, inputs = layout->channels, outputs = layout->padded_filters;
+    const void *raw_delta = call->views.raw.data;
+    if (call->node->learns) {
         Matrix by_output = {raw_delta, outputs, CUBLAS_OP_T};
-        Matrix in = {view_of(device, &node->in[0].value).data, inputs, CUBLAS_OP_N};
-        if (!multiply(device, by_output, in, device->scratch.data, outputs, inputs, images, false) ||
-            !gather_weight_deltas(device, layout))
+        Matrix in = {call->views.in[0].data, inputs, CUBLAS_OP_N};
+        if (!multiply(call->device, by_output, in, call->device->scratch.data, outputs, inputs, images, false) ||
+            !gather_weight_deltas(call->device, layout))
             return false;
     }
     Matrix by_image = {raw_delta, outputs, CUBLAS_OP_N};
-    Matrix weights = {working_filter(device, layout), inputs, CUBLAS_OP_N};
-    void *in_delta = view_of(device, &node->in[0].delta).data;
-    return !in_delta || multiply(device, by_image, weights, in_delta, images, inputs, outputs, node->in[0].add);
+    Matrix weights = {working_filter(call->device, layout), inputs, CUBLAS_OP_N};
+    void *in_delta = call->views.in_delta[0].data;
+    return !in_delta ||
+           multiply(call->device, by_image, weights, in_delta, images, inputs, outputs, call->node->in[0].add);
 }
 
 static size_t scratch_bytes(const Node *node) {

@@ -230,65 +230,71 @@ static bool search(Device *device, Convolution *convolution, Direction direction
                 device->workspace.bytes >> 20);
 }
 
-static View input_of(const Device *device, const Node *node, const Tensor *unframed) {
-    Tensor frame = frame_of(node);
-    return frame.n ? view_in(&device->scratch, &frame) : view_of(device, unframed);
+static View input_of(const Call *call, View unframed) {
+    Tensor frame = frame_of(call->node);
+    return frame.n ? view_in(&call->device->scratch, &frame) : unframed;
+}
+
+static Operands operands_of(const Call *call, const void *filter) {
+    return (Operands){input_of(call, call->views.in[0]).data, (void *)filter, call->views.raw.data};
 }
 
 // The search runs on the node's own place in the arena, which holds nothing between passes.
-bool prepare_convolution(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    NodeState *state = &program->nodes[index];
-    Shape shape = shape_of(node, &state->layout);
-    Operands at = {input_of(device, node, &node->in[0].value).data, device->scratch.data,
-                   view_of(device, &node->raw).data};
-    return find_or_describe(device, &shape, &state->convolution) && search(device, state->convolution, FORWARD, at) &&
-           (!node->in[0].delta.n || search(device, state->convolution, BACKWARD_DATA, at)) &&
-           (!node->learns || search(device, state->convolution, BACKWARD_FILTER, at));
+bool prepare_convolution(const Call *call) {
+    Device *device = call->device;
+    NodeState *state = call->state;
+    Shape shape = shape_of(call->node, &state->layout);
+    Operands at = operands_of(call, device->scratch.data);
+    if (!find_or_describe(device, &shape, &state->convolution) || !search(device, state->convolution, FORWARD, at))
+        return false;
+    if (call->node->in[0].delta.n && !search(device, state->convolution, BACKWARD_DATA, at))
+        return false;
+    return !call->node->learns || search(device, state->convolution, BACKWARD_FILTER, at);
 }
 
-static bool fill_frame(Device *device, const Node *node) {
-    return !frame_of(node).n ||
-           copy_view(device, view_of(device, &node->in[0].value), input_of(device, node, &node->in[0].value),
-                     -node->operation.window.pad, false);
+static bool fill_frame(const Call *call) {
+    View in = call->views.in[0];
+    int pad = call->node->operation.window.pad;
+    return !frame_of(call->node).n || copy_view(call->device, in, input_of(call, in), -pad, false);
 }
 
 // The parts of a route leave its padding unwritten, and a zero weight does not cancel a NaN.
-static bool has_stale_padding(const Plan *plan, int index) {
-    const Tensor *in = &plan->nodes[index].in[0].value;
-    for (int i = 0; i < index && in->stride != in->c; i++)
-        if (plan->nodes[i].operation.op == OP_COPY && plan->nodes[i].out.value.offset == in->offset)
+static bool has_stale_padding(const Plan *plan, const Node *node) {
+    const Tensor *in = &node->in[0].value;
+    for (const Node *earlier = plan->nodes; earlier < node && in->stride != in->c; earlier++)
+        if (earlier->operation.op == OP_COPY && earlier->out.value.offset == in->offset)
             return true;
     return false;
 }
 
-static bool forward_convolution(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    const NodeState *state = &program->nodes[index];
-    Operands at = {input_of(device, node, &node->in[0].value).data, (void *)working_filter(device, &state->layout),
-                   view_of(device, &node->raw).data};
-    if (has_stale_padding(program->plan, index) && !clear_padding(device, view_of(device, &node->in[0].value)))
+static bool forward_convolution(const Call *call) {
+    Device *device = call->device;
+    Operands at = operands_of(call, working_filter(device, &call->state->layout));
+    if (has_stale_padding(call->plan, call->node) && !clear_padding(device, call->views.in[0]))
         return false;
-    return fill_frame(device, node) && run(device, state->convolution, FORWARD, at, false);
+    return fill_frame(call) && run(device, call->state->convolution, FORWARD, at, false);
 }
 
-static bool backward_convolution(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    const NodeState *state = &program->nodes[index];
-    const Operand *in = &node->in[0];
-    Operands at = {input_of(device, node, &in->value).data, device->scratch.data, view_of(device, &node->raw).data};
-    if (node->learns && !(fill_frame(device, node) && run(device, state->convolution, BACKWARD_FILTER, at, false) &&
-                          gather_weight_deltas(device, &state->layout)))
+static bool backward_weights(const Call *call) {
+    Device *device = call->device;
+    Operands at = operands_of(call, device->scratch.data);
+    if (!fill_frame(call) || !run(device, call->state->convolution, BACKWARD_FILTER, at, false))
         return false;
-    if (!in->delta.n)
+    return gather_weight_deltas(device, &call->state->layout);
+}
+
+static bool backward_convolution(const Call *call) {
+    const NodeViews *p = &call->views;
+    if (call->node->learns && !backward_weights(call))
+        return false;
+    if (!p->in_delta[0].data)
         return true;
-    View delta = input_of(device, node, &in->delta);
-    at.input = delta.data;
-    at.filter = (void *)working_filter(device, &state->layout);
-    if (!frame_of(node).n)
-        return run(device, state->convolution, BACKWARD_DATA, at, in->add);
-    return run(device, state->convolution, BACKWARD_DATA, at, false) &&
-           copy_view(device, delta, view_of(device, &in->delta), node->operation.window.pad, in->add);
+    View delta = input_of(call, p->in_delta[0]);
+    Operands at = {delta.data, (void *)working_filter(call->device, &call->state->layout), p->raw.data};
+    bool framed = frame_of(call->node).n > 0;
+    if (!run(call->device, call->state->convolution, BACKWARD_DATA, at, !framed && p->add[0]))
+        return false;
+    return !framed || copy_view(call->device, delta, p->in_delta[0], call->node->operation.window.pad, p->add[0]);
 }
 
 const OpKernels convolution_kernels[] = {{OP_CONVOLUTION, forward_convolution, backward_convolution, scratch_bytes},

@@ -164,8 +164,25 @@ bool join_stream(Device *device);
 bool queue_update(Device *device, Program *program, const Update *update);
 bool collect_update(Device *device, StepReport *report);
 
+// A node's tensors, which a kernel takes by value. A delta that is not wanted has no data.
+typedef struct {
+    View in[2], in_delta[2], raw, out, out_delta;
+    bool add[2];
+    Activation activation;
+} NodeViews;
+
+// One node of one program.
+typedef struct {
+    Device *device;
+    const Plan *plan;
+    const Node *node;
+    NodeState *state;
+    char *table; // the node's, on the device
+    NodeViews views;
+} Call;
+
 // Queues one node's work in one direction, without its epilogue.
-typedef bool NodeFunction(Device *device, Program *program, int index);
+typedef bool NodeFunction(const Call *call);
 
 // Each file of kernels lists its ops, and ends the list with an empty item.
 typedef struct {
@@ -177,13 +194,14 @@ typedef struct {
 extern const OpKernels convolution_kernels[], connected_kernels[], epilogue_kernels[], pool_kernels[],
     elementwise_kernels[], rearrange_kernels[], head_kernels[];
 
-static inline bool no_work(Device *device, Program *program, int index) {
-    (void)device, (void)program, (void)index;
+static inline bool no_work(const Call *call) {
+    (void)call;
     return true;
 }
 
 // table.c
 const OpKernels *find_kernels(Op op); // NULL if it lacks a kernel
+Call call_of(Device *device, const Program *program, int index);
 extern const NodeCalls node_calls;
 
 // convolution.c

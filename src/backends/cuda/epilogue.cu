@@ -213,8 +213,9 @@ static bool uses_batch_statistics(const Node *node) {
     return node->operation.batch_norm && node->learns;
 }
 
-static Epilogue epilogue_of(const Device *device, const Program *program, int index, const Tensor *out) {
-    const Node *node = &program->plan->nodes[index];
+static Epilogue epilogue_of(const Call *call, const Tensor *out) {
+    const Device *device = call->device;
+    const Node *node = call->node;
     bool alone = node->operation.op == OP_BATCHNORM;
     Epilogue e = {};
     e.raw = view_of(device, alone ? &node->in[0].value : &node->raw);
@@ -233,7 +234,7 @@ static Epilogue epilogue_of(const Device *device, const Program *program, int in
         e.variances = state_at(device, STATE_PARAMETERS, node->parameters.variances);
     }
     if (uses_batch_statistics(node)) {
-        e.means = (const float *)(program->tables + program->nodes[index].table);
+        e.means = (const float *)call->table;
         e.variances = e.means + e.pitch;
         e.corrections = (float *)device->scratch.data;
     }
@@ -266,20 +267,22 @@ template <bool FAST, int COUNT> static bool backward_as(Device *device, const No
     return written || !e.raw_delta.data || LAUNCH(device, write_deltas, grid, BLOCK, e);
 }
 
-bool forward_epilogue(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    Epilogue e = epilogue_of(device, program, index, &node->out.value);
+bool forward_epilogue(const Call *call) {
+    Epilogue e = epilogue_of(call, &call->node->out.value);
     if (is_fast(e.raw) && is_fast(e.out))
-        return node->pool ? forward_as<true, 4>(device, node, e) : forward_as<true, 1>(device, node, e);
-    return node->pool ? forward_as<false, 4>(device, node, e) : forward_as<false, 1>(device, node, e);
+        return call->node->pool ? forward_as<true, 4>(call->device, call->node, e)
+                                : forward_as<true, 1>(call->device, call->node, e);
+    return call->node->pool ? forward_as<false, 4>(call->device, call->node, e)
+                            : forward_as<false, 1>(call->device, call->node, e);
 }
 
-bool backward_epilogue(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    Epilogue e = epilogue_of(device, program, index, &node->out.delta);
+bool backward_epilogue(const Call *call) {
+    Epilogue e = epilogue_of(call, &call->node->out.delta);
     if (is_fast(e.raw) && is_fast(e.out))
-        return node->pool ? backward_as<true, 4>(device, node, e) : backward_as<true, 1>(device, node, e);
-    return node->pool ? backward_as<false, 4>(device, node, e) : backward_as<false, 1>(device, node, e);
+        return call->node->pool ? backward_as<true, 4>(call->device, call->node, e)
+                                : backward_as<true, 1>(call->device, call->node, e);
+    return call->node->pool ? backward_as<false, 4>(call->device, call->node, e)
+                            : backward_as<false, 1>(call->device, call->node, e);
 }
 
 // A [batchnorm] layer is an epilogue and nothing else.

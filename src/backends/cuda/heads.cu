@@ -82,19 +82,16 @@ static dim3 group_blocks(const Node *node) {
     return dim3(node->out.value.n * (node->operation.op == OP_SOFTMAX ? node->operation.loss.groups : 1));
 }
 
-static bool forward_classes(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    return LAUNCH(device, classify, group_blocks(node), TEAM, view_of(device, &node->in[0].value),
-                  view_of(device, &node->out.value), node->operation.op == OP_SOFTMAX, node->operation.loss);
+static bool forward_classes(const Call *call) {
+    return LAUNCH(call->device, classify, group_blocks(call->node), TEAM, call->views.in[0], call->views.out,
+                  call->node->operation.op == OP_SOFTMAX, call->node->operation.loss);
 }
 
-static bool backward_classes(Device *device, Program *program, int index) {
-    const Plan *plan = program->plan;
-    const Node *node = &plan->nodes[index];
-    return LAUNCH(device, score_classes, group_blocks(node), TEAM, view_of(device, &node->in[0].value),
-                  view_of(device, &node->out.value), view_of(device, &node->in[0].delta), node->in[0].add,
-                  node->operation.op == OP_SOFTMAX, node->operation.loss, plan->max_truths, 1.0f / plan->head_count,
-                  device->control);
+static bool backward_classes(const Call *call) {
+    return LAUNCH(call->device, score_classes, group_blocks(call->node), TEAM, call->views.in[0], call->views.out,
+                  call->views.in_delta[0], call->node->in[0].add, call->node->operation.op == OP_SOFTMAX,
+                  call->node->operation.loss, call->plan->max_truths, 1.0f / call->plan->head_count,
+                  call->device->control);
 }
 
 INLINE LossSums combine_sums(LossSums mine) {
@@ -154,25 +151,23 @@ static size_t detect_scratch_bytes(const Node *node) {
     return node->has_backward ? 2 * tensor_bytes(&staged) + (size_t)box_blocks(node) * sizeof(LossSums) : 0;
 }
 
-static bool backward_detect(Device *device, Program *program, int index) {
-    const Plan *plan = program->plan;
-    const Node *node = &plan->nodes[index];
-    Tensor staged = staged_input(node);
-    View in = view_in(&device->scratch, &staged), delta = in;
+static bool backward_detect(const Call *call) {
+    Tensor staged = staged_input(call->node);
+    View in = view_in(&call->device->scratch, &staged), delta = in;
     delta.data += tensor_bytes(&staged);
     LossSums *partials = (LossSums *)(delta.data + tensor_bytes(&staged));
-    const Head *head = (const Head *)(program->tables + program->nodes[index].table);
+    const Head *head = (const Head *)call->table;
     HeadImage image = {};
-    image.input = HeadInput{head, (const float *)in.data, in.h, in.w, in.stride, plan->height, plan->width};
+    image.input = HeadInput{head, (const float *)in.data, in.h, in.w, in.stride, call->plan->height, call->plan->width};
     image.delta = (float *)delta.data;
     image.delta_stride = delta.stride;
-    return copy_view(device, view_of(device, &node->in[0].value), in, 0, false) &&
-           LAUNCH(device, score_boxes, dim3(box_blocks(node)), TEAM, image, in.n, plan->max_truths, partials,
-                  device->control) &&
-           LAUNCH(device, total_box_loss, dim3(1), TEAM, head, partials, box_blocks(node), 1.0f / plan->head_count,
-                  device->control) &&
-           LAUNCH(device, scale_deltas, blocks_for(delta), BLOCK, delta, view_of(device, &node->in[0].delta),
-                  node->in[0].add, device->control);
+    return copy_view(call->device, call->views.in[0], in, 0, false) &&
+           LAUNCH(call->device, score_boxes, dim3(box_blocks(call->node)), TEAM, image, in.n, call->plan->max_truths,
+                  partials, call->device->control) &&
+           LAUNCH(call->device, total_box_loss, dim3(1), TEAM, head, partials, box_blocks(call->node),
+                  1.0f / call->plan->head_count, call->device->control) &&
+           LAUNCH(call->device, scale_deltas, blocks_for(delta), BLOCK, delta, call->views.in_delta[0],
+                  call->node->in[0].add, call->device->control);
 }
 
 const OpKernels head_kernels[] = {{OP_SOFTMAX, forward_classes, backward_classes, NULL},

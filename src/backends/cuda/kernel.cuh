@@ -275,24 +275,3 @@ INLINE void store_image_sum(const View &view, const Pack &mine, bool add) {
     if (channel >= 0)
         store_one(view, blockIdx.x, channel, channel < view.c ? total : 0, add);
 }
-
-// A node's operands. A delta that is not wanted has no data.
-struct Pair {
-    View in[2], in_delta[2], out, out_delta;
-    bool add[2];
-    Activation activation;
-};
-
-static inline Pair pair_of(const Device *device, const Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    Pair pair = {};
-    for (int i = 0; i < 2; i++) {
-        pair.in[i] = view_of(device, &node->in[i].value);
-        pair.in_delta[i] = view_of(device, &node->in[i].delta);
-        pair.add[i] = node->in[i].add;
-    }
-    pair.out = view_of(device, &node->out.value);
-    pair.out_delta = view_of(device, &node->out.delta);
-    pair.activation = node->operation.activation;
-    return pair;
-}

@@ -58,7 +58,7 @@ void read_usage(Device *device, DeviceUsage *usage) {
     NvmlUtilisation rates;
     NvmlMemory memory;
     size_t available, total;
-    *usage = (DeviceUsage){-1, 0};
+    *usage = (DeviceUsage){NAN, 0};
     bool whole_gpu = nvml && nvml->utilisation(nvml->card, &rates) == 0;
     if (whole_gpu)
         usage->utilisation = (float)rates.gpu / 100;

@@ -23,7 +23,7 @@ INLINE int first_window(int padded, int size, int stride) {
     return padded < size ? 0 : (padded - size) / stride + 1;
 }
 
-static __global__ void unpool_maxima(Pair p, View places, Window window) {
+static __global__ void unpool_maxima(NodeViews p, View places, Window window) {
     Spot spot;
     if (!find_spot(p.in[0], &spot))
         return;
@@ -40,19 +40,19 @@ static __global__ void unpool_maxima(Pair p, View places, Window window) {
     store(p.in_delta[0], spot.pixel, spot.channel, sum, p.add[0]);
 }
 
-static bool forward_maxpool(Device *device, Program *program, int index) {
-    Pair p = pair_of(device, program, index);
-    Window window = program->plan->nodes[index].operation.window;
-    return LAUNCH(device, pool_maxima, blocks_for(p.out), BLOCK, p.in[0], p.out, window, false);
+static bool forward_maxpool(const Call *call) {
+    const NodeViews &p = call->views;
+    Window window = call->node->operation.window;
+    return LAUNCH(call->device, pool_maxima, blocks_for(p.out), BLOCK, p.in[0], p.out, window, false);
 }
 
-static bool backward_maxpool(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    Pair p = pair_of(device, program, index);
-    Tensor dense = dense_floats(&node->out.value);
-    View places = view_in(&device->scratch, &dense);
-    return LAUNCH(device, pool_maxima, blocks_for(places), BLOCK, p.in[0], places, node->operation.window, true) &&
-           LAUNCH(device, unpool_maxima, blocks_for(p.in[0]), BLOCK, p, places, node->operation.window);
+static bool backward_maxpool(const Call *call) {
+    const NodeViews &p = call->views;
+    Tensor dense = dense_floats(&call->node->out.value);
+    View places = view_in(&call->device->scratch, &dense);
+    return LAUNCH(call->device, pool_maxima, blocks_for(places), BLOCK, p.in[0], places, call->node->operation.window,
+                  true) &&
+           LAUNCH(call->device, unpool_maxima, blocks_for(p.in[0]), BLOCK, p, places, call->node->operation.window);
 }
 
 static size_t maxpool_scratch_bytes(const Node *node) {
@@ -75,14 +75,14 @@ static __global__ void unpool_means(View out, View in, bool add) {
         store(in, spot.pixel, spot.channel, load(out, spot.image, spot.channel) * (1.0f / (in.h * in.w)), add);
 }
 
-static bool forward_avgpool(Device *device, Program *program, int index) {
-    Pair p = pair_of(device, program, index);
-    return LAUNCH(device, pool_means, blocks_by_image(p.out), BLOCK, p.in[0], p.out);
+static bool forward_avgpool(const Call *call) {
+    const NodeViews &p = call->views;
+    return LAUNCH(call->device, pool_means, blocks_by_image(p.out), BLOCK, p.in[0], p.out);
 }
 
-static bool backward_avgpool(Device *device, Program *program, int index) {
-    Pair p = pair_of(device, program, index);
-    return LAUNCH(device, unpool_means, blocks_for(p.in[0]), BLOCK, p.out_delta, p.in_delta[0], p.add[0]);
+static bool backward_avgpool(const Call *call) {
+    const NodeViews &p = call->views;
+    return LAUNCH(call->device, unpool_means, blocks_for(p.in[0]), BLOCK, p.out_delta, p.in_delta[0], p.add[0]);
 }
 
 const OpKernels pool_kernels[] = {{OP_MAXPOOL, forward_maxpool, backward_maxpool, maxpool_scratch_bytes},

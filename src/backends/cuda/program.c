@@ -119,8 +119,10 @@ static bool prepare_node(Device *device, Program *program, int index) {
         return fail("a GPU takes fewer than 2^31 weights in one layer");
     program->largest_filter = MAX(program->largest_filter, rows * (size_t)divide_up(layout->padded_channels, PACK));
     size_t entry = program->layouts + (size_t)program->layout_count++ * sizeof *layout;
-    return write_table(device, program, entry, layout, sizeof *layout) &&
-           (node->operation.op != OP_CONVOLUTION || prepare_convolution(device, program, index));
+    if (!write_table(device, program, entry, layout, sizeof *layout))
+        return false;
+    Call call = call_of(device, program, index);
+    return node->operation.op != OP_CONVOLUTION || prepare_convolution(&call);
 }
 
 static bool prepare_nodes(Device *device, Program *program) {

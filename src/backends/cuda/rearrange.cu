@@ -19,9 +19,10 @@ static __global__ void read_pixels(View out, const Control *control, bool bytes)
     store(out, spot.pixel, spot.channel, pack);
 }
 
-static bool forward_input(Device *device, Program *program, int index) {
-    View out = view_of(device, &program->plan->nodes[index].out.value);
-    return LAUNCH(device, read_pixels, blocks_for(out), BLOCK, out, device->control, program->plan->training);
+static bool forward_input(const Call *call) {
+    const NodeViews &p = call->views;
+    return LAUNCH(call->device, read_pixels, blocks_for(p.out), BLOCK, p.out, call->device->control,
+                  call->plan->training);
 }
 
 static __global__ void copy_shifted(View from, View to, int shift, bool add) {
@@ -50,16 +51,14 @@ bool clear_padding(Device *device, View view) {
     return copy_view(device, View{}, view, 0, false);
 }
 
-static bool forward_copy(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    return copy_view(device, slice_in(&device->arena, &node->in[0].value), slice_in(&device->arena, &node->out.value),
-                     0, false);
+static bool forward_copy(const Call *call) {
+    return copy_view(call->device, slice_in(&call->device->arena, &call->node->in[0].value),
+                     slice_in(&call->device->arena, &call->node->out.value), 0, false);
 }
 
-static bool backward_copy(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    return copy_view(device, slice_in(&device->arena, &node->out.delta), slice_in(&device->arena, &node->in[0].delta),
-                     0, node->in[0].add);
+static bool backward_copy(const Call *call) {
+    return copy_view(call->device, slice_in(&call->device->arena, &call->node->out.delta),
+                     slice_in(&call->device->arena, &call->node->in[0].delta), 0, call->node->in[0].add);
 }
 
 // The mask is a function of the sample, so backward draws it again.
@@ -74,18 +73,16 @@ static __global__ void drop_out(View from, View to, bool add, float probability,
     store(to, spot.pixel, spot.channel, pack, add);
 }
 
-static bool forward_dropout(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    View out = view_of(device, &node->out.value);
-    return LAUNCH(device, drop_out, blocks_for(out), BLOCK, view_of(device, &node->in[0].value), out, false,
-                  node->operation.probability, node->layer, device->control);
+static bool forward_dropout(const Call *call) {
+    const NodeViews &p = call->views;
+    return LAUNCH(call->device, drop_out, blocks_for(p.out), BLOCK, p.in[0], p.out, false,
+                  call->node->operation.probability, call->node->layer, call->device->control);
 }
 
-static bool backward_dropout(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    View out = view_of(device, &node->out.delta);
-    return LAUNCH(device, drop_out, blocks_for(out), BLOCK, out, view_of(device, &node->in[0].delta), node->in[0].add,
-                  node->operation.probability, node->layer, device->control);
+static bool backward_dropout(const Call *call) {
+    const NodeViews &p = call->views;
+    return LAUNCH(call->device, drop_out, blocks_for(p.out_delta), BLOCK, p.out_delta, p.in_delta[0], p.add[0],
+                  call->node->operation.probability, call->node->layer, call->device->control);
 }
 
 static __global__ void spread_pixels(View in, View out, int stride, float scale) {
@@ -106,18 +103,16 @@ static __global__ void gather_pixels(View out, View in, bool add, int stride, fl
     store(in, spot.pixel, spot.channel, sum * scale, add);
 }
 
-static bool forward_upsample(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    View out = view_of(device, &node->out.value);
-    return LAUNCH(device, spread_pixels, blocks_for(out), BLOCK, view_of(device, &node->in[0].value), out,
-                  node->operation.window.stride_x, node->operation.scale);
+static bool forward_upsample(const Call *call) {
+    const NodeViews &p = call->views;
+    return LAUNCH(call->device, spread_pixels, blocks_for(p.out), BLOCK, p.in[0], p.out,
+                  call->node->operation.window.stride_x, call->node->operation.scale);
 }
 
-static bool backward_upsample(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    View in = view_of(device, &node->in[0].delta);
-    return LAUNCH(device, gather_pixels, blocks_for(in), BLOCK, view_of(device, &node->out.delta), in, node->in[0].add,
-                  node->operation.window.stride_x, node->operation.scale);
+static bool backward_upsample(const Call *call) {
+    const NodeViews &p = call->views;
+    return LAUNCH(call->device, gather_pixels, blocks_for(p.in_delta[0]), BLOCK, p.out_delta, p.in_delta[0], p.add[0],
+                  call->node->operation.window.stride_x, call->node->operation.scale);
 }
 
 // It is a permutation, so in backward too each element has one writer.
@@ -138,18 +133,16 @@ static __global__ void reorganise(View in, View out, int stride, bool backward, 
         store(out, spot.pixel, spot.channel, pack);
 }
 
-static bool forward_reorg(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    View out = view_of(device, &node->out.value);
-    return LAUNCH(device, reorganise, blocks_for(out), BLOCK, view_of(device, &node->in[0].value), out,
-                  node->operation.window.stride_x, false, false);
+static bool forward_reorg(const Call *call) {
+    const NodeViews &p = call->views;
+    return LAUNCH(call->device, reorganise, blocks_for(p.out), BLOCK, p.in[0], p.out,
+                  call->node->operation.window.stride_x, false, false);
 }
 
-static bool backward_reorg(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    View out = view_of(device, &node->out.delta);
-    return LAUNCH(device, reorganise, blocks_for(out), BLOCK, view_of(device, &node->in[0].delta), out,
-                  node->operation.window.stride_x, true, node->in[0].add);
+static bool backward_reorg(const Call *call) {
+    const NodeViews &p = call->views;
+    return LAUNCH(call->device, reorganise, blocks_for(p.out_delta), BLOCK, p.in_delta[0], p.out_delta,
+                  call->node->operation.window.stride_x, true, p.add[0]);
 }
 
 static __global__ void crop(View in, View out, Operation operation, int layer, bool training, bool backward,
@@ -168,18 +161,16 @@ static __global__ void crop(View in, View out, Operation operation, int layer, b
         store(out, spot.pixel, spot.channel, load(in, pixel, spot.channel) * gain - pack_of(gain - 1));
 }
 
-static bool forward_crop(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    View out = view_of(device, &node->out.value);
-    return LAUNCH(device, crop, blocks_for(out), BLOCK, view_of(device, &node->in[0].value), out, node->operation,
-                  node->layer, program->plan->training, false, device->control);
+static bool forward_crop(const Call *call) {
+    const NodeViews &p = call->views;
+    return LAUNCH(call->device, crop, blocks_for(p.out), BLOCK, p.in[0], p.out, call->node->operation,
+                  call->node->layer, call->plan->training, false, call->device->control);
 }
 
-static bool backward_crop(Device *device, Program *program, int index) {
-    const Node *node = &program->plan->nodes[index];
-    View out = view_of(device, &node->out.delta);
-    return LAUNCH(device, crop, blocks_for(out), BLOCK, view_of(device, &node->in[0].delta), out, node->operation,
-                  node->layer, true, true, device->control);
+static bool backward_crop(const Call *call) {
+    const NodeViews &p = call->views;
+    return LAUNCH(call->device, crop, blocks_for(p.out_delta), BLOCK, p.in_delta[0], p.out_delta, call->node->operation,
+                  call->node->layer, true, true, call->device->control);
 }
 
 const OpKernels rearrange_kernels[] = {{OP_INPUT, forward_input, no_work, NULL},

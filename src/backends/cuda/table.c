@@ -11,22 +11,38 @@ const OpKernels *find_kernels(Op op) {
     return NULL;
 }
 
+Call call_of(Device *device, const Program *program, int index) {
+    const Node *node = &program->plan->nodes[index];
+    NodeViews views = {.raw = view_of(device, &node->raw), .activation = node->operation.activation};
+    views.out = view_of(device, &node->out.value);
+    views.out_delta = view_of(device, &node->out.delta);
+    for (int i = 0; i < 2; i++) {
+        views.in[i] = view_of(device, &node->in[i].value);
+        views.in_delta[i] = view_of(device, &node->in[i].delta);
+        views.add[i] = node->in[i].add;
+    }
+    NodeState *state = &program->nodes[index];
+    return (Call){device, program->plan, node, state, program->tables + state->table, views};
+}
+
 static bool supports(Op op) {
     return find_kernels(op) != NULL;
 }
 
 static bool forward(Device *device, Program *program, int index) {
-    Op op = program->plan->nodes[index].operation.op;
-    if (!find_kernels(op)->forward(device, program, index))
+    Call call = call_of(device, program, index);
+    Op op = call.node->operation.op;
+    if (!find_kernels(op)->forward(&call))
         return false;
-    return !OP_TRAITS[op].epilogue || forward_epilogue(device, program, index);
+    return !OP_TRAITS[op].epilogue || forward_epilogue(&call);
 }
 
 static bool backward(Device *device, Program *program, int index) {
-    Op op = program->plan->nodes[index].operation.op;
-    if (OP_TRAITS[op].epilogue && !backward_epilogue(device, program, index))
+    Call call = call_of(device, program, index);
+    Op op = call.node->operation.op;
+    if (OP_TRAITS[op].epilogue && !backward_epilogue(&call))
         return false;
-    return find_kernels(op)->backward(device, program, index);
+    return find_kernels(op)->backward(&call);
 }
 
 const NodeCalls node_calls = {supports, forward, clear_tensor, backward};

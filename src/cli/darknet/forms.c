@@ -2,12 +2,6 @@
 
 #include "base/text.h"
 
-const Flag DARKNET_FLAGS[] = {{"i", "I", "use this GPU, or with -1 the CPU", NULL},
-                              {"gpus", "LIST", "use this GPU; for several, print the mpirun line that uses them", NULL},
-                              {"nogpu", NULL, "use the CPU", NULL},
-                              {"dont_show", NULL, "has no effect: no window is ever opened", NULL},
-                              {0}};
-
 static TrainerStatus choose_device(Trainer *trainer, const Arguments *arguments) {
     const char *index = flag_value(arguments, "gpus") ? flag_value(arguments, "gpus") : flag_value(arguments, "i");
     int64_t number = -1;

@@ -163,44 +163,12 @@ static TrainerStatus predict(Trainer *trainer, const Arguments *arguments, const
     return ok ? TRAINER_OK : TRAINER_ERROR;
 }
 
-static TrainerStatus predict_with_data(Trainer *trainer, const Arguments *arguments) {
+TrainerStatus predict_with_data(Trainer *trainer, const Arguments *arguments) {
     Arguments rest = without_data(arguments);
     return predict(trainer, &rest, arguments->words[0]);
 }
 
 // Darknet takes this form's class names from its own cfg/coco.data.
-static TrainerStatus detect(Trainer *trainer, const Arguments *arguments) {
+TrainerStatus detect(Trainer *trainer, const Arguments *arguments) {
     return predict(trainer, arguments, path_exists("cfg/coco.data") ? "cfg/coco.data" : NULL);
 }
-
-static const Flag CLASSIFIER_FLAGS[] = {{"t", "K", "how many classes to show (default: top in DATA, else 1)", "top"},
-                                        {0}};
-
-static const Flag DETECTOR_FLAGS[] = {
-    {"ext_output", NULL, "print each box, in pixels", NULL},
-    {"letter_box", .option = "letter-box"},
-    {"save_labels", NULL, "write each image's detections as its label file, replacing any that it has", NULL},
-    {"out", "FILE.json", "write all the detections in darknet's JSON", NULL},
-    {0}};
-
-const Command classifier_predict_command = {.name = "classifier predict",
-                                            .words = "DATA CFG WEIGHTS [IMAGE]",
-                                            .summary = "Classify an image, or each path on standard input",
-                                            .run = predict_with_data,
-                                            .options = NETWORK_OPTIONS,
-                                            .flags = {CLASSIFIER_FLAGS, DARKNET_FLAGS}};
-
-const Command detector_test_command = {
-    .name = "detector test",
-    .words = "DATA CFG WEIGHTS [IMAGE]",
-    .summary = "Find objects in an image, or each path on standard input, and draw predictions.jpg",
-    .run = predict_with_data,
-    .options = "thresh " NETWORK_OPTIONS,
-    .flags = {DETECTOR_FLAGS, DARKNET_FLAGS}};
-
-const Command detect_command = {.name = "detect",
-                                .words = "CFG WEIGHTS [IMAGE]",
-                                .summary = "The same as detector test, with cfg/coco.data as DATA if it exists",
-                                .run = detect,
-                                .options = "thresh " NETWORK_OPTIONS,
-                                .flags = {DETECTOR_FLAGS, DARKNET_FLAGS}};

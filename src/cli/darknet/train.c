@@ -5,7 +5,6 @@
 #include "base/text.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 typedef struct {
     bool detector;
@@ -90,15 +89,15 @@ static TrainerStatus train(Trainer *trainer, const Arguments *arguments, bool de
     return status;
 }
 
-static TrainerStatus train_classifier(Trainer *trainer, const Arguments *arguments) {
+TrainerStatus train_classifier(Trainer *trainer, const Arguments *arguments) {
     return train(trainer, arguments, false);
 }
 
-static TrainerStatus train_detector(Trainer *trainer, const Arguments *arguments) {
+TrainerStatus train_detector(Trainer *trainer, const Arguments *arguments) {
     return train(trainer, arguments, true);
 }
 
-static TrainerStatus evaluate(Trainer *trainer, const Arguments *arguments) {
+TrainerStatus score_weights(Trainer *trainer, const Arguments *arguments) {
     Arguments rest = without_data(arguments);
     const TrainerScore *score;
     TrainerStatus status = apply_darknet_flags(trainer, arguments, arguments->words[0]);
@@ -124,22 +123,15 @@ static bool write_anchors(FILE *stream, const void *context) {
     return true;
 }
 
-static bool whole_flag(const char *name, const char *text, int *value) {
-    int64_t number;
-    if (!text || !parse_integer(text, &number) || number < 1 || number > INT32_MAX)
-        return fail("%s must be given, as a whole number above 0", name);
-    *value = (int)number;
-    return true;
-}
-
-static TrainerStatus calculate_anchors(Trainer *trainer, const Arguments *arguments) {
-    const char *clusters = flag_value(arguments, "num_of_clusters");
+TrainerStatus calculate_anchors(Trainer *trainer, const Arguments *arguments) {
     const TrainerAnchors *anchors;
-    int count, width, height;
-    if (!whole_flag("-num_of_clusters", clusters ? clusters : "5", &count) ||
-        !whole_flag("-width, the network's,", flag_value(arguments, "width"), &width) ||
-        !whole_flag("-height, the network's,", flag_value(arguments, "height"), &height))
+    int count = 5, width = 0, height = 0;
+    if (!read_count("-num_of_clusters", flag_value(arguments, "num_of_clusters"), 1, INT32_MAX, &count) ||
+        !read_count("-width", flag_value(arguments, "width"), 1, INT32_MAX, &width) ||
+        !read_count("-height", flag_value(arguments, "height"), 1, INT32_MAX, &height))
         return TRAINER_USAGE;
+    if (width == 0 || height == 0)
+        return usage_error("give the size of the network with -width and -height");
     TrainerStatus status = apply_darknet_flags(trainer, arguments, arguments->words[0]);
     if (status != TRAINER_OK || (status = trainer_anchors(trainer, count, width, height, &anchors)) != TRAINER_OK)
         return status;
@@ -160,9 +152,9 @@ static TrainerStatus calculate_anchors(Trainer *trainer, const Arguments *argume
     return TRAINER_OK;
 }
 
-static TrainerStatus cut_weights(Trainer *trainer, const Arguments *arguments) {
-    int layers;
-    if (!whole_flag("N, the count of layers to keep,", arguments->words[3], &layers))
+TrainerStatus cut_weights(Trainer *trainer, const Arguments *arguments) {
+    int layers = 0;
+    if (!read_count("N, the count of layers to keep,", arguments->words[3], 1, INT32_MAX, &layers))
         return TRAINER_USAGE;
     if (same_file(arguments->words[1], arguments->words[2]))
         return usage_error("%s would lose its later layers; choose another name for OUT", arguments->words[1]);
@@ -173,69 +165,3 @@ static TrainerStatus cut_weights(Trainer *trainer, const Arguments *arguments) {
     fprintf(stderr, "Saving weights to %s\n", printable(arguments->words[2]));
     return TRAINER_OK;
 }
-
-static const char CLEAR_HELP[] = "start from step 0, even if the weights are trained or the folder has a checkpoint";
-static const char PORT_HELP[] = "has no effect: the charts are in the run's .html file";
-
-static const Flag CLASSIFIER_TRAIN_FLAGS[] = {{"clear", NULL, CLEAR_HELP, "fresh"},
-                                              {"topk", NULL, "validate while training", NULL},
-                                              {"mjpeg_port", "PORT", PORT_HELP, NULL},
-                                              {0}};
-static const Flag DETECTOR_TRAIN_FLAGS[] = {
-    {"clear", NULL, CLEAR_HELP, "fresh"},
-    {"map", NULL, "validate while training, and keep <base>_best.weights", NULL},
-    {"mAP_epochs", "N", "the epochs between validations, at least 100 steps (default: 4)", "validate-epochs"},
-    {"iou_thresh", .option = "iou-thresh"},
-    {"mjpeg_port", "PORT", PORT_HELP, NULL},
-    {0}};
-static const Flag DETECTOR_MAP_FLAGS[] = {
-    {"iou_thresh", .option = "iou-thresh"}, {"letter_box", .option = "letter-box"}, {0}};
-static const Flag ANCHOR_FLAGS[] = {{"num_of_clusters", "K", "how many anchors to find (default: 5)", NULL},
-                                    {"width", "W", "the network's width; for [region], its grid's", NULL},
-                                    {"height", "H", "the same for the height", NULL},
-                                    {"show", NULL, "has no effect: no window is ever opened", NULL},
-                                    {0}};
-
-const Command classifier_train_command = {.name = "classifier train",
-                                          .words = "DATA CFG [WEIGHTS]",
-                                          .summary = "Train a classifier, with darknet's log and file names",
-                                          .run = train_classifier,
-                                          .options = TRAINING_OPTIONS,
-                                          .flags = {CLASSIFIER_TRAIN_FLAGS, DARKNET_FLAGS},
-                                          .notes_to_stdout = true};
-
-const Command detector_train_command = {.name = "detector train",
-                                        .words = "DATA CFG [WEIGHTS]",
-                                        .summary = "Train a detector, with darknet's log and file names",
-                                        .run = train_detector,
-                                        .options = "points thresh " TRAINING_OPTIONS,
-                                        .flags = {DETECTOR_TRAIN_FLAGS, DARKNET_FLAGS},
-                                        .notes_to_stdout = true};
-
-const Command classifier_valid_command = {.name = "classifier valid",
-                                          .words = "DATA CFG WEIGHTS",
-                                          .summary = "Give top-1 and top-k accuracy on the validation images",
-                                          .run = evaluate,
-                                          .options = NETWORK_OPTIONS,
-                                          .flags = {DARKNET_FLAGS}};
-
-const Command detector_map_command = {.name = "detector map",
-                                      .words = "DATA CFG WEIGHTS",
-                                      .summary = "Give mean average precision on the validation images",
-                                      .run = evaluate,
-                                      .options = "points thresh " NETWORK_OPTIONS,
-                                      .flags = {DETECTOR_MAP_FLAGS, DARKNET_FLAGS}};
-
-const Command calc_anchors_command = {.name = "detector calc_anchors",
-                                      .words = "DATA",
-                                      .summary = "Find anchors for the training boxes, and write them to anchors.txt",
-                                      .run = calculate_anchors,
-                                      .options = NETWORK_OPTIONS,
-                                      .flags = {ANCHOR_FLAGS, DARKNET_FLAGS}};
-
-const Command partial_command = {.name = "partial",
-                                 .words = "CFG WEIGHTS OUT N",
-                                 .summary = "Write the first N layers' weights to OUT, as a backbone to fine-tune",
-                                 .run = cut_weights,
-                                 .options = DEVICE_OPTIONS,
-                                 .flags = {DARKNET_FLAGS}};

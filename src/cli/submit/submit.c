@@ -45,16 +45,6 @@ static bool shapes_request(const char *name) {
     return false;
 }
 
-// Leaves `*count` alone where the flag was not given.
-static bool read_count(const Arguments *arguments, const char *name, int least, int most, int *count) {
-    const char *text = flag_value(arguments, name);
-    int64_t number = *count;
-    if (text && (!parse_integer(text, &number) || number < least || number > most))
-        return fail("--%s cannot be \"%s\": give a whole number from %d to %d", name, text, least, most);
-    *count = (int)number;
-    return true;
-}
-
 // Only bench takes a list, and the job then asks for its largest count.
 static bool read_threads(Trainer *trainer, const char *text, JobRequest *request) {
     request->threads = text ? 0 : DEFAULT_THREADS;
@@ -88,9 +78,9 @@ static bool read_request(Trainer *trainer, const Arguments *arguments, JobReques
     request->bench = flag_value(arguments, "bench") != NULL;
     request->fresh = flag_value(arguments, "fresh") != NULL;
     if (!read_threads(trainer, flag_value(arguments, "threads"), request) ||
-        !read_count(arguments, "gpus", 0, MAX_GPUS, &request->gpus) ||
-        !read_count(arguments, "nodes", 1, MAX_NODES, &request->nodes) ||
-        !read_count(arguments, "chain", 1, MAX_CHAIN, &request->chain) ||
+        !read_count("--gpus", flag_value(arguments, "gpus"), 0, MAX_GPUS, &request->gpus) ||
+        !read_count("--nodes", flag_value(arguments, "nodes"), 1, MAX_NODES, &request->nodes) ||
+        !read_count("--chain", flag_value(arguments, "chain"), 1, MAX_CHAIN, &request->chain) ||
         !read_limits(trainer, flag_value(arguments, "walltime"), request))
         return false;
     request->ranks_per_node = request->bench ? 1 : MAX(1, request->gpus);
@@ -202,21 +192,12 @@ static void collect_values(const Arguments *arguments, const char *name, const c
 static TrainerStatus print_script(const JobRequest *request, bool json) {
     if (!json)
         return write_job_script(stdout, request) ? TRAINER_OK : TRAINER_ERROR;
-    char *text = NULL;
-    size_t size;
-    FILE *stream = open_memstream(&text, &size);
-    bool written = stream && write_job_script(stream, request) && !ferror(stream);
-    TrainerStatus status = TRAINER_ERROR;
-    if (stream && fclose(stream) == 0 && written) {
-        cJSON *object = cJSON_CreateObject();
-        json_add_string(object, "scheduler", SCHEDULER_NAMES[request->scheduler]);
-        json_add_string(object, "text", text);
-        status = print_json(object);
-    } else {
-        error_set("out of memory while writing the script");
-    }
+    char *text = text_written_by(write_job_script, request);
+    cJSON *object = cJSON_CreateObject();
+    json_add_string(object, "scheduler", SCHEDULER_NAMES[request->scheduler]);
+    json_add_string(object, "text", text); // NULL counts as a lack of memory.
     free(text);
-    return status;
+    return print_json(object);
 }
 
 // Only warnings, since the plug-ins may yet be built while the job waits.
@@ -269,4 +250,4 @@ const Command submit_command = {.name = "submit",
                                 .summary = "Write a job script whose ncpus matches --threads, and queue it",
                                 .run = submit,
                                 .options = TRAINING_OPTIONS,
-                                .flags = {FLAGS}};
+                                .flags = FLAGS};

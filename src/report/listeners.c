@@ -1,4 +1,4 @@
-#include "api/listeners.h"
+#include "report/listeners.h"
 
 #include "base/error.h"
 #include "dist/ranks.h"
@@ -27,7 +27,7 @@ static void forward_progress(const char *what, size_t done, size_t total) {
         &(TrainerProgress){.event = TRAINER_WORKING, .what = what, .done = (int64_t)done, .total = (int64_t)total});
 }
 
-void trainer_listen(TrainerMessageHandler *message, TrainerProgressHandler *progress, void *user) {
+void set_listeners(TrainerMessageHandler *message, TrainerProgressHandler *progress, void *user) {
     message_handler = message;
     progress_handler = progress;
     handler_user = user;

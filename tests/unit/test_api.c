@@ -1,0 +1,298 @@
+// Each public function, called as an application would. The pictures are plain red and blue, which any network learns.
+#include "support/images.h"
+
+#include "base/text.h"
+#include "trainer.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define OK(call) assert_ok((call) == TRAINER_OK)
+
+enum { STEPS = 40, WEIGHTS_HEADER_BYTES = 20 };
+
+static void write_classifier(void) {
+    write_text("net.cfg", "[net]\nwidth=8\nheight=8\nchannels=3\nbatch=4\nmax_batches=40\nlearning_rate=0.1\n"
+                          "[convolutional]\nfilters=4\nactivation=leaky\n[avgpool]\n"
+                          "[connected]\noutput=2\nactivation=linear\n[softmax]\n");
+    const char *const paths[][2] = {{"set/train/blue/0.png", "set/train/red/0.png"},
+                                    {"set/train/blue/1.png", "set/train/red/1.png"},
+                                    {"set/val/blue/0.png", "set/val/red/0.png"}};
+    for (int i = 0; i < COUNT_OF(paths); i++) {
+        write_plain_png(paths[i][0], 12, 10, 10, 10 * i, 240);
+        write_plain_png(paths[i][1], 12, 10, 240, 10 * i, 10);
+    }
+}
+
+static Trainer *open_trainer(const char *cfg, const char *weights) {
+    Trainer *trainer = trainer_new();
+    assert_non_null(trainer);
+    const char *const options[][2] = {{"device", "cpu"}, {"threads", "1"}, {"data", "set"}, {"out", "out/"}};
+    for (int i = 0; i < COUNT_OF(options); i++)
+        OK(trainer_set(trainer, options[i][0], options[i][1]));
+    if (cfg)
+        OK(trainer_load(trainer, cfg, weights));
+    return trainer;
+}
+
+static Trainer *trained_classifier(void) {
+    write_classifier();
+    Trainer *trainer = open_trainer("net.cfg", NULL);
+    OK(trainer_train(trainer, &(const TrainerRun *){NULL}));
+    return trainer;
+}
+
+static char *content_of(const char *path, size_t *size) {
+    char *text = (char *)read_file(path, 1 << 20, size);
+    require(text, error_message());
+    return text;
+}
+
+static void assert_file_has(const char *path, const char *part) {
+    char *text = content_of(path, &(size_t){0});
+    assert_contains(text, part);
+    free(text);
+}
+
+static void options_are_checked_described_and_read_back(void **state) {
+    (void)state;
+    assert_string_equal(trainer_version(), TRAINER_VERSION);
+    Trainer *trainer = trainer_new();
+    assert_int_equal(trainer_set(trainer, "thread", "2"), TRAINER_USAGE);
+    assert_contains(trainer_error(), "\"thread\"");
+    assert_int_equal(trainer_set(trainer, "threads", "0"), TRAINER_USAGE);
+    assert_contains(trainer_error(), "from 1 to 1024");
+    assert_near(trainer_get(trainer, "iou-thresh"), 0.5, 0);
+    OK(trainer_set(trainer, "mem", "3mb"));
+    OK(trainer_set(trainer, "walltime", "1:02:03"));
+    OK(trainer_set(trainer, "points", "11"));
+    assert_near(trainer_get(trainer, "mem"), 3 << 20, 0);
+    assert_near(trainer_get(trainer, "walltime"), 3723, 0);
+    assert_near(trainer_get(trainer, "points"), 11, 0);
+    assert_true(isnan(trainer_get(trainer, "data")) && isnan(trainer_get(trainer, "absent")));
+    const char *value;
+    assert_contains(trainer_option_help("mem", &value), "15gb");
+    assert_string_equal(value, "SIZE");
+    assert_true(trainer_option_help("fresh", &value) && !value);
+    assert_null(trainer_option_help("absent", &value));
+    trainer_free(trainer);
+    trainer_free(NULL);
+}
+
+static void info_gives_the_budget_that_the_options_set(void **state) {
+    (void)state;
+    Trainer *trainer = open_trainer(NULL, NULL);
+    const TrainerInfo *info;
+    OK(trainer_set(trainer, "mem", "100mb"));
+    OK(trainer_info(trainer, &info));
+    assert_true(info->threads == 1 && info->memory_bytes == 100 << 20 && info->device_count == 1);
+    assert_string_equal(info->threads_source, "--threads");
+    assert_string_equal(info->memory_source, "--mem");
+    assert_string_equal(info->device, "cpu");
+    trainer_free(trainer);
+}
+
+static void a_cfg_is_loaded_with_the_data_beside_it(void **state) {
+    (void)state;
+    write_classifier();
+    write_text("bad.cfg", "[net]\nwidth=8\nheight=8\nchannels=3\n[softmux]\n");
+    Trainer *trainer = trainer_new();
+    const char *data;
+    assert_int_equal(trainer_load(trainer, "bad.cfg", NULL), TRAINER_ERROR);
+    assert_contains(trainer_error(), "bad.cfg:5: [softmux]");
+    OK(trainer_load(trainer, "net.cfg", NULL));
+    assert_int_equal(trainer_find_data(trainer, &data), TRAINER_ERROR);
+    write_text("net.data", "train=set/train\n");
+    OK(trainer_find_data(trainer, &data));
+    assert_contains(data, "net.data");
+    OK(trainer_set(trainer, "data", "set"));
+    OK(trainer_find_data(trainer, &data));
+    assert_string_equal(data, "set");
+    trainer_free(trainer);
+}
+
+static void planning_and_checking_write_nothing_but_the_preview(void **state) {
+    (void)state;
+    write_classifier();
+    Trainer *trainer = open_trainer("net.cfg", NULL);
+    const TrainerPlan *plan;
+    const TrainerCheck *check;
+    OK(trainer_plan(trainer, &plan));
+    assert_string_equal(plan->folder, "out");
+    assert_string_equal(plan->base, "net");
+    size_t planned = plan->memory_bytes;
+    assert_true(planned > 0 && plan->cache_bytes >= 4 * 12 * 10 * 3);
+    OK(trainer_check(trainer, "preview.png", &check));
+    assert_true(check->fault_count == 0 && check->training_images == 4 && check->memory_bytes == planned);
+    assert_true(check->class_count == 2 && check->classes[1].training == 2 && check->classes[1].validation == 1);
+    assert_true(path_exists("preview.png") && !path_exists("out"));
+    write_text("set/val/red/0.png", "not a picture");
+    OK(trainer_check(trainer, NULL, &check));
+    assert_int_equal(check->fault_count, 1);
+    assert_contains(check->faults[0], "set/val/red/0.png");
+    trainer_free(trainer);
+}
+
+typedef struct {
+    int steps, validations, notes;
+    int64_t stop_at;
+} Heard;
+
+static void count_note(TrainerLevel level, const char *text, void *user) {
+    ((Heard *)user)->notes += level == TRAINER_NOTE && text[0];
+}
+
+static void count_progress(const TrainerProgress *progress, void *user) {
+    Heard *heard = user;
+    heard->steps += progress->event == TRAINER_STEPPED;
+    heard->validations += progress->event == TRAINER_VALIDATED && progress->best && progress->score->images == 2;
+    if (progress->event == TRAINER_STEPPED && progress->done == heard->stop_at)
+        trainer_stop();
+}
+
+static void training_reports_stops_and_resumes(void **state) {
+    (void)state;
+    write_classifier();
+    Trainer *trainer = open_trainer("net.cfg", NULL);
+    const TrainerRun *run;
+    Heard heard = {.stop_at = 7};
+    trainer_listen(count_note, count_progress, &heard);
+    assert_int_equal(trainer_train(trainer, &run), TRAINER_STOPPED);
+    assert_true(run->steps == 7 && !run->score && heard.steps == 7 && heard.notes > 0);
+    assert_string_equal(run->weights, "out/net_last.weights");
+    OK(trainer_train(trainer, &run));
+    assert_true(run->steps_trained == STEPS - 7 && heard.steps == STEPS && heard.validations == 1 && run->ranks == 1);
+    assert_true(run->score->top1 == 1 && run->score_step == STEPS && run->verdict[0]);
+    assert_string_equal(run->score->classes[1].name, "red");
+    assert_string_equal(run->split[4].name, "computing");
+    OK(trainer_train(trainer, &run));
+    assert_true(run->steps_trained == 0 && run->score->top1 == 1 && run->score->class_count == 0 && !run->verdict[0]);
+    trainer_listen(NULL, NULL, NULL);
+    trainer_free(trainer);
+}
+
+static void saved_weights_score_as_the_trained_ones_do(void **state) {
+    (void)state;
+    Trainer *trainer = trained_classifier();
+    const TrainerScore *score;
+    OK(trainer_plan(trainer, &(const TrainerPlan *){NULL}));
+    assert_int_equal(trainer_evaluate(trainer, &score), TRAINER_ERROR); // Planning has put new weights on the device.
+    OK(trainer_train(trainer, &(const TrainerRun *){NULL}));
+    OK(trainer_evaluate(trainer, &score));
+    double loss = score->loss;
+    OK(trainer_save_weights(trainer, "whole.weights", 0));
+    OK(trainer_save_weights(trainer, "first.weights", 1));
+    struct stat first;
+    assert_true(stat("first.weights", &first) == 0 && first.st_size == WEIGHTS_HEADER_BYTES + (4 + 4 * 3) * 4);
+    OK(trainer_load(trainer, "net.cfg", "whole.weights"));
+    OK(trainer_evaluate(trainer, &score));
+    assert_true(score->loss == loss && score->images == 2 && score->top1 == 1);
+    assert_memory_equal(score->confusion, ((int64_t[]){1, 0, 0, 1}), 4 * sizeof(int64_t));
+    trainer_free(trainer);
+}
+
+static TrainerStatus add_name(const TrainerPrediction *prediction, void *names) {
+    assert_true(prediction->width == 12 && prediction->height == 10 && prediction->class_count == 2);
+    append_text(names, 64, "%s ", prediction->names[prediction->probabilities[1] > prediction->probabilities[0]]);
+    return trainer_save_picture(prediction, "drawn.png");
+}
+
+static TrainerStatus refuse(const TrainerPrediction *prediction, void *count) {
+    (void)prediction;
+    ++*(int *)count;
+    return TRAINER_STOPPED;
+}
+
+static void a_folder_is_predicted_in_order_until_the_handler_says_stop(void **state) {
+    (void)state;
+    Trainer *trainer = trained_classifier();
+    char names[64] = "";
+    int count = 0;
+    OK(trainer_predict(trainer, "set/val", add_name, names));
+    assert_string_equal(names, "blue red ");
+    assert_file_has("drawn.png", "PNG");
+    assert_int_equal(trainer_predict(trainer, "set/val", refuse, &count), TRAINER_STOPPED);
+    assert_int_equal(count, 1);
+    assert_int_equal(trainer_predict(trainer, "absent.png", refuse, &count), TRAINER_ERROR);
+    assert_contains(trainer_error(), "absent.png");
+    trainer_free(trainer);
+}
+
+static void labels_are_cut_to_the_image(void **state) {
+    (void)state;
+    const TrainerDetection found = {.class_index = 3, .confidence = 0.9f, .x = 0, .y = 0.5f, .w = 0.5f, .h = 0.25f};
+    OK(trainer_save_labels(&(TrainerPrediction){.detector = true, .detection_count = 1, .detections = &found},
+                           "a.txt"));
+    assert_file_has("a.txt", "3 0.125000 0.500000 0.250000 0.250000\n");
+}
+
+static void anchors_are_the_sizes_of_the_boxes(void **state) {
+    (void)state;
+    write_plain_png("set/train/a.png", 8, 8, 1, 2, 3);
+    write_plain_png("set/val/a.png", 8, 8, 1, 2, 3);
+    write_text("set/train/a.txt", "0 0.5 0.5 0.5 0.75\n0 0.5 0.5 0.25 0.125\n");
+    Trainer *trainer = open_trainer(NULL, NULL);
+    const TrainerAnchors *anchors;
+    assert_int_equal(trainer_anchors(trainer, 0, 64, 32, &anchors), TRAINER_USAGE);
+    OK(trainer_anchors(trainer, 2, 64, 32, &anchors));
+    assert_true(anchors->count == 2 && anchors->boxes == 2 && anchors->mean_iou == 1);
+    assert_memory_equal(anchors->sizes, ((float[]){16, 4, 32, 24}), 4 * sizeof(float));
+    trainer_free(trainer);
+}
+
+static void bench_takes_the_steps_asked_for_and_its_page_holds_the_rows(void **state) {
+    (void)state;
+    write_classifier();
+    Trainer *trainer = open_trainer("net.cfg", NULL);
+    const TrainerTiming *timing;
+    OK(trainer_set(trainer, "steps", "3"));
+    OK(trainer_set(trainer, "layers", "1"));
+    OK(trainer_bench(trainer, &timing));
+    assert_true(timing->steps == 3 && timing->batch == 4 && timing->with_data && timing->layer_count == 6);
+    assert_near(timing->run_seconds, STEPS * timing->step_seconds, 1e-9);
+    assert_contains(timing->layers[1].description, "convolutional 4 1x1/1 leaky");
+    trainer_free(trainer);
+    OK(trainer_save_bench_page("[{\"device\": \"<cpu>\"}]", "bench.html"));
+    assert_file_has("bench.html", "{\"kind\":\"bench\",\"rows\":[{\"device\":\"\\u003ccpu>\"}]}");
+    assert_int_equal(trainer_save_bench_page("{", "other.html"), TRAINER_ERROR);
+    assert_int_equal(trainer_save_bench_page("[]", "other.html"), TRAINER_ERROR);
+    assert_false(path_exists("other.html"));
+}
+
+static char shown[256];
+
+static void show(const char *error) {
+    append_text(shown, sizeof shown, "%s", error);
+}
+
+// tests/cli/test_mpi.py has the same two functions under a launcher.
+static void a_process_without_a_launcher_is_the_first_rank(void **state) {
+    (void)state;
+    int rank = -1;
+    OK(trainer_join_ranks(&rank));
+    assert_int_equal(rank, 0);
+    assert_int_equal(trainer_leave_ranks(TRAINER_STOPPED, show), TRAINER_STOPPED);
+    assert_string_equal(shown, "");
+    Trainer *trainer = trainer_new();
+    assert_int_equal(trainer_leave_ranks(trainer_load(trainer, "absent.cfg", NULL), show), TRAINER_ERROR);
+    assert_contains(shown, "absent.cfg: cannot open");
+    trainer_free(trainer);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        scratch_test(options_are_checked_described_and_read_back),
+        scratch_test(info_gives_the_budget_that_the_options_set),
+        scratch_test(a_cfg_is_loaded_with_the_data_beside_it),
+        scratch_test(planning_and_checking_write_nothing_but_the_preview),
+        scratch_test(training_reports_stops_and_resumes),
+        scratch_test(saved_weights_score_as_the_trained_ones_do),
+        scratch_test(a_folder_is_predicted_in_order_until_the_handler_says_stop),
+        scratch_test(labels_are_cut_to_the_image),
+        scratch_test(anchors_are_the_sizes_of_the_boxes),
+        scratch_test(bench_takes_the_steps_asked_for_and_its_page_holds_the_rows),
+        scratch_test(a_process_without_a_launcher_is_the_first_rank),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
