@@ -14,7 +14,7 @@ LIBRARIES := -lcjson -ljpeg -lz -ldl -lm
 -include .deps/compiler.mk
 
 # A file in a kernels folder is built once for each instruction set, and one build is chosen at run time.
-ISAS := portable $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx2 avx512)
+ISAS := $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx512 avx2) portable
 # Full debugging information would double the time that their unrolled loops take to compile.
 KERNEL_FLAGS := -ffp-contract=fast -ftree-vectorize -fno-trapping-math -g1 $(KERNEL_CFLAGS)
 ISA_FLAGS_portable := -DISA=portable
@@ -24,8 +24,9 @@ ISA_FLAGS_avx512 := -DISA=avx512 -mavx2 -mfma -mavx512f -mavx512vl -mavx512dq -m
 PROGRAM_SOURCES := $(wildcard src/cli/*.c src/cli/*/*.c)
 LIBRARY_SOURCES := $(filter-out $(PROGRAM_SOURCES),$(wildcard src/*/*.c src/backends/cpu/*.c))
 KERNEL_SOURCES := $(wildcard src/data/kernels/*.c src/backends/cpu/kernels/*.c)
-LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o) \
-                   $(foreach isa,$(ISAS),$(KERNEL_SOURCES:%.c=$(BUILD)/%.$(isa).o))
+# The kernels take longest to compile. They come first, so that a parallel build ends with short jobs on every core.
+LIBRARY_OBJECTS := $(foreach isa,$(ISAS),$(KERNEL_SOURCES:%.c=$(BUILD)/%.$(isa).o)) \
+                   $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o)
 PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%.c=$(BUILD)/%.o)
 
 .PHONY: all clean
@@ -33,11 +34,11 @@ PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%.c=$(BUILD)/%.o)
 all: $(PROGRAM)
 
 # Each of these may use the variables of those before it.
-include tools/setup.mk tools/cuda.mk tools/mpi.mk tools/install.mk tools/lint.mk tools/coverage.mk tests/tests.mk
-include $(sort $(wildcard bench/*.mk)) $(sort $(wildcard tests/*/*.mk))
+include tools/setup.mk tools/cuda.mk tools/mpi.mk tools/install.mk tools/lint.mk tools/coverage.mk
+include tests/tests.mk $(sort $(wildcard bench/*.mk))
 
-$(PROGRAM): $(PROGRAM_OBJECTS) $(BUILD)/libtrainer.a
-	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
+$(PROGRAM): $(BUILD)/libtrainer.a $(PROGRAM_OBJECTS)
+	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $(PROGRAM_OBJECTS) $< $(LIBRARIES) -o $@
 
 $(BUILD)/libtrainer.a: $(LIBRARY_OBJECTS)
 	rm -f $@

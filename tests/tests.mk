@@ -1,7 +1,7 @@
 # `make test` builds and runs every test. `make test ONLY="budget submit"` runs the files whose names hold those words.
 # For a second build beside the first: make test BUILD=build/x PROGRAM=build/x/trainer CFLAGS=...
 #
-# Another .mk file may add to:
+# A .mk file in a folder of tests/ may add to:
 #   TEST_PROGRAMS       cmocka programs to build and run
 #   TEST_PREREQUISITES  anything else that tests need built
 #   TEST_ENVIRONMENT    NAME=VALUE words for the tests' environment
@@ -25,15 +25,14 @@ $(BUILD)/tests/support/reference.o: ALL_CFLAGS += -fno-sanitize=all
 $(UNIT_TEST_PROGRAMS): %: %.o $(TEST_SUPPORT_OBJECTS) $(BUILD)/libtrainer.a
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $(filter-out %.a,$^) $(filter %.a,$^) -lcmocka $(LIBRARIES) -o $@
 
+include $(sort $(wildcard tests/*/*.mk))
+
 .PHONY: test run-tests
 
-# Each stage is a make of its own: set-up changes the flags, and later .mk files add to the lists.
 test: setup
-	@$(MAKE) --no-print-directory run-tests
+	+@$(PARALLEL_MAKE) run-tests
 
-run-tests:
-	@$(MAKE) --no-print-directory $(BUILD)/libtrainer.a $(if $(PROGRAM_SOURCES),$(PROGRAM)) $(TEST_PREREQUISITES) \
-	    $(call chosen_tests,$(TEST_PROGRAMS))
+run-tests: $(PROGRAM) $(TEST_PREREQUISITES) $(call chosen_tests,$(TEST_PROGRAMS))
 	@$(TEST_ENVIRONMENT) $(PYTHON) tests/run.py $(call chosen_tests,$(TEST_PROGRAMS) $(TEST_SCRIPTS))
 
 -include $(UNIT_TEST_PROGRAMS:=.d) $(TEST_SUPPORT_OBJECTS:.o=.d)

@@ -16,13 +16,27 @@ $(DEPENDENCY_CHECK):
 	@$(PACKAGES) check build
 	@touch $@
 
+# A login node or a batch job may use fewer cores than the machine has, so the program's own code counts them.
+CORES := $(BUILD)/tools/cores
+$(CORES): tools/cores.c $(wildcard src/job/*.[ch] src/base/*.[ch]) | $(DEPENDENCY_CHECK)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CPPFLAGS) -std=c11 -fopenmp $(WARNINGS) $(ALL_LDFLAGS) $(filter %.c,$^) $(LIBRARIES) -o $@
+
+# Runs a second make on all those cores, unless the user gave -j. Being new, it also sees what set-up put into .deps/.
+PARALLEL_MAKE = $(MAKE) --no-print-directory \
+                $(if $(filter -j%,$(MFLAGS)),,-j$$($(MAKE) -s $(CORES) >&2 && $(CORES) || echo 1))
+
+# The last of these is the driver's place in the Windows Subsystem for Linux.
+NVIDIA_DRIVER := $(wildcard /dev/nvidiactl /proc/driver/nvidia/version /usr/lib/wsl/lib/libcuda.so.1)
+
 .PHONY: setup demo
 
 setup:
 	@$(PACKAGES) setup build test
 
-# The second make sees what the first line has put into .deps/.
+# The GPU plug-in would double the time that the build takes, so the demo waits for it only where it may be used.
 demo:
 	@$(PACKAGES) setup build
-	@$(MAKE) --no-print-directory all
+	+@$(PARALLEL_MAKE) $(if $(NVIDIA_DRIVER),all,$(PROGRAM))
+	@$(if $(NVIDIA_DRIVER),:,echo 'The demo needs no plug-ins on this machine; run `make` to build those for GPUs and MPI.')
 	$(dir $(PROGRAM))$(notdir $(PROGRAM)) train cfg/net.cfg --out backup/demo --fresh

@@ -23,8 +23,9 @@ $(foreach folder,$(EMULATED) $(GPU_CHECK_FOLDER),$(eval $(call CUDA_TEST_FOLDER,
 cuda_test_files = $(addprefix $(1)/,trainer-cuda.so trainer check_ops check_pipeline)
 
 .PHONY: emulated gpu-check gpu-check-files cuda-faults bundle
-gpu-check: cuda
-	@$(MAKE) --no-print-directory gpu-check-files
+gpu-check:
+	+@$(PARALLEL_MAKE) cuda
+	+@$(PARALLEL_MAKE) gpu-check-files
 	$(PYTHON) tests/cuda/gpu_check.py $(GPU_CHECK_FOLDER) --toolkit "$(CUDA)" \
 	    $(if $(filter .deps/%,$(PEER_PYTHON)),,--peer-python "$(PEER_PYTHON)") $(GPU_CHECK)
 
@@ -34,7 +35,7 @@ $(GPU_CHECK_FOLDER)/trainer-cuda.so: $(CUDA_PLUGIN)
 	install -D $< $@
 
 bundle: setup
-	@$(MAKE) --no-print-directory $(PROGRAM)
+	+@$(PARALLEL_MAKE) $(PROGRAM)
 	CC='$(CC)' PROBE_FLAGS='$(DEPENDENCY_CPPFLAGS) $(CPPFLAGS) $(ALL_LDFLAGS)' \
 	    LIBRARIES='$(LIBRARIES)' bash tests/cuda/bundle.sh
 
