@@ -1,4 +1,5 @@
-# `make` builds ./trainer and installs nothing. `make demo` and `make test` set up what they need. See README.md.
+# `make` builds ./trainer and installs nothing. `make demo` and `make test` set up what they need. `make help` lists
+# every target, from the comments that start with two number signs.
 BUILD ?= build
 PROGRAM ?= trainer
 CFLAGS ?= -O2 -g
@@ -29,13 +30,16 @@ LIBRARY_OBJECTS := $(foreach isa,$(ISAS),$(KERNEL_SOURCES:%.c=$(BUILD)/%.$(isa).
                    $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o)
 PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%.c=$(BUILD)/%.o)
 
-.PHONY: all clean
+# A rule that depends on FORCE always runs.
+.PHONY: all help clean FORCE
 .DELETE_ON_ERROR:
+
+## For everyone: Build ./trainer, and each plug-in whose libraries are found (the default)
 all: $(PROGRAM)
 
 # Each of these may use the variables of those before it.
 include tools/setup.mk tools/cuda.mk tools/mpi.mk tools/install.mk tools/lint.mk tools/coverage.mk
-include tests/tests.mk $(sort $(wildcard bench/*.mk))
+include tests/tests.mk bench/bench.mk
 
 $(PROGRAM): $(BUILD)/libtrainer.a $(PROGRAM_OBJECTS)
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $(PROGRAM_OBJECTS) $< $(LIBRARIES) -o $@
@@ -62,6 +66,11 @@ $(BUILD)/src/data/kernels/pixels.avx512.o: KERNEL_FLAGS += -mprefer-vector-width
 # The assembler takes the template in, and the compiler's dependency files do not see that.
 $(BUILD)/src/report/page.o: $(wildcard src/report/template/*)
 
+## For everyone: Show this list
+help:
+	@awk -f tools/help.awk $(filter Makefile %.mk,$(MAKEFILE_LIST))
+
+## For everyone: Delete everything that was built
 clean:
 	rm -rf $(BUILD) $(PROGRAM) trainer-*.so
 

@@ -1,12 +1,62 @@
-# `make bench` times trainer beside PyTorch, which it installs from conda-forge unless PEER_PYTHON names a Python that
-# has it. For example: make bench BENCH="--workloads small vgg8 --rounds 3 --avx2 --compile --darknet"
+# The benchmarks. Some compare with PyTorch, Pillow or torchvision. PyTorch comes from conda-forge unless PEER_PYTHON
+# names a Python that has it; bench-loader needs all three there, and bench-verdicts needs Pillow and two idle cores.
+#
+#   make bench BENCH="--workloads small vgg8 --rounds 3 --avx2 --compile --darknet"
+#   make bench-floor FLOOR=my.cfg
+#   make bench-loader PHOTOGRAPHS=FOLDER_OF_JPEGS
+#   make bench-mpi BENCH="--rows weights"
+#   make bench-scaling SCALING="my.cfg --batch 32"
 PEER_PYTHON ?= .deps/torch/bin/python
+FLOOR ?= $(wildcard bench/workloads/*.cfg)
+# This folder comes with Debian's darknet package.
+PHOTOGRAPHS ?= /usr/share/darknet/data
+SCALING ?= bench/workloads/resnet18.cfg
+FETCHED_PEER := $(filter .deps/%,$(PEER_PYTHON))
+
+.PHONY: bench bench-floor bench-growth bench-loader bench-mpi bench-scaling bench-verdicts
+
+## For benchmarks: Time training beside PyTorch
+bench: setup $(FETCHED_PEER)
+	+@$(PARALLEL_MAKE) all
+	$(PYTHON) bench/compare.py --trainer "$(abspath $(PROGRAM))" --peer-python "$(PEER_PYTHON)" $(BENCH)
+
+## For benchmarks: Compare each layer's time with the least that this machine could take
+bench-floor: $(PROGRAM) $(BUILD)/bench/ceilings
+	$(PYTHON) bench/floor.py "$(abspath $(PROGRAM))" $(BUILD)/bench/ceilings $(FLOOR)
+
+## For benchmarks: Time training from JPEG files, then with ten times the images, batch and list
+bench-growth: $(PROGRAM) $(MAKE_JPEGS)
+	$(PYTHON) bench/growth.py "$(abspath $(PROGRAM))" $(MAKE_JPEGS)
+
+## For benchmarks: Time the image loader on one core, beside Pillow and torchvision
+bench-loader: $(BUILD)/bench/loader $(FETCHED_PEER)
+	$(PEER_PYTHON) bench/loader.py $(BUILD)/bench/loader "$(PHOTOGRAPHS)" data/fashion-mnist
+
+## For benchmarks: Compare MPI ranks with one process: speed, accuracy, weights and waiting
+bench-mpi: $(PROGRAM) mpi
+	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) bench/mpi.py $(BENCH)
+
+## For benchmarks: Estimate the time of a step on 8, 16 and 32 cores
+bench-scaling: $(PROGRAM)
+	$(PYTHON) bench/scaling.py --trainer "$(abspath $(PROGRAM))" $(SCALING)
+
+## For benchmarks: Cause each bottleneck, check that the run names it, and time the profiling
+bench-verdicts: $(PROGRAM) $(BUILD)/bench/slow_reads.so $(FETCHED_PEER)
+	$(PEER_PYTHON) bench/verdicts.py $(PROGRAM) $(BUILD)/bench/slow_reads.so
 
 .deps/torch/bin/python:
 	@bash -c '. tools/unpack.sh && unpack_conda torch pytorch-cpu numpy' || \
 	    { echo "PyTorch could not be set up. Install micromamba or conda, or set PEER_PYTHON." >&2; exit 1; }
 
-.PHONY: bench
-bench: setup $(filter .deps/%,$(PEER_PYTHON))
-	@$(MAKE) --no-print-directory all
-	$(PYTHON) bench/compare.py --trainer "$(abspath $(PROGRAM))" --peer-python "$(PEER_PYTHON)" $(BENCH)
+$(BUILD)/bench/ceilings: bench/ceilings.c
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -march=native -ffp-contract=fast -MMD -MP $< -lm -o $@
+
+$(BUILD)/bench/loader: $(BUILD)/bench/loader.o $(BUILD)/libtrainer.a
+	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
+
+$(BUILD)/bench/slow_reads.so: bench/slow_reads.c
+	@mkdir -p $(@D)
+	$(CC) -D_GNU_SOURCE -shared -fPIC $< -o $@
+
+-include $(BUILD)/bench/ceilings.d $(BUILD)/bench/loader.d

@@ -29,6 +29,7 @@ include $(sort $(wildcard tests/*/*.mk))
 
 .PHONY: test run-tests
 
+## For everyone: Get what is missing, build, and run the tests; ONLY="budget submit" picks files
 test: setup
 	+@$(PARALLEL_MAKE) run-tests
 

@@ -4,6 +4,7 @@
 COVERED := build/coverage
 
 .PHONY: coverage
+## For contributors: Measure the share of lines that the tests reach
 coverage:
 	@mkdir -p $(COVERED) && find $(COVERED) -name '*.gcda' -delete
 	@$(MAKE) --no-print-directory test CUDA=none MPICC=none BUILD=$(COVERED) PROGRAM=$(COVERED)/trainer \

@@ -1,9 +1,7 @@
 # The CUDA plug-in. `make` builds it beside the program where it finds nvcc and cuDNN, and goes on without it elsewhere.
 #
-#   make cuda                 builds it, or fails and says why
-#   make cuda12               sets up CUDA 12.9 and cuDNN 9.10 in .deps/cuda12, which later builds then prefer
 #   CUDA=DIR, CUDNN=DIR       another toolkit, or a cuDNN outside it; CUDA=none builds no plug-in
-#   CUDA_ARCHITECTURES="70"   code for these cards only
+#   CUDA_ARCHITECTURES="70"   code for these GPUs only
 CUDA12_HOME ?= $(CURDIR)/.deps/cuda12
 ifeq ($(origin CUDA),undefined)
 CUDA := $(patsubst %/bin/nvcc,%,$(firstword $(wildcard $(addsuffix /bin/nvcc,$(CUDA12_HOME) $(CUDA_HOME) $(CUDA_PATH)) \
@@ -32,8 +30,9 @@ CUDA_LDFLAGS := $(foreach folder,$(CUDA_LIBRARY_FOLDERS),-L$(folder) -Wl,-rpath,
 CUDNN_LIBRARIES := -Wl,--push-state,--no-as-needed $(foreach part,cudnn cudnn_graph cudnn_ops cudnn_cnn,-l:lib$(part).so.9) \
                    -Wl,--pop-state
 
-.PHONY: cuda cuda12 cuda-if-possible cuda-settings-check
+.PHONY: cuda cuda12 optional-cuda
 
+## For GPUs and MPI: Get CUDA 12.9 for Pascal and V100 GPUs, and build with it from now on
 cuda12:
 	@command -v micromamba >/dev/null || { echo "make cuda12 needs micromamba on the PATH." >&2; exit 1; }
 	test -e "$(CUDA12_HOME)/include/cudnn.h" || micromamba create -q -y -p "$(CUDA12_HOME)" -c conda-forge \
@@ -44,35 +43,35 @@ cuda12:
 ifneq ($(CUDA_LACKS),)
 cuda:
 	@echo "The GPU plug-in needs $(CUDA_LACKS). Name one with CUDA=DIR or CUDNN=DIR, or run 'make cuda12'." >&2; exit 1
-cuda-if-possible:
+optional-cuda:
 	@echo "Building without the GPU plug-in, which needs $(CUDA_LACKS); see docs/gpu.md."
-all: $(if $(wildcard $(NVCC)),cuda-if-possible)
+all: $(if $(wildcard $(NVCC)),optional-cuda)
 else
 ifeq ($(origin CUDA_ARCHITECTURES),undefined)
 CUDA_ARCHITECTURES := $(filter $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code 2>/dev/null)),61 70 75 80 90)
 endif
-# The newest is kept as PTX too, which the driver compiles for later cards.
+# The newest is kept as PTX too, which the driver compiles for later GPUs.
 CUDA_NEWEST := $(lastword $(CUDA_ARCHITECTURES))
 NVCC_FLAGS := -std=c++17 -O3 -lineinfo -Wno-deprecated-gpu-targets $(if $(WERROR),-Werror all-warnings) \
               -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra,-Wshadow$(if $(WERROR), -Xcompiler -Werror) \
               $(foreach sm,$(CUDA_ARCHITECTURES),-gencode arch=compute_$(sm),code=sm_$(sm)) \
               -gencode arch=compute_$(CUDA_NEWEST),code=compute_$(CUDA_NEWEST) $(NVCCFLAGS)
 
-all: cuda-if-possible
+all: optional-cuda
+## For GPUs and MPI: Build the GPU plug-in, or say why that is not possible
 cuda: $(CUDA_PLUGIN)
 	@:
 
 # A plug-in that failed to follow its sources must not stay behind to be loaded.
-cuda-if-possible:
+optional-cuda:
 	@$(MAKE) --no-print-directory cuda || { rm -f $(CUDA_PLUGIN); \
 	    echo "WARNING: the GPU plug-in did not build with $(CUDA), so trainer will use only the CPU; see docs/gpu.md." >&2; }
 
 # Rewritten only when it differs, so that another toolkit rebuilds everything, and another name for this one nothing.
 CUDA_SETTINGS := $(realpath $(CUDA)) $(CUDNN) $(CUDA_ARCHITECTURES) $(NVCCFLAGS)
-$(CUDA_BUILD)/settings: cuda-settings-check
+$(CUDA_BUILD)/settings: FORCE
 	@mkdir -p $(@D)
-	@echo '$(CUDA_SETTINGS)' | cmp -s - $@ || \
-	    echo '$(CUDA_SETTINGS)' > $@
+	@echo '$(CUDA_SETTINGS)' | cmp -s - $@ || echo '$(CUDA_SETTINGS)' > $@
 
 $(CUDA_BUILD)/%.c.o: src/backends/cuda/%.c $(CUDA_BUILD)/settings
 	$(CC) $(CUDA_CPPFLAGS) -std=c11 -fPIC -fvisibility=hidden $(WARNINGS) -O2 -g -MMD -MP -c $< -o $@

@@ -1,4 +1,4 @@
-# make install and make uninstall honour PREFIX and DESTDIR. make dist gives a tarball of the last commit.
+# make install and make uninstall honour PREFIX and DESTDIR.
 PREFIX ?= /usr/local
 VERSION := $(shell sed -n 's/^\#define TRAINER_VERSION "\(.*\)"/\1/p' include/trainer.h)
 ROOT = $(DESTDIR)$(PREFIX)
@@ -27,6 +27,7 @@ $(STAGE)/trainer.1: docs/trainer.1.in $(PROGRAM)
 
 .PHONY: install uninstall dist
 
+## For everyone: Install the program, the library and the manual under PREFIX (/usr/local)
 install: all $(STAGE)/trainer $(STAGE)/libtrainer.so.0 $(STAGE)/trainer.1
 	install -d "$(ROOT)"/{bin,include,lib/pkgconfig,lib/trainer,share/man/man1,share/doc/trainer} \
 	    "$(ROOT)"/share/trainer/{cfg,data/fashion-mnist}
@@ -45,12 +46,14 @@ install: all $(STAGE)/trainer $(STAGE)/libtrainer.so.0 $(STAGE)/trainer.1
 	    'Description: Trains darknet-style convnets inside a thread budget' 'Cflags: -I"$${prefix}/include"' \
 	    'Libs: -L"$${prefix}/lib" -Wl,-rpath,"$${prefix}/lib" -ltrainer' > "$(ROOT)/lib/pkgconfig/trainer.pc"
 
+## For everyone: Remove what `make install` put under PREFIX
 uninstall:
 	rm -f "$(ROOT)"/{bin/trainer,include/trainer.h,lib/libtrainer.so{,.0},lib/pkgconfig/trainer.pc,share/man/man1/trainer.1}
 	rm -rf "$(ROOT)"/{lib,share,share/doc}/trainer
 
 install uninstall: SHELL := bash
 
+## For contributors: Write a tarball of the last commit into build/
 dist:
 	@mkdir -p $(BUILD)
 	git archive --prefix=trainer-$(VERSION)/ -o $(BUILD)/trainer-$(VERSION).tar.gz HEAD

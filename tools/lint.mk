@@ -1,22 +1,25 @@
-# `make lint` runs every linter; `make -j2 -k lint` is faster and reports everything. `make tidy/src/base/text.c`
-# checks one file. clang-format and clang-tidy come from the system, and ruff and mypy from PATH or else conda-forge.
+# `make -j2 -k lint` is faster than `make lint`, and reports everything. clang-format and clang-tidy come from the
+# system, and ruff and mypy from PATH or else conda-forge.
 #
 # A .mk file whose C needs more flags gives them so: tidy/src/x/%: ALL_CPPFLAGS += ...
-# It may also add to TIDY_PREREQUISITES (generated headers) and TIDY_SKIPPED (patterns of files that cannot be parsed).
+# It may also add to TIDY_SKIPPED the patterns of files that cannot be parsed on this machine.
 project_files = $(sort $(shell find $(1) -type f \( $(patsubst %,-name '%' -o,$(2)) -false \)))
 CODE_FOLDERS := $(wildcard src include data docs tests bench tools .ci)
 PYTHON_FILES = $(call project_files,$(CODE_FOLDERS),*.py)
 SHELL_FILES = $(call project_files,$(CODE_FOLDERS),*.sh) $(shell grep -ls '^\#!.*sh$$' .ci/*)
 LINTERS := PATH="$$PATH:$(CURDIR)/.deps/lint/bin"
 
-.PHONY: lint lint-format lint-tidy lint-python lint-shell linters
+.PHONY: lint lint-format lint-tidy lint-python lint-shell
+
+## For contributors: Run all four linters below
 lint: lint-format lint-python lint-shell lint-tidy
 
+## For contributors: Check the layout of the C and CUDA files with clang-format
 lint-format:
 	@clang-format --dry-run -Werror $(call project_files,$(CODE_FOLDERS),*.c *.h *.cu *.cuh)
 
-lint-tidy:
-	@$(MAKE) --no-print-directory $(DEPENDENCY_CHECK) $(TIDY_PREREQUISITES)
+## For contributors: Check the C files with clang-tidy; `make tidy/FILE` checks one
+lint-tidy: $(DEPENDENCY_CHECK)
 	@$(MAKE) --no-print-directory $(addprefix tidy/,$(filter-out $(TIDY_SKIPPED),$(call project_files,$(CODE_FOLDERS),*.c)))
 
 # With its default, the analyser spends a minute on each unrolled kernel.
@@ -30,12 +33,11 @@ tidy/%: %
 	        $(ANALYSER_BUDGET) || exit; \
 	done
 
-linters:
+# mypy takes a folder at a time, since scripts import their neighbours by bare name.
+## For contributors: Check the Python files with ruff and mypy
+lint-python:
 	@$(LINTERS) bash -c '. tools/unpack.sh; hash ruff mypy 2>/dev/null || unpack_conda lint ruff mypy' || \
 	    { echo "Install ruff and mypy, or micromamba or conda to fetch them." >&2; exit 1; }
-
-# mypy takes a folder at a time, since scripts import their neighbours by bare name.
-lint-python: linters
 	@$(LINTERS) ruff check --quiet $(PYTHON_FILES)
 	@$(LINTERS) ruff format --quiet --diff $(PYTHON_FILES)
 	@status=0; for folder in $(sort $(dir $(PYTHON_FILES))); do \
@@ -43,5 +45,6 @@ lint-python: linters
 	    [ -z "$$files" ] || MYPYPATH=tests/cli $(LINTERS) mypy --no-error-summary $$files || status=1; \
 	done; exit $$status
 
+## For contributors: Check the shell scripts with shellcheck
 lint-shell:
 	@shellcheck --external-sources $(SHELL_FILES)

@@ -1,7 +1,6 @@
 # The plug-ins for several ranks. `make` builds each beside the program where it finds its library, and goes on without
 # it elsewhere.
 #
-#   make mpi, make nccl   builds one, or fails and says why
 #   MPICC=PATH            another MPI's compiler; MPICC=none builds neither plug-in
 #   NCCL=DIR              an NCCL outside the CUDA toolkit
 MPICC ?= mpicc
@@ -14,25 +13,27 @@ NCCL_HEADER := $(if $(wildcard $(NVCC)),$(firstword $(wildcard $(addsuffix /nccl
                    $(CUDA_INCLUDE_FOLDERS) $(subst :, ,$(CPATH)) /usr/include))))
 NCCL_CPPFLAGS := $(NCCL:%=-isystem %/include) $(CUDA_CPPFLAGS)
 NCCL_LDFLAGS := $(foreach folder,$(NCCL:%=%/lib),-L$(folder) -Wl,-rpath,$(folder)) $(CUDA_LDFLAGS)
-RANK_PLUGIN_FLAGS := -Isrc -std=c11 -shared -fPIC -fvisibility=hidden -O2 -g $(WARNINGS) -Wl,-z,defs
-RANK_PLUGIN_INPUTS := src/dist/plugins/tables.h src/backends/backend.h $(BUILD)/mpi/settings
+RANK_PLUGIN_FLAGS = -Isrc -std=c11 -shared -fPIC -fvisibility=hidden -O2 -g $(WARNINGS) -Wl,-z,defs \
+                    -MMD -MP -MF $(BUILD)/mpi/$(@F:.so=.d)
 
-.PHONY: mpi nccl mpi-settings-check
+.PHONY: mpi nccl
 
 # Rewritten only when it differs, so that another MPI or NCCL rebuilds them.
-$(BUILD)/mpi/settings: mpi-settings-check
+$(BUILD)/mpi/settings: FORCE
 	@mkdir -p $(@D)
 	@echo '$(MPI_COMPILER) $(NCCL_HEADER)' | cmp -s - $@ || echo '$(MPI_COMPILER) $(NCCL_HEADER)' > $@
 
-$(MPI_PLUGIN): src/dist/plugins/mpi.c $(RANK_PLUGIN_INPUTS)
+$(MPI_PLUGIN): src/dist/plugins/mpi.c $(BUILD)/mpi/settings
 	$(MPICC) $(RANK_PLUGIN_FLAGS) $< -o $@
 
-$(NCCL_PLUGIN): src/dist/plugins/nccl.c $(RANK_PLUGIN_INPUTS)
+$(NCCL_PLUGIN): src/dist/plugins/nccl.c $(BUILD)/mpi/settings
 	$(CC) $(RANK_PLUGIN_FLAGS) $(NCCL_CPPFLAGS) $< $(NCCL_LDFLAGS) -lnccl -o $@
 
+## For GPUs and MPI: Build the MPI plug-in, or say why that is not possible
 mpi: $(if $(MPI_COMPILER),$(MPI_PLUGIN))
 	@$(if $(MPI_COMPILER),:,echo "The MPI plug-in needs MPI's compiler, and MPICC=$(MPICC) is not one. Load your MPI's module, or set MPICC." >&2; exit 1)
 
+## For GPUs and MPI: Build the NCCL plug-in, or say why that is not possible
 nccl: $(if $(NCCL_HEADER),$(NCCL_PLUGIN))
 	@$(if $(NCCL_HEADER),:,echo "The NCCL plug-in needs CUDA and NCCL; set CUDA=DIR or NCCL=DIR." >&2; exit 1)
 
@@ -42,3 +43,5 @@ optional-%: $(BUILD)/mpi/settings
 	    echo "WARNING: the $* plug-in did not build, so trainer will go without it; see docs/mpi.md." >&2; }
 
 all: $(if $(MPI_COMPILER),optional-mpi $(if $(NCCL_HEADER),optional-nccl))
+
+-include $(wildcard $(BUILD)/mpi/*.d)

@@ -31,10 +31,12 @@ NVIDIA_DRIVER := $(wildcard /dev/nvidiactl /proc/driver/nvidia/version /usr/lib/
 
 .PHONY: setup demo
 
+## For everyone: Get the packages that the build and the tests need, with or without root
 setup:
 	@$(PACKAGES) setup build test
 
 # The GPU plug-in would double the time that the build takes, so the demo waits for it only where it may be used.
+## For everyone: Get what is missing, build, and train a small classifier
 demo:
 	@$(PACKAGES) setup build
 	+@$(PARALLEL_MAKE) $(if $(NVIDIA_DRIVER),all,$(PROGRAM))

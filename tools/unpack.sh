@@ -21,7 +21,7 @@ expose_program() {
 }
 
 # A -dev package's libx.so is a link to the run-time library, which may have been installed already.
-mend_library_links() {
+fix_library_links() {
     local link target folder
     for link in "$1"/usr/{lib/*-linux-*,lib64}/*.so; do
         [[ -L $link ]] || continue
@@ -51,7 +51,7 @@ unpack_apt() {
         esac
     done
     rm -rf "$state"
-    mend_library_links "$root"
+    fix_library_links "$root"
     expose include "$root"/usr/include/* "$root"/usr/include/*-linux-*/{*.h,openblas-*/*.h}
     expose lib "$root"{/usr,}/lib/*-linux-*/{*.so*,openblas-*/libopenblas.so*}
     for package in "$root"/usr/bin/python3.{?,??}; do
@@ -70,7 +70,7 @@ unpack_dnf() {
         chmod -R u+w "$root"
     done
     rm -rf "$downloads"
-    mend_library_links "$root"
+    fix_library_links "$root"
     expose include "$root"/usr/include/{*,openblas/*.h}
     expose lib "$root"/usr/lib64/*.so*
 }

@@ -9,23 +9,23 @@ $(MAKE_JPEGS): $(MAKE_JPEGS).o $(BUILD)/libtrainer.a
 
 .PHONY: check-stops check-term check-soak check-pbs-rules check-slurm
 
-# Stops a run at STOPS random moments, by TERM and KILL, and compares it with an unbroken one.
+## For longer checks: Stop a run at STOPS random moments, and compare it with an unbroken run
 check-stops: $(PROGRAM) $(MAKE_JPEGS)
 	$(TEST_ENVIRONMENT) $(PYTHON) tests/cli/stops.py --stops $(STOPS)
 
-# Times TERM to exit.
+## For longer checks: Time how long a run takes to save and exit after a TERM signal
 check-term: $(PROGRAM) $(MAKE_JPEGS)
 	$(TEST_ENVIRONMENT) $(PYTHON) tests/cli/term_latency.py
 
-# Trains from JPEG files, and fails if cores, threads, open files or memory creep.
+## For longer checks: Train for SOAK_MINUTES (30), and fail if the use of any resource drifts
 check-soak: $(PROGRAM) $(MAKE_JPEGS)
 	$(TEST_ENVIRONMENT) $(PYTHON) tests/cli/soak.py --minutes $(SOAK_MINUTES)
 
-# The budget's tests, with OpenPBS's polls at their true pace: 13 minutes.
+## For longer checks: Apply OpenPBS's limits on CPU time at their real pace (13 minutes)
 check-pbs-rules: $(PROGRAM) $(MAKE_JPEGS)
 	$(TEST_ENVIRONMENT) PBS_SPEEDUP=1 $(PYTHON) tests/run.py tests/cli/test_budget.py
 
-# Needs a running Slurm, which .ci/slurm provides.
+## For longer checks: Submit jobs to a real Slurm, which .ci/slurm starts
 check-slurm: $(PROGRAM) $(MAKE_JPEGS)
 	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) tests/run.py tests/cluster/test_slurm.py
 

@@ -1,9 +1,5 @@
-# Tests of the CUDA plug-in. Without a card they use $(EMULATED), where copies of the programs lie beside a plug-in made
-# of the same sources and the doubles in this folder.
-#
-#   make gpu-check [GPU_CHECK="--help"]   the whole check on a real card
-#   make cuda-faults                      plants faults in the sources, and expects the emulated tests to catch each
-#   make bundle                           gathers what an offline GPU node needs for gpu-check
+# Tests of the CUDA plug-in. Without a GPU they use $(EMULATED), where copies of the programs lie beside a plug-in made
+# of the same sources and the doubles in this folder. `make gpu-check GPU_CHECK=--help` shows that check's flags.
 EMULATED := $(BUILD)/emulated
 GPU_CHECK_FOLDER := $(BUILD)/gpu-check
 CUDA_TEST_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c)) $(BUILD)/libtrainer.a
@@ -23,17 +19,21 @@ $(foreach folder,$(EMULATED) $(GPU_CHECK_FOLDER),$(eval $(call CUDA_TEST_FOLDER,
 cuda_test_files = $(addprefix $(1)/,trainer-cuda.so trainer check_ops check_pipeline)
 
 .PHONY: emulated gpu-check gpu-check-files cuda-faults bundle
+
+## For GPUs and MPI: Test and time the GPU plug-in on a real GPU
 gpu-check:
 	+@$(PARALLEL_MAKE) cuda
 	+@$(PARALLEL_MAKE) gpu-check-files
 	$(PYTHON) tests/cuda/gpu_check.py $(GPU_CHECK_FOLDER) --toolkit "$(CUDA)" \
 	    $(if $(filter .deps/%,$(PEER_PYTHON)),,--peer-python "$(PEER_PYTHON)") $(GPU_CHECK)
 
+## For GPUs and MPI: Build what gpu-check runs, without running it
 gpu-check-files: $(call cuda_test_files,$(GPU_CHECK_FOLDER))
 
 $(GPU_CHECK_FOLDER)/trainer-cuda.so: $(CUDA_PLUGIN)
 	install -D $< $@
 
+## For GPUs and MPI: Gather into bundle/ what gpu-check needs on a node with no network
 bundle: setup
 	+@$(PARALLEL_MAKE) $(PROGRAM)
 	CC='$(CC)' PROBE_FLAGS='$(DEPENDENCY_CPPFLAGS) $(CPPFLAGS) $(ALL_LDFLAGS)' \
@@ -50,7 +50,7 @@ EMULATED_SOURCES ?= src/backends/cuda
 EMULATED_OBJECTS := $(patsubst %,$(EMULATED)/objects/%.o,$(CUDA_SOURCES) $(notdir $(wildcard tests/cuda/*.cpp)))
 # `--device auto` finds the second only with $(EMULATED) in LD_LIBRARY_PATH.
 EMULATED_DRIVER_LIBRARIES := $(EMULATED)/libnvidia-ml.so.1 $(EMULATED)/libcuda.so.1
-# A misaligned vector traps, as it would on a card.
+# A misaligned vector traps, as it would on a GPU.
 EMULATED_FLAGS := $(CUDA_CPPFLAGS) -Itests -O2 -g1 -fPIC -fno-strict-aliasing -fopenmp-simd -MMD -MP -Wall -Wextra \
                   -Wno-unknown-pragmas -Wno-maybe-uninitialized $(if $(WERROR),-Werror)
 EMULATED_KERNEL_FLAGS := -x c++ -std=c++17 -include tests/cuda/emulation.h -O1 -fsanitize=alignment \
@@ -79,8 +79,10 @@ $(EMULATED_DRIVER_LIBRARIES):
 	@mkdir -p $(@D)
 	$(CC) -shared -fPIC -Wall -Wextra $^ -o $@
 
+## For contributors: Build the GPU plug-in for an emulated GPU, into build/emulated
 emulated: $(call cuda_test_files,$(EMULATED))
 
+## For longer checks: Plant faults in the GPU sources, and expect the tests to catch each
 cuda-faults: emulated
 	$(PYTHON) tests/cuda/plant_faults.py $(EMULATED) "$(MAKE)"
 

@@ -17,13 +17,13 @@ FUZZ_SEEDS_exif := $(FUZZ_WORK)/*.tiff
 FUZZ_SEEDS_weights := tests/fixtures/checkpoint-v1/*.weights
 FUZZ_SEEDS_checkpoint := tests/fixtures/checkpoint-v1/*.checkpoint
 
-.PHONY: fuzz fuzz-build
+.PHONY: fuzz
 
 $(BUILD)/tests/fuzz/parsers: $(BUILD)/tests/fuzz/parsers.o $(BUILD)/libtrainer.a
 	$(CC) $(ALL_CFLAGS) -fsanitize=fuzzer $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
 
 # No kernel computes here, and instrumenting them would take minutes.
-fuzz-build:
+$(FUZZ_WORK): FORCE
 	@$(MAKE) --no-print-directory CC=clang BUILD=$(FUZZ_BUILD) CFLAGS="$(FUZZ_CFLAGS)" \
 	    KERNEL_FLAGS="-O0 -fno-sanitize=all" $(FUZZ_BUILD)/tests/fuzz/parsers
 	@mkdir -p $(FUZZ_WORK)
@@ -33,9 +33,10 @@ fuzz-build:
 	@printf 'II*\0\10\0\0\0\1\0\22\1\3\0\1\0\0\0\6\0\0\0' > $(FUZZ_WORK)/little.tiff
 	@printf 'MM\0*\0\0\0\10\0\1\1\22\0\3\0\0\0\1\0\6\0\0' > $(FUZZ_WORK)/big.tiff
 
+## For longer checks: Fuzz each parser with libFuzzer for FUZZ_SECONDS (600)
 fuzz: $(FUZZ_PARSERS:%=fuzz-parser-%)
 
-fuzz-parser-%: fuzz-build
+fuzz-parser-%: $(FUZZ_WORK)
 	@mkdir -p $(FUZZ_BUILD)/corpus/$*
 	@for seed in $(FUZZ_SEEDS_$*); do cp "$$seed" "$(FUZZ_BUILD)/corpus/$*/$$(cksum < "$$seed" | tr ' ' -)"; done
 	cd $(FUZZ_WORK) && FUZZ_PARSER=$* ../tests/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 \

@@ -1,13 +1,9 @@
 # Checks of several ranks.
-#
-#   make bench-mpi [BENCH="--help"]   two ranks against one process: speed, accuracy and the cost of waiting
-#   make check-mpi-cluster            Slurm jobs, and two hosts over TCP; it needs what .ci/mpi provides
 TEST_PREREQUISITES += $(if $(MPI_COMPILER),optional-mpi)
 
-.PHONY: bench-mpi check-mpi-cluster
-bench-mpi: $(PROGRAM) mpi
-	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) bench/mpi.py $(BENCH)
+.PHONY: check-mpi-cluster
 
+## For longer checks: Run MPI ranks in Slurm and on two hosts, which .ci/mpi sets up
 check-mpi-cluster: $(PROGRAM) $(MAKE_JPEGS) mpi
 	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) tests/run.py tests/mpi/test_cluster.py
 
@@ -15,7 +11,7 @@ tidy/src/dist/plugins/mpi.c: ALL_CPPFLAGS += $(patsubst -I%,-isystem %,$(filter 
 tidy/src/dist/plugins/nccl.c: ALL_CPPFLAGS += $(NCCL_CPPFLAGS)
 TIDY_SKIPPED += $(if $(MPI_COMPILER),,src/dist/plugins/mpi.c) $(if $(NCCL_HEADER),,src/dist/plugins/nccl.c)
 
-# The double of NCCL queues work on the emulated card, so one library is both plug-ins.
+# The double of NCCL queues work on the emulated GPU, so one library is both plug-ins.
 ifneq ($(and $(MPI_COMPILER),$(NCCL_HEADER),$(filter TRAINER_EMULATED=%,$(TEST_ENVIRONMENT))),)
 EMULATED_RANKS := $(BUILD)/emulated-ranks
 
@@ -32,7 +28,7 @@ $(EMULATED_RANKS)/trainer-cuda.so: $(EMULATED_OBJECTS) $(EMULATED_RANKS)/plugin.
 	    -ldl -o $@
 	ln -sf trainer-cuda.so $(@D)/trainer-nccl.so
 
-$(EMULATED_RANKS)/trainer: $(PROGRAM) $(MPI_PLUGIN) $(EMULATED_RANKS)/trainer-cuda.so
+$(EMULATED_RANKS)/trainer: $(PROGRAM) optional-mpi $(EMULATED_RANKS)/trainer-cuda.so
 	install $(MPI_PLUGIN) $(@D)
 	install $< $@
 

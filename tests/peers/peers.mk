@@ -9,9 +9,11 @@ PEER_ENVIRONMENT = $(TEST_ENVIRONMENT) PYTHONPATH="$(CURDIR)/tests/cli"
 	    { echo "OpenCV could not be set up. Install micromamba or conda, or set OPENCV_PYTHON." >&2; exit 1; }
 
 .PHONY: test-darknet bccd
+
+## For longer checks: Compare with darknet, OpenCV and pycocotools
 test-darknet: $(PROGRAM) $(filter .deps/%,$(OPENCV_PYTHON))
 	@$(PEER_ENVIRONMENT) $(OPENCV_PYTHON) tests/run.py $(call chosen_tests,$(wildcard tests/peers/test_*.py))
 
-# Fine-tunes Yolo-Fastest on the BCCD photographs in ../shared, and checks the result against its targets.
+## For longer checks: Fine-tune a detector on the BCCD photographs in ../shared, and check its score
 bccd: $(PROGRAM) $(filter .deps/%,$(OPENCV_PYTHON))
 	@$(PEER_ENVIRONMENT) $(OPENCV_PYTHON) tests/peers/bccd.py $(BUILD)/bccd
