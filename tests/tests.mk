@@ -1,4 +1,5 @@
 # `make test` builds and runs every test. `make test ONLY="budget submit"` runs the files whose names hold those words.
+# WITHOUT="test_cuda test_mpi.Endings" leaves out the files, classes and tests whose full names start with those words.
 # For a second build beside the first: make test BUILD=build/x PROGRAM=build/x/trainer CFLAGS=...
 #
 # A .mk file in a folder of tests/ may add to:
@@ -34,6 +35,7 @@ test: setup
 	+@$(PARALLEL_MAKE) run-tests
 
 run-tests: $(PROGRAM) $(TEST_PREREQUISITES) $(call chosen_tests,$(TEST_PROGRAMS))
-	@$(TEST_ENVIRONMENT) $(PYTHON) tests/run.py $(call chosen_tests,$(TEST_PROGRAMS) $(TEST_SCRIPTS))
+	@$(TEST_ENVIRONMENT) $(PYTHON) tests/run.py --without "$(WITHOUT)" \
+	    $(call chosen_tests,$(TEST_PROGRAMS) $(TEST_SCRIPTS))
 
 -include $(UNIT_TEST_PROGRAMS:=.d) $(TEST_SUPPORT_OBJECTS:.o=.d)

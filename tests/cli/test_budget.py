@@ -106,7 +106,7 @@ class Threads(ProgramTest):
                 polls.append((sample.wall * PBS_SPEEDUP, sample.cpu * PBS_SPEEDUP))
         return polls
 
-    @unittest.skipIf(CORES < 2, "one core cannot break a limit of one")
+    @unittest.skipIf(CORES < 2, "needs hardware: two cores, since one cannot break a limit of one")
     def test_one_thread_never_trips_the_rules_of_openpbs(self):
         self.assertEqual(pbs_rules_tripped(self.pbs_polls(1), ncpus=1), set())
 
@@ -114,7 +114,7 @@ class Threads(ProgramTest):
         polls = self.pbs_polls(2)
         wall, cpu = polls[-1]
         if cpu / wall < 1.85:
-            self.skipTest(f"this machine gave the run only {cpu / wall:.2f} cores")
+            self.skipTest(f"needs hardware: two idle cores, and the run got only {cpu / wall:.2f}")
         self.assertEqual(pbs_rules_tripped(polls, ncpus=1), {"burst", "average"})
         self.assertEqual(pbs_rules_tripped(polls, ncpus=2), set())
 
@@ -130,7 +130,7 @@ class PbsRules(unittest.TestCase):
         self.assertEqual(pbs_rules_tripped(polls, ncpus=4), {"burst"})
 
 
-@unittest.skipIf(CORES < 2, "every default is 1 on one core")
+@unittest.skipIf(CORES < 2, "needs hardware: two cores, since every default is 1 on one")
 class Defaults(ProgramTest):
     def budget(self, *flags, **environment):
         result = self.trainer("info", "--json", *flags, environment=environment)

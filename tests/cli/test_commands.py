@@ -49,8 +49,10 @@ class Usage(ProgramTest):
         self.assertIn("cannot use cuda", self.trainer("info", "--device", "cuda", status=1).stderr)
 
     def test_the_isa_switch_forces_openblas_too(self):
-        if self.trainer_json("info")["isa"] == "portable" or "OPENBLAS_CORETYPE" in os.environ:
-            self.skipTest("this CPU has no AVX2, or OpenBLAS's kernels are fixed")
+        if self.trainer_json("info")["isa"] == "portable":
+            self.skipTest("needs hardware: a CPU with AVX2")
+        if "OPENBLAS_CORETYPE" in os.environ:
+            self.skipTest("OPENBLAS_CORETYPE has chosen OpenBLAS's kernels")
         for isa, core in (("avx2", "Haswell"), ("portable", "Nehalem")):
             self.assert_says(self.trainer_json("info", "--isa", isa)["libraries"], f"{isa} kernels", f"{core} kernels")
 

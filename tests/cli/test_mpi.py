@@ -115,7 +115,7 @@ class Budget(RanksTest):
             said, "budget    1 thread ", "2 ranks share an allocation of 1", "of 512 MiB (a rank's share of --mem)"
         )
 
-    @unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "it needs two CPUs")
+    @unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "needs hardware: two cores")
     def test_ranks_that_are_bound_apart_keep_their_own_cores(self):
         said = self.ends(self.start([["info", "--json"]] * 2, binding="hwthread"))
         self.assertIn('"threads":1,', said)
@@ -123,7 +123,7 @@ class Budget(RanksTest):
 
     def test_binding_that_wastes_cores_earns_a_warning(self):
         if self.trainer_json("info")["threads"] < 2:
-            self.skipTest("it needs two CPUs")
+            self.skipTest("needs hardware: two cores")
         self.assertIn("give mpirun --bind-to none", self.ends(self.start([["info"]], binding="hwthread")))
         self.assertNotIn("--bind-to", self.ends(self.start([["info"]])))
 

@@ -11,7 +11,7 @@ from launcher import RanksTest, largest_difference
 from support import TINY_CFG
 
 if "TRAINER_EMULATED_RANKS" not in os.environ:
-    raise unittest.SkipTest("emulated GPUs under MPI need MPI, NCCL's header and the emulated card")
+    raise unittest.SkipTest("emulated GPUs under MPI need MPI, NCCL's header and the emulated GPU")
 EMULATED = Path(os.environ["TRAINER_EMULATED_RANKS"])
 TWO_CARDS = {"EMULATED_CARDS": "2", "EMULATED_COUNTS": "counts.json"}
 SMALL_CFG = TINY_CFG.replace("max_batches=30", "max_batches=6").replace("=16\nheight=16", "=8\nheight=8")

@@ -13,15 +13,17 @@ from scenes import make_data, read_boxes
 MODEL = SHARED / "models/yolo-fastest-1.1"
 CLASSIFIERS = ("alexnet", "vgg-16", "darknet19", "darknet53", "resnet50", "resnext50", "densenet201", "efficientnet_b0")
 DETECTORS = ("yolov2-tiny", "yolov3", "yolov3-tiny", "yolov3-spp", "yolov4", "yolov4-csp")
+NOT_IN_DEBIAN = ("efficientnet_b0", "yolov4", "yolov4-csp")
 SIDES = {"alexnet": 99, "vgg-16": 224}  # These two have unpadded windows or a fixed crop.
 
 
 class Networks(unittest.TestCase):
     def check_training(self, name):
-        cfgs = [folder / f"{name}.cfg" for folder in (DARKNET / "cfg", SHARED / "darknet-cfgs")]
-        cfg = next(filter(Path.exists, cfgs), None)
-        if not cfg:
-            self.skipTest(f"needs {name}.cfg, from Debian's darknet or ../shared")
+        cfg = (SHARED / "darknet-cfgs" if name in NOT_IN_DEBIAN else DARKNET / "cfg") / f"{name}.cfg"
+        if not cfg.exists():
+            self.skipTest(
+                f"needs ../shared/darknet-cfgs/{cfg.name}" if name in NOT_IN_DEBIAN else "needs Debian's darknet"
+            )
         with tempfile.TemporaryDirectory() as scratch:
             folder, classes = Path(scratch), 80 if name in DETECTORS else 1000
             make_data(folder, detector=name in DETECTORS, train=4, valid=1)
@@ -36,7 +38,9 @@ class Networks(unittest.TestCase):
             self.assertEqual(result["steps"], 2)
             self.assertTrue(math.isfinite(result["loss"]) and result["loss"] > 0, result)
 
-    @unittest.skipUnless(MODEL.is_dir() and DARKNET.is_dir(), "needs ../shared and Debian's darknet")
+    # The outer decorator's reason wins, so a missing package is never put down to ../shared.
+    @unittest.skipUnless(DARKNET.is_dir(), "needs Debian's darknet")
+    @unittest.skipUnless(MODEL.is_dir(), f"needs ../shared/models/{MODEL.name}")
     def test_yolo_fastest_on_two_photographs(self):
         for name in ("dog", "person"):
             photograph = DARKNET / "data" / f"{name}.jpg"
