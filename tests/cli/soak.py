@@ -23,7 +23,8 @@ def summarise(window: list[Sample]) -> dict[str, float]:
         "cores": cores(window[0], window[-1]),
         "threads": max(len(sample.threads) for sample in window),
         "open files": statistics.quantiles([sample.files for sample in window], n=10)[0],
-        "MiB": statistics.median(sample.resident_bytes for sample in window) / 2**20,
+        # A leak is anonymous memory. The pages of the program and its libraries come and go as the kernel chooses.
+        "anonymous MiB": statistics.median(sample.anonymous_bytes for sample in window) / 2**20,
     }
 
 

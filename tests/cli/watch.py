@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,24 +17,25 @@ class Sample:
     cpu: float  # user and system seconds of all its threads
     threads: frozenset[str]
     files: int
-    resident_bytes: int
+    anonymous_bytes: int  # resident, and not backed by a file
 
 
 def take_sample(pid: int, start: float) -> Sample | None:
     """None once the process has ended."""
     process_clock = (~pid << 3) | 2  # What clock_getcpuclockid() gives. /proc counts only in ticks of 10 ms.
     try:
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-        sample = Sample(
+        anonymous = re.search(r"^RssAnon:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
+        if not anonymous:  # A process that has exited has no memory, even before its parent has waited for it.
+            return None
+        return Sample(
             cpu=time.clock_gettime(process_clock),
             wall=time.monotonic() - start,
             threads=frozenset(os.listdir(f"/proc/{pid}/task")),
             files=len(os.listdir(f"/proc/{pid}/fd")),
-            resident_bytes=pages * os.sysconf("SC_PAGESIZE"),
+            anonymous_bytes=1024 * int(anonymous[1]),
         )
     except OSError:
         return None
-    return sample if pages else None
 
 
 def cores(earlier: Sample, later: Sample) -> float:
