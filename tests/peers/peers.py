@@ -18,6 +18,8 @@ from pycocotools.cocoeval import COCOeval
 SHARED = ROOT.parent / "shared"
 DARKNET = Path("/usr/share/darknet")
 THRESHOLD = 0.25
+# What each adds to the variance in batch norm. Ours is darknet's.
+OUR_EPSILON, OPENCV_EPSILON = 1e-5, 1e-6
 
 
 def corner_box(box: Any) -> list[float]:
@@ -53,14 +55,25 @@ def opencv_detections(network: Any, pixels: Any, greedy: bool) -> list[list[floa
     return found
 
 
-def compare_with_opencv(cfg: Path, weights: Path, images: list[Path], side: int, scratch: Path) -> dict[str, float]:
-    """Both read the same PNG files of the network's size, since each has its own decoder and its own resizing.
-
-    OpenCV's batch norm has an epsilon of 1e-6 where darknet's is 1e-5, so the numbers differ a little.
-    """
+def read_with_our_epsilon(cfg: Path, weights: Path, scratch: Path) -> Any:
+    """OpenCV's epsilon cannot be set, so it reads a copy of the weights whose variances make up the difference."""
     network = cv2.dnn.readNetFromDarknet(str(cfg), str(weights))
+    data, end = bytearray(weights.read_bytes()), 0
+    for name in network.getLayerNames():
+        if network.getLayer(name).type == "BatchNorm":
+            means, variances = network.getParam(name, 0), network.getParam(name, 1)
+            start = data.index(means.tobytes() + variances.tobytes(), end) + means.nbytes
+            end = start + variances.nbytes
+            data[start:end] = (variances + np.float32(OUR_EPSILON - OPENCV_EPSILON)).tobytes()
+    (scratch / "opencv.weights").write_bytes(data)
+    return cv2.dnn.readNetFromDarknet(str(cfg), str(scratch / "opencv.weights"))
+
+
+def compare_with_opencv(cfg: Path, weights: Path, images: list[Path], side: int, scratch: Path) -> dict[str, float]:
+    """Both read the same PNG files of the network's size, since each has its own decoder and its own resizing."""
     greedy = "nms_kind=greedynms" in cfg.read_text().replace(" ", "")
     scratch.mkdir(exist_ok=True)
+    network = read_with_our_epsilon(cfg, weights, scratch)
     for image in images:
         cv2.imwrite(str(scratch / f"{image.stem}.png"), cv2.resize(cv2.imread(str(image)), (side, side)))
     tally = {"matched": 0, "only ours": 0, "only OpenCV's": 0, "confidence gap": 0.0, "box gap": 0.0}
