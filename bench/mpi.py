@@ -1,4 +1,4 @@
-"""Measures two ranks against one process: speed, accuracy and the cost of waiting. Exits 1 if a target is missed."""
+"""Measures ranks against one process: speed, accuracy, weights and waiting. Exits 1 if a target is missed."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
-from launcher import MPIRUN, PRIVATE_NETWORK, why_mpi_cannot_run
+from launcher import MPIRUN, PRIVATE_NETWORK, largest_difference, why_mpi_cannot_run
 from support import ROOT, TRAINER, clean_environment
 
 LAUNCHER = [*PRIVATE_NETWORK, *MPIRUN, "--bind-to", "none"]
@@ -20,7 +21,7 @@ VGG8 = ["bench/workloads/vgg8.cfg", "--data", "cfg/net.data", "--validate-every"
 def train(flags: list[str], *ranks: list[str]) -> Any:
     """One process, or else a rank for each list of words to put before the program."""
     with tempfile.TemporaryDirectory() as out:
-        command = [TRAINER, "train", *flags, "--device", "cpu", "--threads", "1", "--out", out, "--json"]
+        command = [TRAINER, "train", "--device", "cpu", "--threads", "1", "--out", out, "--json", *flags]
         line = [*LAUNCHER, *(word for prefix in ranks for word in (":", "-n", "1", *prefix, *command))]
         del line[len(LAUNCHER) : len(LAUNCHER) + 1]
         result = subprocess.run(
@@ -47,6 +48,20 @@ def measure_accuracy(_: argparse.Namespace) -> bool:
     return bool(abs(one - two) <= 0.01)
 
 
+def measure_weights(_: argparse.Namespace) -> bool:
+    differences = []
+    for seed in (1, 2, 3):
+        flags = ["bench/smooth.cfg", "--data", "cfg/net.data", "--validate-every", "0", "--seed", str(seed)]
+        with tempfile.TemporaryDirectory() as out:
+            one, two, three = (
+                Path(train([*flags, "--out", f"{out}/{count}"], *[[]] * count)["weights"]) for count in (0, 2, 3)
+            )
+            differences += [largest_difference(one, two), largest_difference(one, three)]
+        print(f"seed {seed}: two ranks differ by {differences[-2]:.1e}, three by {differences[-1]:.1e}", flush=True)
+    print(f"weights: after 20 steps, at most {max(differences):.1e} from those of one process (target: 1e-4)")
+    return max(differences) <= 1e-4
+
+
 def measure_waiting(_: argparse.Namespace) -> bool:
     """The second rank is stopped for nineteen twentieths of the time, so the first works for a twentieth."""
     stutter = '"$@" & while kill -STOP $! 2>/dev/null; do sleep .95; kill -CONT $!; sleep .05; done; wait $!'
@@ -56,7 +71,12 @@ def measure_waiting(_: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    rows = {"speed": measure_speed, "accuracy": measure_accuracy, "waiting": measure_waiting}
+    rows = {
+        "speed": measure_speed,
+        "accuracy": measure_accuracy,
+        "weights": measure_weights,
+        "waiting": measure_waiting,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=rows, default=list(rows))
     parser.add_argument("--rounds", type=int, default=5)

@@ -15,8 +15,12 @@ from support import TINY_CFG, TRAINER, ProgramTest, clean_environment
 
 # The two wide layers make several buckets.
 WIDE = "[connected]\noutput=320\nactivation=tanh\n" * 3
-PLAIN_CFG = (
+# Ranks add their deltas in another order than one process does. A rectifier or max pooling can turn that rounding into a
+# large difference, when a value near zero or a tie falls the other way, so this network has neither.
+SMOOTH_CFG = (
     TINY_CFG.replace("batch_normalize=1\n", "")
+    .replace("activation=leaky\n\n[maxpool]\nsize=2\nstride=2", "activation=swish\nstride=2")
+    .replace("activation=relu", "activation=mish")
     .replace("max_batches=30", "max_batches=20")
     .replace("[avgpool]\n", "[avgpool]\n" + WIDE)
 )
@@ -36,7 +40,7 @@ def cpu_seconds(pid):
 
 class Training(RanksTest):
     def test_two_and_three_ranks_give_the_weights_of_one(self):
-        job = self.tiny_job(PLAIN_CFG)
+        job = self.tiny_job(SMOOTH_CFG)
         alone = self.trainer_json(*job)
         for count, subdivisions in ((2, 1), (3, 1), (2, 4), (3, 4)):
             with self.subTest(count=count, subdivisions=subdivisions):
@@ -53,7 +57,7 @@ class Training(RanksTest):
         self.assert_weights_close("out", "ranks")
 
     def test_layers_that_thaw_and_adam(self):
-        cfg = PLAIN_CFG.replace("activation=relu", "activation=relu\nstopbackward=6")
+        cfg = SMOOTH_CFG.replace("activation=mish", "activation=mish\nstopbackward=6")
         job = [*self.tiny_job(cfg), "--set", "adam=1", "--set", "learning_rate=.0005", "--set", "eps=.001"]
         self.trainer(*job)
         self.ranks_json(2, *job, "--out", "ranks")
@@ -96,7 +100,7 @@ class Training(RanksTest):
         self.assert_says(self.ends(self.start([job] * 2)), "nothing was trained")
 
     def test_a_run_resumes_on_other_rank_counts(self):
-        job = self.tiny_job(PLAIN_CFG)
+        job = self.tiny_job(SMOOTH_CFG)
         self.trainer(*job, "--out", "unbroken")
         self.ranks_json(2, *job, "--set", "max_batches=7")
         self.trainer(*job, "--set", "max_batches=12")
@@ -139,7 +143,7 @@ class Budget(RanksTest):
 
 class Endings(RanksTest):
     def start_endless(self, *flags):
-        self.job = [*self.tiny_job(PLAIN_CFG), "--threads", 1]
+        self.job = [*self.tiny_job(SMOOTH_CFG), "--threads", 1]
         launcher = self.start([[*self.job, *ENDLESS, *flags]] * 2)
         self.wait_until(lambda: "\nstep " in self.said())
         return launcher
