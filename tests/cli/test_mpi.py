@@ -15,8 +15,8 @@ from support import TINY_CFG, TRAINER, ProgramTest, clean_environment
 
 # The two wide layers make several buckets.
 WIDE = "[connected]\noutput=320\nactivation=tanh\n" * 3
-# Ranks add their deltas in another order than one process does. A rectifier or max pooling can turn that rounding into a
-# large difference, when a value near zero or a tie falls the other way, so this network has neither.
+# Ranks add their deltas in another order than one process does. A rectifier or max pooling can turn that rounding into
+# a large difference, when a value near zero or a tie falls the other way, so this network has neither.
 SMOOTH_CFG = (
     TINY_CFG.replace("batch_normalize=1\n", "")
     .replace("activation=leaky\n\n[maxpool]\nsize=2\nstride=2", "activation=swish\nstride=2")
