@@ -1,4 +1,4 @@
-// Trains a classifier, and names what is in a picture:
+// Trains a classifier, and then prints the class of one image:
 //
 //     cc example.c $(pkg-config --cflags --libs trainer) -o example
 //     ./example net.cfg photographs/ picture.jpg
