@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 enum { WARM_UP_STEPS = 2, LEAST_STEPS = 5, MOST_STEPS = 50000, AIMED_SECONDS = 2, DESCRIPTION_BYTES = 96 };
-static const double WARM_UP_SECONDS = 0.25, USAGE_SECONDS = 0.2; // A card renews its figure about that often.
+static const double WARM_UP_SECONDS = 0.25, USAGE_SECONDS = 0.2; // A GPU renews its figure about that often.
 
 static bool run_step(Stepper *stepper) {
     StepReport report = {0};

@@ -73,7 +73,7 @@ static void find_faults(Check *check, const char *preview) {
     if (valid && preview)
         passes(check, write_preview(check->data, &check->stepper.loader_options, trainer->network, preview));
     else if (preview)
-        warn("%s is not drawn until the data has no faults", preview);
+        warn("%s is not drawn until the problems in the data are fixed", preview);
     trainer->timing = (TrainerTiming){.images_per_second = NAN, .run_seconds = NAN};
     if (fits && loaded)
         passes(check, time_training(trainer, &check->stepper, true));
@@ -110,14 +110,16 @@ static const TrainerCheck *give_result(Check *check) {
     trainer->faults = check->faults;
     check->faults = (Strings){0};
     const char **faults = list_result(trainer, &trainer->faults);
-    *result = (TrainerCheck){.fault_count = trainer->faults.count,
-                             .faults = faults,
-                             .detector = trainer->network->detector,
-                             .memory_bytes = memory->host,
-                             .cache_bytes = memory->full_cache,
-                             .gpu_bytes = memory->device,
-                             .images_per_second = trainer->timing.images_per_second,
-                             .run_seconds = trainer->timing.run_seconds};
+    *result = (TrainerCheck){
+        .fault_count = trainer->faults.count,
+        .faults = faults,
+        .detector = trainer->network->detector,
+        .memory_bytes = memory->host,
+        .cache_bytes = memory->full_cache,
+        .gpu_bytes = memory->device,
+        .images_per_second = trainer->timing.images_per_second,
+        .run_seconds = trainer->timing.run_seconds,
+    };
     return faults && (!check->data || count_classes(check, result)) ? result : NULL;
 }
 

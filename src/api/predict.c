@@ -18,7 +18,7 @@ static bool find_names(Trainer *trainer) {
         return false;
     }
     if (names->count == 0)
-        note("classes go by number: there is no .names file beside the weights; --data can name them");
+        note("classes are shown by number, because there is no .names file beside the weights; --data can name them");
     return number_classes(names, network->classes);
 }
 

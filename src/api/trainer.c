@@ -80,18 +80,20 @@ TrainerStatus trainer_info(Trainer *trainer, const TrainerInfo **info) {
         return TRAINER_ERROR;
     const Engine *engine = &trainer->engine;
     const Budget *budget = &trainer->budget;
-    trainer->info = (TrainerInfo){.threads = budget->threads,
-                                  .threads_source = budget->source,
-                                  .allocation = budget->allocation,
-                                  .scheduler = budget->scheduler,
-                                  .memory_bytes = budget->memory,
-                                  .memory_source = budget->memory_source,
-                                  .device = engine->name,
-                                  .device_name = engine->info.name,
-                                  .libraries = engine->info.libraries,
-                                  .fallback_reason = engine->fallback_reason,
-                                  .device_count = engine->info.device_count,
-                                  .isa = isa_name(isa_current())};
+    trainer->info = (TrainerInfo){
+        .threads = budget->threads,
+        .threads_source = budget->source,
+        .allocation = budget->allocation,
+        .scheduler = budget->scheduler,
+        .memory_bytes = budget->memory,
+        .memory_source = budget->memory_source,
+        .device = engine->name,
+        .device_name = engine->info.name,
+        .libraries = engine->info.libraries,
+        .fallback_reason = engine->fallback_reason,
+        .device_count = engine->info.device_count,
+        .isa = isa_name(isa_current()),
+    };
     *info = &trainer->info;
     return TRAINER_OK;
 }

@@ -61,7 +61,8 @@ static bool add_entry(Section *section, char *assignment, int line) {
     const char *key = trim(assignment), *value = unquote(trim(equals + 1));
     Entry *entry = find_entry(section, key);
     if (entry && line != OVERRIDE_LINE) {
-        warn("%s:%d: %s is repeated; the first one, on line %d, counts", section->config->path, line, key, entry->line);
+        warn("%s:%d: %s is repeated; the first one, on line %d, is used", section->config->path, line, key,
+             entry->line);
         return true;
     }
     if (!entry) {

@@ -94,7 +94,8 @@ static uint8_t *read_open_file(FILE *stream, const char *path, size_t limit, siz
     }
     uint8_t *bytes = allocate(*size + 1, 1);
     if (bytes && fread(bytes, 1, *size, stream) != *size) {
-        error_set("%s: cannot read: %s", path, ferror(stream) ? strerror(errno) : "the file shrank meanwhile");
+        error_set("%s: cannot read: %s", path,
+                  ferror(stream) ? strerror(errno) : "the file became shorter while it was read");
         free(bytes);
         return NULL;
     }

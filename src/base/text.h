@@ -14,7 +14,7 @@ char *unquote(char *text);
 // For uselocale(), around code that writes numbers to be read again: the application's may have decimal commas.
 locale_t plain_numbers(void);
 
-// The whole text must be one finite number, whatever the locale. These record no error: the caller knows the mend.
+// The whole text must be one finite number, whatever the locale. These record no error: the caller knows the fix.
 bool parse_number(const char *text, double *value);
 // Also takes whole numbers written as 1.0 or 1e3.
 bool parse_integer(const char *text, int64_t *value);

@@ -21,7 +21,7 @@ static const Flag FLAGS[] = {{"device", "LIST", "such as cpu,cuda (default: ever
                              {"data", "PATH", "load real images too (default: random data)", "data"},
                              {"trace", "FILE", "write the last timing's timeline, for Perfetto", "trace"},
                              {"out", "DIR", "write <base>_bench.html, with charts, and <base>_bench.json", NULL},
-                             {"compare", NULL, "compare two saved results: give A.json B.json in place of CFG", NULL},
+                             {"compare", NULL, "compare two saved results: give A.json B.json instead of CFG", NULL},
                              {0}};
 
 typedef struct {
@@ -182,7 +182,7 @@ static bool add_row(Trial trial, const char **data, bool in_child, cJSON *rows) 
         json_add_number(row, "loaded_images_per_second", json_number(loaded, "images_per_second"));
         json_add_number(row, "loaded_run_seconds", json_number(loaded, "run_seconds"));
     } else if (*data) {
-        warn("%s; timing on random data alone", error_message());
+        warn("%s; the timing uses only random data", error_message());
         *data = NULL;
     }
     cJSON_Delete(loaded);
@@ -206,7 +206,7 @@ static TrainerStatus sweep(Trainer *trainer, const Arguments *arguments, cJSON *
         report_progress("timing", (size_t)i, (size_t)count);
         if (add_row(trial, &data, count > 1, rows))
             continue;
-        // A card that nobody asked for, and that is busy or too small, must not cost the other rows.
+        // A GPU that nobody asked for, and that is busy or too small, must not cost the other rows.
         if (i < threads.count || flag_value(arguments, "device"))
             status = TRAINER_ERROR;
         else

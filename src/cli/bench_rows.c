@@ -97,13 +97,14 @@ void print_bench(const cJSON *rows) {
         crowded |= json_number(row, "cores_awaited") > CROWDED * json_number(row, "threads");
     }
     if (crowded)
-        warn("threads had to wait for cores, so these timings are too slow; repeat them on cores of your own");
+        warn("threads had to wait for cores, so these timings are too slow; repeat them when no other job uses the "
+             "cores");
     const char *gap = "\n";
     EACH_JSON(row, rows) {
         if (!cJSON_IsTrue(cJSON_GetObjectItem(row, "recommended")))
             continue;
-        printf("%sOn %s, request ncpus=%.0f: the fewest within 5%% of the best%s.\n", gap, json_string(row, "device"),
-               json_number(row, "threads"),
+        printf("%sOn %s, request ncpus=%.0f: the fewest CPUs within 5%% of the best speed%s.\n", gap,
+               json_string(row, "device"), json_number(row, "threads"),
                with_data || was_loaded(row) ? ", loading included" : " (--data would include loading)");
         gap = "";
     }

@@ -62,8 +62,7 @@ static void print_check(const TrainerCheck *check, const TrainerInfo *info) {
         printf("speed     %.*f images/s on %s (%s) with %d thread%s\n", check->images_per_second < 100,
                check->images_per_second, info->device, info->device_name, info->threads, info->threads == 1 ? "" : "s");
     if (check->run_seconds > 0)
-        printf("time      about %s for all the steps, and validation on top\n",
-               format_duration(check->run_seconds).text);
+        printf("time      about %s for all the steps, without validation\n", format_duration(check->run_seconds).text);
     for (int i = 0; i < check->fault_count; i++)
         fprintf(stderr, "fault     %s\n", printable(check->faults[i]));
     if (check->fault_count == 0)
@@ -88,15 +87,17 @@ static TrainerStatus check(Trainer *trainer, const Arguments *arguments) {
         print_check(result, &info);
     if (result->fault_count == 0)
         return TRAINER_OK;
-    error_set("found %d fault%s; mend %s and check again", result->fault_count, result->fault_count == 1 ? "" : "s",
+    error_set("found %d fault%s; fix %s and check again", result->fault_count, result->fault_count == 1 ? "" : "s",
               result->fault_count == 1 ? "it" : "them");
     return TRAINER_ERROR;
 }
 
-const Command check_command = {.name = "check",
-                               .words = "CFG [WEIGHTS]",
-                               .summary = "Check the cfg, every image and label, and the memory, before you train",
-                               .run = check,
-                               .options = TRAINING_OPTIONS,
-                               .flags = FLAGS,
-                               .notes_to_stdout = true};
+const Command check_command = {
+    .name = "check",
+    .words = "CFG [WEIGHTS]",
+    .summary = "Check the cfg, every image and label, and the memory, before you train",
+    .run = check,
+    .options = TRAINING_OPTIONS,
+    .flags = FLAGS,
+    .notes_to_stdout = true,
+};

@@ -177,9 +177,8 @@ bool label_from_idx(Catalog *catalog, int classes, Strings *faults) {
         catalog->truths[i] = (Truth){.label = labels[i] < classes ? labels[i] : 0, .weight = 1};
     }
     if (ok && highest >= classes)
-        ok =
-            strings_format(faults, "%s: the labels run up to %d, but there are %d classes; give the network %d outputs",
-                           file->path.text, highest, classes, highest + 1);
+        ok = strings_format(faults, "%s: the labels go up to %d, but there are %d classes; give the network %d outputs",
+                            file->path.text, highest, classes, highest + 1);
     free(labels);
     idx_close(file);
     return ok;

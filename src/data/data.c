@@ -117,17 +117,18 @@ static bool open_splits(Opening *opening) {
         data->classes = MAX(classes_in_labels(data->train), classes_in_labels(data->valid));
     bool unstated = request->train && !request->detector && data->names.count == 0 && layout->classes == 0;
     if (unstated && classes_in_labels(data->train) < data->classes)
-        warn("%s: the network has %d outputs, but the labels run only up to %d", layout->train.text, data->classes,
+        warn("%s: the network has %d outputs, but the labels go only up to %d", layout->train.text, data->classes,
              classes_in_labels(data->train) - 1);
     if (data->train && layout->hold_out && !split_hold_out(data->train, data->classes, request->seed, &data->valid))
         return false;
     if (data->train && data->valid && layout->hold_out && !request->train)
-        warn("%s has no validation folder, so this uses the %d of its %d images that seed %llu holds out; give "
+        warn("%s has no validation folder, so this uses the %d of its %d images that seed %llu chose for validation; "
+             "give "
              "training's --seed, or name the folder as valid= in a .data file to use them all",
              opening->path, data->valid->size, data->valid->size + data->train->size,
              (unsigned long long)request->seed);
     return request->train || !request->valid || data->valid ||
-           fail("%s: there are too few images to hold some out for validation; add a val/ folder", opening->path);
+           fail("%s: there are too few images to keep some for validation; add a val/ folder", opening->path);
 }
 
 // Two splits may share a catalog, which then passes to the one that stays.

@@ -32,7 +32,7 @@ bool read_exactly(int descriptor, uint8_t *bytes, size_t size, size_t offset) {
     for (size_t done = 0; done < size;) {
         ssize_t count = pread(descriptor, bytes + done, size - done, (off_t)(offset + done));
         if (count == 0 || (count < 0 && errno != EINTR))
-            return fail("cannot read: %s", count ? strerror(errno) : "the file shrank meanwhile");
+            return fail("cannot read: %s", count ? strerror(errno) : "the file became shorter while it was read");
         done += (size_t)MAX(count, 0);
     }
     return true;

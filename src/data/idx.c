@@ -66,7 +66,7 @@ static bool read_body(Idx *idx, gzFile file) {
     if (gzdirect(file))
         return (size_t)status.st_size >= idx->header_bytes + bytes || cut_short();
     if (bytes > MAX_INFLATED_IDX_BYTES)
-        return fail("it inflates to %s, past the limit of %s; gunzip it, and it will stream from disk",
+        return fail("uncompressed it has %s, above the limit of %s; gunzip it, and it will be read from the disk",
                     format_bytes((double)bytes).text, format_bytes(MAX_INFLATED_IDX_BYTES).text);
     if (bytes / MAX_DEFLATE_RATIO > (size_t)status.st_size)
         return cut_short();

@@ -195,7 +195,7 @@ static bool report_totals(const Catalog *catalog, const Labels *total, Strings *
         return strings_format(
             faults,
             "%s: none of its %d images has a label file; put a .txt of the same name beside each image, "
-            "such as %s, or in a labels/ folder that mirrors images/",
+            "such as %s, or in a labels/ folder with the same layout as images/",
             source, catalog->size, catalog_path(catalog, 0).text);
     if (total->missing > 0)
         warn("%s: %zu of %d images have no label file, and count as background", source, total->missing, catalog->size);

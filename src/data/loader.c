@@ -120,13 +120,15 @@ static bool add_image(Loader *loader, Sample *sample, int index) {
 static bool load_sample(const Job *job, Worker *worker, int position) {
     Loader *loader = job->loader;
     const TrainingBatch *batch = job->batch;
-    Sample sample = {.augmentation = &loader->options.augmentation,
-                     .kernels = job->kernels,
-                     .detector = is_detector(loader->store.split),
-                     .worker = worker,
-                     .canvas = {batch->width, batch->height, loader->options.input.channels, NULL},
-                     .truths = batch->truths + (size_t)position * (size_t)loader->options.max_truths,
-                     .max_truths = loader->options.max_truths};
+    Sample sample = {
+        .augmentation = &loader->options.augmentation,
+        .kernels = job->kernels,
+        .detector = is_detector(loader->store.split),
+        .worker = worker,
+        .canvas = {batch->width, batch->height, loader->options.input.channels, NULL},
+        .truths = batch->truths + (size_t)position * (size_t)loader->options.max_truths,
+        .max_truths = loader->options.max_truths,
+    };
     sample.canvas.pixels = batch->pixels + (size_t)position * image_bytes(&sample.canvas);
     int images[MAX_MIXED_LABELS];
     if (batch->next_sample > 0 && store_reads_ahead(&loader->store)) {

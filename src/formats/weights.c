@@ -132,7 +132,7 @@ static bool read_header(FILE *stream, int32_t version[3], uint64_t *seen) {
         text &= (byte >= ' ' && byte <= '~') || byte == '\n' || byte == '\r' || byte == '\t';
     }
     if (text)
-        return fail("this is text, such as an HTML page that a download saved, not weights; fetch the file again");
+        return fail("this is text, such as an HTML page that a download saved, not weights; download the file again");
     *seen = 0;
     size_t width = 10 * (int64_t)version[0] + version[1] >= 2 ? sizeof(uint64_t) : sizeof(uint32_t);
     return fread(seen, width, 1, stream) == 1 || fail("the file is cut short; copy it again");
@@ -168,7 +168,7 @@ static void warn_of_misplaced_layers(const Network *network) {
         const Layer *layer = &network->layers[i];
         if (skipped >= 0 && layer->array_count > 0 && !layer->dont_load) {
             section_warn(network->layers[skipped].section, "dontload",
-                         "as in darknet, dontload passes over no bytes, but this file holds every layer, so layer %d "
+                         "as in darknet, dontload skips no bytes, but this file holds every layer, so layer %d "
                          "and those after it get the wrong weights; remove dontload",
                          i);
             return;

@@ -13,7 +13,7 @@ static bool within_limits(Section *section, Shape shape) {
         (int64_t)shape.h * shape.w * shape.c <= MAX_TENSOR_ELEMENTS)
         return true;
     section_fault(section, NULL,
-                  "%dx%dx%d is past the limit of %d a side, %d channels or %d values an image; make it smaller",
+                  "%dx%dx%d is past the limit of %d per side, %d channels or %d values per image; make it smaller",
                   shape.w, shape.h, shape.c, MAX_SIDE, MAX_CHANNELS, MAX_TENSOR_ELEMENTS);
     return false;
 }
@@ -125,7 +125,7 @@ static bool find_heads(Network *network) {
 
 static int read_required(Section *net, const char *key, int most) {
     if (!section_has(net, key))
-        section_fault(net, NULL, "[net] lacks %s; add it, with the input's %s", key, key);
+        section_fault(net, NULL, "[net] has no %s; add it, with the input's %s", key, key);
     return section_int(net, key, 1, 1, most);
 }
 

@@ -394,14 +394,16 @@ bool plan_make(Plan *plan, const Network *network, PlanRequest request, TensorRu
                    .segments = allocate(3 * layers, sizeof(Segment))};
     Output *outputs = allocate(layers + 1, sizeof *outputs);
     Shape *shapes = allocate(layers, sizeof *shapes);
-    Planner planner = {.network = network,
-                       .request = request,
-                       .rules = rules,
-                       .plan = plan,
-                       .outputs = outputs ? outputs + 1 : NULL,
-                       .slices = allocate(most_nodes, sizeof(NodeSlices)),
-                       .buffers = allocate(most_buffers, sizeof(Buffer)),
-                       .allocations = allocate(2 * most_buffers, sizeof(Allocation))};
+    Planner planner = {
+        .network = network,
+        .request = request,
+        .rules = rules,
+        .plan = plan,
+        .outputs = outputs ? outputs + 1 : NULL,
+        .slices = allocate(most_nodes, sizeof(NodeSlices)),
+        .buffers = allocate(most_buffers, sizeof(Buffer)),
+        .allocations = allocate(2 * most_buffers, sizeof(Allocation)),
+    };
     bool ok = plan->nodes && plan->segments && outputs && shapes && planner.slices && planner.buffers &&
               planner.allocations && run_planner(&planner, shapes);
     for (int i = 1; planner.buffers && i <= planner.buffer_count; i++)

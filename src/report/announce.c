@@ -16,7 +16,7 @@ static void announce_layers(const Network *network) {
         note("%5d  %-15s %-28s %15s%s", i, layer->type->name, details, shape, count);
         flop += layer_flop(layer);
     }
-    note("network   %d layers on %dx%dx%d, %zu parameters, %.3g GFLOP an image forward", network->layer_count,
+    note("network   %d layers on %dx%dx%d, %zu parameters, %.3g GFLOP per image (forward)", network->layer_count,
          network->input.w, network->input.h, network->input.c, network->learned_count, flop / 1e9);
 }
 

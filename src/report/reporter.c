@@ -130,20 +130,22 @@ static bool write_page(Reporter *reporter, const char *state, const char *reason
 
 static bool log_row(Reporter *reporter, const TrainerScore *score) {
     const TrainerProgress *progress = &reporter->progress;
-    HistoryRow row = {{[COLUMN_STEP] = (double)progress->done,
-                       [COLUMN_IMAGES] = (double)progress->images,
-                       [COLUMN_SECONDS] = reporter->now.seconds,
-                       [COLUMN_LOSS] = progress->loss,
-                       [COLUMN_AVERAGE_LOSS] = progress->average_loss,
-                       [COLUMN_RATE] = progress->rate,
-                       [COLUMN_IMAGES_PER_SECOND] = progress->images_per_second,
-                       [COLUMN_CORES_USED] = progress->cores_used,
-                       [COLUMN_THREADS] = reporter->facts->budget->threads,
-                       [COLUMN_GPU_UTILISATION] = progress->gpu_utilisation,
-                       [COLUMN_VALIDATION_LOSS] = score ? score->loss : NAN,
-                       [COLUMN_TOP1] = score ? score->top1 : NAN,
-                       [COLUMN_MAP50] = score ? score->map50 : NAN,
-                       [COLUMN_MAP50_95] = score ? score->map50_95 : NAN}};
+    HistoryRow row = {{
+        [COLUMN_STEP] = (double)progress->done,
+        [COLUMN_IMAGES] = (double)progress->images,
+        [COLUMN_SECONDS] = reporter->now.seconds,
+        [COLUMN_LOSS] = progress->loss,
+        [COLUMN_AVERAGE_LOSS] = progress->average_loss,
+        [COLUMN_RATE] = progress->rate,
+        [COLUMN_IMAGES_PER_SECOND] = progress->images_per_second,
+        [COLUMN_CORES_USED] = progress->cores_used,
+        [COLUMN_THREADS] = reporter->facts->budget->threads,
+        [COLUMN_GPU_UTILISATION] = progress->gpu_utilisation,
+        [COLUMN_VALIDATION_LOSS] = score ? score->loss : NAN,
+        [COLUMN_TOP1] = score ? score->top1 : NAN,
+        [COLUMN_MAP50] = score ? score->map50 : NAN,
+        [COLUMN_MAP50_95] = score ? score->map50_95 : NAN,
+    }};
     read_split(reporter, &row.values[COLUMN_PARTS]);
     for (int i = 0; i < SPLIT_COUNT; i++)
         row.values[COLUMN_PARTS + i] += reporter->history.earlier_parts[i];
@@ -161,7 +163,8 @@ static void give_forecast(const Reporter *reporter) {
     // Each later job spends as long on starting as this one did, and keeps a twentieth for validating and saving.
     double each_job = 0.95 * (facts->deadline - reporter->start.wall);
     int jobs = 1 + (int)fmin(ceil((seconds_left - this_job) / each_job), 1e6);
-    note("forecast  about %s more, which passes the walltime of %s: the run needs %d jobs, this one included. The same "
+    note("forecast  about %s more, which is longer than the walltime of %s: the run needs %d jobs, this one included. "
+         "The same "
          "command resumes it, and `trainer submit --chain %d` queues them all",
          format_duration(seconds_left).text, format_duration(facts->walltime).text, jobs, jobs);
 }

@@ -58,7 +58,7 @@ static Cause blame_loading(Conditions conditions, const double *parts, double st
                        "Ask for more cores, or use less augmentation"};
     return (Cause){"decoding", "Decoding is the limit: preparing images takes", pixels / step, "a step",
                    passing ? passing
-                           : "Shrink the images beforehand, or ask for more cores, or for enough memory to cache them"};
+                           : "Shrink the images before training, or ask for more cores or enough memory to cache them"};
 }
 
 static Cause find_cause(const Profile *profile, Conditions conditions, const double *parts) {
@@ -69,18 +69,19 @@ static Cause find_cause(const Profile *profile, Conditions conditions, const dou
     double idle = profile->sampled > 0 ? 1 - profile->in_tasks / profile->sampled : 0;
     if (conditions.gpu && computing >= 1 - GPU_STALL)
         return (Cause){"compute", "Compute is the limit, as it should be: the GPU works for", computing, "a step",
-                       "More cores would not help; a faster card or a smaller network would"};
+                       "More cores would not help. Use a faster GPU or a smaller network"};
     // This comes first, because it stretches every other figure. Threads that mostly sleep can wait for most of
     // their little time to no harm, hence the second test.
     if (kept_waiting > KEPT_WAITING && waiting > KEPT_WAITING * step * (conditions.gpu ? 1 : conditions.threads)) {
         bool own_doing = conditions.threads > conditions.allocation;
         return (Cause){"contention",
-                       own_doing ? "There are more threads than cores: they are kept waiting for"
-                                 : "Other jobs are taking the cores: the threads are kept waiting for",
+                       own_doing ? "There are more threads than cores: they wait for a core for"
+                                 : "Other jobs are taking the cores: the threads wait for a core for",
                        kept_waiting, "the time that they could run",
-                       own_doing                ? "Lower --threads"
-                       : conditions.threads > 1 ? "Ask for cores of your own, or lower --threads to those free"
-                                                : "Ask for a core of your own"};
+                       own_doing ? "Lower --threads"
+                       : conditions.threads > 1
+                           ? "Ask for cores of your own, or lower --threads to the number of free cores"
+                           : "Ask for a core of your own"};
     }
     double loading = sum(parts, ACTIVITY_READ, ACTIVITY_AUGMENT) / step, exchanging = parts[ACTIVITY_EXCHANGE] / step;
     if (loading > stall && loading >= exchanging)
@@ -90,12 +91,12 @@ static Cause find_cause(const Profile *profile, Conditions conditions, const dou
                        "Raise batch, or use fewer ranks or a faster network"};
     if (parts[ACTIVITY_UPLOAD] / step > stall)
         return (Cause){"upload", "Uploading is the limit: the GPU waits for its batches for",
-                       parts[ACTIVITY_UPLOAD] / step, "a step", "Use a smaller input, or a card on a faster bus"};
+                       parts[ACTIVITY_UPLOAD] / step, "a step", "Use a smaller input, or a GPU on a faster bus"};
     if (conditions.gpu)
-        return (Cause){"underused", "There is too little work for the GPU: it idles for", 1 - computing, "a step",
+        return (Cause){"underused", "There is too little work for the GPU: it is idle for", 1 - computing, "a step",
                        "Raise batch, or lower subdivisions"};
     if (conditions.threads > 1 && idle > IDLE_TEAM)
-        return (Cause){"underused", "There is too little work for the threads: they idle for", idle, "a step",
+        return (Cause){"underused", "There is too little work for the threads: they are idle for", idle, "a step",
                        "Raise batch, lower subdivisions, or ask for fewer cores: `trainer bench` says how many"};
     return (Cause){"compute", "Compute is the limit, as it should be: the network takes", computing, "a step",
                    "More cores or a GPU would be faster: `trainer bench` says by how much"};
@@ -108,7 +109,8 @@ const char *judge(const Profile *profile, Conditions conditions, char *text, siz
     snprintf(text, capacity, "%s %.0f%% of %s. %s.", cause.finding, 100 * cause.share, cause.whole, cause.advice);
     double wall = sum(parts, 0, ACTIVITY_OTHER);
     if (parts[ACTIVITY_VALIDATE] > CHORE * wall)
-        append_text(text, capacity, " Validating takes %.0f%% of the time: --validate-every spaces it out.",
+        append_text(text, capacity,
+                    " Validating takes %.0f%% of the time: use --validate-every to validate less often.",
                     100 * parts[ACTIVITY_VALIDATE] / wall);
     if (parts[ACTIVITY_SAVE] > CHORE * wall && parts[ACTIVITY_SAVE] > 1)
         append_text(text, capacity, " Saving takes %.0f%% of the time: save less often, or put --out on a faster disk.",

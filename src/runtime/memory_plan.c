@@ -77,7 +77,7 @@ static bool suggest_subdivisions(TrainingNeeds needs) {
             return fail("%s; subdivisions=%d is the smallest that fits, in %s", problem, subdivisions,
                         format_bytes((double)(need.device ? need.device : need.host)).text);
     }
-    return fail("%s; no subdivisions fits, so make the network smaller, or get more memory", problem);
+    return fail("%s; no value of subdivisions fits, so make the network smaller, or get more memory", problem);
 }
 
 bool plan_training_memory(TrainingNeeds needs, bool enforce, MemoryPlan *memory) {

@@ -149,10 +149,11 @@ void hyper_warn(const Hyperparameters *hyper, const Network *network) {
     if (hyper->max_batches == 0)
         section_warn(net, "max_batches", "without max_batches, training goes on until it is stopped");
     if (hyper->max_batches > 0 && hyper->burn_in > hyper->max_batches)
-        section_warn(net, "burn_in",
-                     "burn_in=%d outlasts max_batches=%d, so the rate never reaches learning_rate; lower it to a tenth "
-                     "of max_batches",
-                     hyper->burn_in, hyper->max_batches);
+        section_warn(
+            net, "burn_in",
+            "burn_in=%d is more than max_batches=%d, so the rate never reaches learning_rate; lower it to a tenth "
+            "of max_batches",
+            hyper->burn_in, hyper->max_batches);
     if (hyper->ema_alpha > 0 && !averaging_steps(hyper).last)
         section_warn(net, "ema_alpha", "ema_alpha does nothing unless max_batches is above 2000");
 }
@@ -229,19 +230,21 @@ double rate_at(const Hyperparameters *hyper, int64_t step) {
 
 Update update_at(const Hyperparameters *hyper, int64_t step, int64_t optimiser_step, int passes) {
     AveragingSteps averaging = averaging_steps(hyper);
-    return (Update){.rate = (float)rate_at(hyper, step),
-                    .momentum = hyper->momentum,
-                    .decay = hyper->decay,
-                    .per_image = 1 / (float)hyper->batch,
-                    .per_pass = 1 / (float)passes,
-                    .optimiser = hyper->optimiser,
-                    .beta1 = hyper->beta1,
-                    .beta2 = hyper->beta2,
-                    .epsilon = hyper->epsilon,
-                    .unbias1 = (float)(1 / (1 - pow(hyper->beta1, (double)optimiser_step))),
-                    .unbias2 = (float)(1 / (1 - pow(hyper->beta2, (double)optimiser_step))),
-                    .average = step >= averaging.first && step <= averaging.last,
-                    .average_keep = hyper->ema_alpha};
+    return (Update){
+        .rate = (float)rate_at(hyper, step),
+        .momentum = hyper->momentum,
+        .decay = hyper->decay,
+        .per_image = 1 / (float)hyper->batch,
+        .per_pass = 1 / (float)passes,
+        .optimiser = hyper->optimiser,
+        .beta1 = hyper->beta1,
+        .beta2 = hyper->beta2,
+        .epsilon = hyper->epsilon,
+        .unbias1 = (float)(1 / (1 - pow(hyper->beta1, (double)optimiser_step))),
+        .unbias2 = (float)(1 / (1 - pow(hyper->beta2, (double)optimiser_step))),
+        .average = step >= averaging.first && step <= averaging.last,
+        .average_keep = hyper->ema_alpha,
+    };
 }
 
 Shape input_at(const Hyperparameters *hyper, Shape input, uint64_t seed, int64_t step) {

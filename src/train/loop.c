@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "report/listeners.h"
 
-static const char ON_REQUEST[] = "on request", AHEAD_OF_WALLTIME[] = "ahead of the walltime";
+static const char ON_REQUEST[] = "on request", BEFORE_WALLTIME[] = "before the end of the walltime";
 
 static bool is_complete(const Run *run) {
     int max_batches = run->work.hyper->max_batches, patience = run->settings.patience;
@@ -13,16 +13,18 @@ static bool is_complete(const Run *run) {
 
 static Snapshot snapshot(const Run *run) {
     const RunState *state = &run->state;
-    return (Snapshot){.step = state->step,
-                      .best_step = state->best_step,
-                      .seen = state->seen,
-                      .loss = state->loss,
-                      .average_loss = state->average_loss,
-                      .rate = rate_at(run->work.hyper, state->step),
-                      .best_score = state->best_score,
-                      .seconds = clock_seconds() - run->time_origin,
-                      .complete = is_complete(run),
-                      .loader = loader_usage(run->stepper.loader)};
+    return (Snapshot){
+        .step = state->step,
+        .best_step = state->best_step,
+        .seen = state->seen,
+        .loss = state->loss,
+        .average_loss = state->average_loss,
+        .rate = rate_at(run->work.hyper, state->step),
+        .best_score = state->best_score,
+        .seconds = clock_seconds() - run->time_origin,
+        .complete = is_complete(run),
+        .loader = loader_usage(run->stepper.loader),
+    };
 }
 
 // Whether to stop rather than start work of this length. The margin is for slow exits and schedulers' rounding.
@@ -31,7 +33,7 @@ static bool must_stop(Run *run, double work_seconds) {
     if (!run->stop_cause && *run->settings.stop_requested)
         run->stop_cause = ON_REQUEST;
     if (!run->stop_cause && clock_seconds() + work_seconds + 2 * run->longest_save + margin > run->facts.deadline)
-        run->stop_cause = AHEAD_OF_WALLTIME;
+        run->stop_cause = BEFORE_WALLTIME;
     return run->stop_cause != NULL;
 }
 
@@ -171,11 +173,11 @@ static bool agree(Run *run, double step_seconds) {
         votes[SAVE_IS_DUE] = saver && unsaved && at_risk >= run->settings.checkpoint_seconds;
     }
     votes[STOP_REQUESTED] = run->stop_cause == ON_REQUEST;
-    votes[WALLTIME_ENDS] = run->stop_cause == AHEAD_OF_WALLTIME;
+    votes[WALLTIME_ENDS] = run->stop_cause == BEFORE_WALLTIME;
     votes[LONGEST_SAVE] = saver ? run->longest_save : 0;
     if (!stepper_sum(&run->stepper, votes, VOTE_COUNT))
         return false;
-    run->stop_cause = votes[STOP_REQUESTED] > 0 ? ON_REQUEST : votes[WALLTIME_ENDS] > 0 ? AHEAD_OF_WALLTIME : NULL;
+    run->stop_cause = votes[STOP_REQUESTED] > 0 ? ON_REQUEST : votes[WALLTIME_ENDS] > 0 ? BEFORE_WALLTIME : NULL;
     run->longest_save = votes[LONGEST_SAVE];
     return votes[SAVE_IS_DUE] == 0 || (collect_all_steps(run) && checkpoint(run));
 }
@@ -215,8 +217,8 @@ static bool stop(Run *run) {
         return false;
     note("stopped %s at step %lld, with a checkpoint; the same command resumes", run->stop_cause,
          (long long)run->state.step);
-    if (run->state.step == run->first_step && run->stop_cause == AHEAD_OF_WALLTIME)
-        warn("the walltime left no room for a single step; ask for more");
+    if (run->state.step == run->first_step && run->stop_cause == BEFORE_WALLTIME)
+        warn("the walltime was too short for a single step; ask for more");
     return true;
 }
 

@@ -50,7 +50,7 @@ static bool is_same_run(const Run *run) {
     if (saved->starting_weights == asked->starting_weights || own_weights)
         return true;
     if (!files->weights)
-        return fail("it began from starting weights, and this command names none");
+        return fail("it began from starting weights, but this command gives none");
     return fail("it began from %s starting weights, not from %s", saved->starting_weights ? "other" : "no",
                 files->weights);
 }
@@ -153,14 +153,14 @@ static void announce_ranks(const Run *run) {
     const Share *share = &run->stepper.share;
     const Network *network = run->work.engine->network;
     int count = ranks()->count, least = share->stride / count;
-    note("ranks     %d on %d node%s, each with %d pass%s of %s%d images an update; summed by %s", count,
+    note("ranks     %d on %d node%s, each with %d pass%s of %s%d images per step; summed by %s", count,
          ranks()->node_count, ranks()->node_count == 1 ? "" : "s", share->passes, share->passes == 1 ? "" : "es",
          least < share->count ? "up to " : "", share->count, run->stepper.all_reduce.nccl ? "NCCL" : "MPI");
     bool normalises = false;
     for (int i = 0; i < network->layer_count; i++)
         normalises |= network->layers[i].operation.batch_norm;
     if (normalises && least == 1 && run->work.hyper->batch > run->work.hyper->subdivisions)
-        warn("some ranks get one image a pass, which is too few for batch norm; start fewer ranks, or raise batch");
+        warn("some ranks get one image per pass, which is too few for batch norm; start fewer ranks, or raise batch");
 }
 
 static bool start_first_rank(Run *run) {

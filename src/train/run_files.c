@@ -40,7 +40,7 @@ bool run_files_lock(RunFiles *files) {
     if (flock(files->lock, LOCK_EX | LOCK_NB) == 0)
         return true;
     if (errno == EWOULDBLOCK)
-        return fail("%s: another run of %s is live in this folder; wait for it or stop it, or choose another --out",
+        return fail("%s: another run of %s is running in this folder; wait for it or stop it, or choose another --out",
                     folder, base);
     warn("%s: this file system refuses locks (%s), so make sure that no other run of %s uses the folder", folder,
          strerror(errno), base);
@@ -67,7 +67,7 @@ bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, P
         if (verdict == CHECKPOINT_GOOD) {
             files->keep_previous = i > 0;
             if (damage[0])
-                warn("%sfalling back to the previous checkpoint, of step %lld", damage, (long long)state->step);
+                warn("%susing the previous checkpoint, of step %lld", damage, (long long)state->step);
             return true;
         }
         append_text(damage, sizeof damage, "%s is damaged: %s; ", path->text, error_message());

@@ -34,15 +34,17 @@ bool stepper_plan(Stepper *stepper, Workload work, bool enforce_memory) {
     PlanRequest largest = request_for(stepper, 0);
     InputShape input = {largest.width, largest.height, network->input.c, work.fit};
     stepper->loader_options = (LoaderOptions){input, hyper->augmentation, work.seed, .max_truths = hyper->max_truths};
-    TrainingNeeds needs = {.engine = work.engine,
-                           .budget = work.budget,
-                           .largest = largest,
-                           .other_bytes = all_reduce_host_bytes(network),
-                           .data = work.data,
-                           .loader = &stepper->loader_options,
-                           .batch = hyper->batch,
-                           .subdivisions = hyper->subdivisions,
-                           .pass_images = pass_images};
+    TrainingNeeds needs = {
+        .engine = work.engine,
+        .budget = work.budget,
+        .largest = largest,
+        .other_bytes = all_reduce_host_bytes(network),
+        .data = work.data,
+        .loader = &stepper->loader_options,
+        .batch = hyper->batch,
+        .subdivisions = hyper->subdivisions,
+        .pass_images = pass_images,
+    };
     for (State state = 0; state < STATE_COUNT; state++)
         needs.state_arrays += uses_state(hyper, state);
     return plan_training_memory(needs, enforce_memory, &stepper->memory);

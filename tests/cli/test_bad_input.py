@@ -1,4 +1,4 @@
-"""Wrong input gets an error with the file, the line and the mend; untidy input gets the clean result."""
+"""Wrong input gets an error with the file, the line and the fix; untidy input gets the clean result."""
 
 import struct
 
@@ -16,7 +16,7 @@ class Cfgs(ProgramTest):
             ("", ["net.cfg:1:", "[net]"]),
             ("batch=1\n[net]\n", ["net.cfg:1:", "starts with [net]"]),
             (CONVOLUTION + END, ["net.cfg:1:", "start the file with [net]"]),
-            ("[net]\nwidth=16\nchannels=3\n" + END, ["net.cfg:1:", "lacks height"]),
+            ("[net]\nwidth=16\nchannels=3\n" + END, ["net.cfg:1:", "has no height"]),
             (HEAD + "learning_rate=0,001\n" + END, ["net.cfg:6:", "decimal comma"]),
             (HEAD + "policy=steps\nsteps=9\nscales=0,1\n" + END, ["net.cfg:8:", "decimal comma"]),
             (HEAD + "policy=steps\nsteps=5,9,12\nscales=10,0,1,0,1\n" + END, ["net.cfg:8:", "decimal comma"]),

@@ -97,7 +97,7 @@ class Interruption(ProgramTest):
             result = self.trainer(
                 "train", *self.job, "--out", "out", *ENDLESS, *flags, status=75, environment=environment
             )
-            self.assertIn("ahead of the walltime", result.stdout)
+            self.assertIn("before the end of the walltime", result.stdout)
         self.assert_ends_as_an_unbroken_run(saved_step(self.out) + 5)
 
     def test_a_second_live_run_is_refused(self):
@@ -119,7 +119,9 @@ class Interruption(ProgramTest):
                 shutil.copytree(self.folder / "good", self.out, dirs_exist_ok=True)
                 self.checkpoint.write_bytes(content)
                 said = self.assert_ends_as_an_unbroken_run(12)
-                self.assert_says(said, "net.checkpoint is damaged", "falling back", "resuming at step 5")
+                self.assert_says(
+                    said, "net.checkpoint is damaged", "using the previous checkpoint", "resuming at step 5"
+                )
 
     def test_with_every_checkpoint_damaged_nothing_is_overwritten(self):
         self.train(10, "--validate-every", 5)

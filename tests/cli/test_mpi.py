@@ -125,7 +125,7 @@ class Budget(RanksTest):
         self.assertIn('"threads":1,', said)
         self.assertNotIn("ranks share", said)
 
-    def test_binding_that_wastes_cores_earns_a_warning(self):
+    def test_binding_that_wastes_cores_gives_a_warning(self):
         if self.trainer_json("info")["threads"] < 2:
             self.skipTest("needs hardware: two cores")
         self.assertIn("give mpirun --bind-to none", self.ends(self.start([["info"]], binding="hwthread")))
@@ -178,7 +178,9 @@ class Endings(RanksTest):
 
     def test_the_first_ranks_walltime_stops_all_even_in_validation(self):
         job = [*self.tiny_job(), *ENDLESS, "--validate-every", 1]
-        self.assert_says(self.ends(self.start([[*job, "--walltime", "00:00:02"], job]), 75), "ahead of the walltime")
+        self.assert_says(
+            self.ends(self.start([[*job, "--walltime", "00:00:02"], job]), 75), "before the end of the walltime"
+        )
 
     def fails(self, commands, *phrases):
         said = self.ends(self.start(commands, {"OMPI_MCA_odls_base_sigkill_timeout": "0"}), 1)

@@ -1,4 +1,4 @@
-"""Several ranks on emulated cards, with a double of NCCL."""
+"""Several ranks on emulated GPUs, with a double of NCCL."""
 
 import json
 import os
@@ -27,7 +27,7 @@ class Cards(RanksTest):
         return json.loads((self.folder / "counts.json").read_text())
 
     def assert_as_on_one_card(self, job, subdivisions, **environment):
-        """Ranks make the same passes as one card does with twice the subdivisions."""
+        """Ranks make the same passes as one GPU does with twice the subdivisions."""
         job = [*job, "--set", f"subdivisions={subdivisions}"]
         self.ranks_json(1, *job)
         said = self.ends(self.start([[*job, "--out", "ranks"]] * 2, {**TWO_CARDS, **environment}))

@@ -82,7 +82,7 @@ class Resuming(ProgramTest):
     def test_only_a_live_run_of_the_same_base_is_in_the_way(self):
         with self.write("out/net.lock", "").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            self.assertIn("another run of net is live", self.trainer(*self.job, status=1).stderr)
+            self.assertIn("another run of net is running", self.trainer(*self.job, status=1).stderr)
             self.trainer("train", self.write("other.cfg", TINY_CFG), *self.job[2:])
         self.trainer(*self.job)
 

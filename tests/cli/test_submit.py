@@ -153,7 +153,7 @@ class Queueing(SubmitTest):
         self.assert_says(result.stderr, f"{refusal}\n", "first 1 of the 3")
         self.assertIn("qdel 101.server\n", result.stdout)
 
-    def test_a_request_that_this_build_cannot_use_earns_a_warning(self):
+    def test_a_request_that_this_build_cannot_use_gives_a_warning(self):
         alone = shutil.copy(TRAINER, self.folder / "bin")
         for flags, expected in (([], []), (["--gpus=1"], ["cuda"]), (["--nodes=2", "--gpus=2"], ["cuda", "mpi"])):
             command = [alone, "submit", *self.job, "--dry-run", "--scheduler=pbs", *flags]

@@ -101,7 +101,7 @@ class RealSlurm(ProgramTest):
             with self.subTest(scheduler):
                 out = self.folder / scheduler
                 self.assertRegex(" ".join(job_fields(job)["ExitCode"] for job in jobs), r"^(75:0 )+(0:0 )+0:0$")
-                self.assert_says((out / "net.log").read_text(), "ahead of the walltime", "nothing was trained")
+                self.assert_says((out / "net.log").read_text(), "before the end of the walltime", "nothing was trained")
                 final = (out / "net_final.weights").read_bytes()
                 self.assertTrue(final == (self.folder / "whole/net_final.weights").read_bytes())
                 self.assertEqual(logged_steps(out), sorted(set(logged_steps(out))))
@@ -115,7 +115,9 @@ class RealSlurm(ProgramTest):
         fields = job_fields(job)
         self.assertEqual(fields["ExitCode"], "75:0")
         self.assertRegex(fields["RunTime"], r"^00:(00:5\d|01:00)$")
-        self.assert_says(log.read_text(), "Slurm (SLURM_CPUS_PER_TASK)", "passes the walltime", "ahead of the walltime")
+        self.assert_says(
+            log.read_text(), "Slurm (SLURM_CPUS_PER_TASK)", "longer than the walltime", "before the end of the walltime"
+        )
 
     def test_a_refusal_is_shown_as_it_came(self):
         result = self.trainer("submit", *self.job, "--queue", "absent", status=1, environment=SUBMITTER)

@@ -1,4 +1,4 @@
-// Doubles of the CUDA runtime: the card and its memory.
+// Doubles of the CUDA runtime: the GPU and its memory.
 #include "cuda/doubles.h"
 
 #include <map>
@@ -61,7 +61,7 @@ void misuse(const char *format, ...) {
     vfprintf(stderr, format, arguments);
     fputc('\n', stderr);
     va_end(arguments);
-    _exit(70); // A test framework would catch abort() and go on with a broken card.
+    _exit(70); // A test framework would catch abort() and go on with a broken GPU.
 }
 
 long setting(const char *name, long otherwise) {
@@ -114,15 +114,15 @@ cudaError_t cudaGetDeviceCount(int *count) {
 }
 
 // Few processors make short grids, so that small tensors still exercise the loops that stride over a grid.
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int index) {
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *gpu, int index) {
     const char *text = getenv("EMULATED_CARD");
     char *end;
-    *card = cudaDeviceProp{};
-    card->major = (int)strtol(text ? text : "9.0 Emulated card", &end, 10);
-    card->minor = (int)strtol(end + 1, &end, 10);
-    snprintf(card->name, sizeof card->name, "%s", end + 1);
-    card->multiProcessorCount = 1;
-    card->uuid.bytes[0] = (char)(1 + index);
+    *gpu = cudaDeviceProp{};
+    gpu->major = (int)strtol(text ? text : "9.0 Emulated GPU", &end, 10);
+    gpu->minor = (int)strtol(end + 1, &end, 10);
+    snprintf(gpu->name, sizeof gpu->name, "%s", end + 1);
+    gpu->multiProcessorCount = 1;
+    gpu->uuid.bytes[0] = (char)(1 + index);
     return cudaSuccess;
 }
 

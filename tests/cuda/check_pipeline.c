@@ -190,7 +190,7 @@ static void a_collapsed_scale_gives_a_nan_loss(void **state) {
     finish(&cuda);
 }
 
-// On a real card the libraries take memory of their own as well, so the figures can be compared only in emulation.
+// On a real GPU the libraries take memory of their own as well, so the figures can be compared only in emulation.
 static void usage_is_reported_and_matches_the_footprint(void **state) {
     (void)state;
     Run run = {.network = network_from_text(CLASSIFIER)};

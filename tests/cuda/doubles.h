@@ -1,12 +1,12 @@
-// What the test doubles share. They abort on anything that a real card would get wrong, or be slowed by, in silence.
+// What the test doubles share. They abort on anything that a real GPU would get wrong, or be slowed by, in silence.
 //
 // The environment stages the machine:
 //   EMULATED_CARD="7.5 GeForce GTX 1660"  capability and name
 //   EMULATED_DRIVER=12020                 the driver's CUDA version; 0 for none
 //   EMULATED_CARDS=0                      how many are visible
-//   EMULATED_MIB=500                      the card's memory
+//   EMULATED_MIB=500                      the GPU's memory
 //   EMULATED_ORDER=descending             threads and blocks run last to first, and uploads run early instead of late
-//   EMULATED_FAULT_AFTER=20               the card fails for good at this graph launch
+//   EMULATED_FAULT_AFTER=20               the GPU fails for good at this graph launch
 //   EMULATED_NO_CAPTURE=1                 cuDNN refuses to be recorded
 //   EMULATED_COUNTS=FILE                  receives a count of each kind of call, as JSON
 #ifndef TESTS_CUDA_DOUBLES_H

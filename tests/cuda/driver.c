@@ -5,7 +5,7 @@
 enum { SUCCESS = 0, NO_DEVICE = 100 };
 
 int cuInit(unsigned flags) {
-    const char *cards = getenv("EMULATED_CARDS");
+    const char *gpus = getenv("EMULATED_CARDS");
     (void)flags;
-    return cards && strcmp(cards, "0") == 0 ? NO_DEVICE : SUCCESS;
+    return gpus && strcmp(gpus, "0") == 0 ? NO_DEVICE : SUCCESS;
 }

@@ -1,4 +1,4 @@
-"""Checks the CUDA back end on the card at hand, and prints one table. Its status is 1 if a row misses its target."""
+"""Checks the CUDA back end on the GPU at hand, and prints one table. Its status is 1 if a row misses its target."""
 
 from __future__ import annotations
 
@@ -106,9 +106,9 @@ def host_rows(timing: dict[str, Any]) -> Iterator[Row]:
     cores, busy = timing["cores_used"], timing.get("gpu_utilisation")
     yield Row("  host cores", f"{cores:.2f}", "under 0.3", cores < 0.3)
     if busy is None:
-        yield Row("  card busy", "not measured", "95%")
+        yield Row("  GPU busy", "not measured", "95%")
     else:
-        yield Row("  card busy", f"{busy:.0%}", "95%", busy >= 0.95)
+        yield Row("  GPU busy", f"{busy:.0%}", "95%", busy >= 0.95)
 
 
 def check_speed(options: argparse.Namespace) -> Iterator[Row]:
@@ -156,7 +156,7 @@ PARTS: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
 
 
 def gather(options: argparse.Namespace) -> Iterator[Row]:
-    """A part that breaks down costs one row, so that a short loan of a card still gives all the others."""
+    """A part that breaks down costs one row, so that a short loan of a GPU still gives all the others."""
     for part in options.parts:
         try:
             for row in PARTS[part](options):
@@ -188,11 +188,11 @@ def main() -> int:
     parser.add_argument("--toolkit", default="/usr/local/cuda", help="where to look first for compute-sanitizer")
     options = parser.parse_args()
     options.trainer = options.folder / "trainer"
-    card = run(options.trainer, "info", "--device", "cuda")
-    if card.returncode != 0:
+    gpu = run(options.trainer, "info", "--device", "cuda")
+    if gpu.returncode != 0:
         return 1
     rows = list(gather(options))
-    print(f"\n{card.stdout}")
+    print(f"\n{GPU.stdout}")
     print_table(rows)
     return 1 if any(row.met is False for row in rows) else 0
 

@@ -1,4 +1,4 @@
-// A double of the driver's NVML library, for the emulated card. Like NVML on some cards, it does not know the memory.
+// A double of the driver's NVML library, for the emulated GPU. Like NVML on some GPUs, it does not know the memory.
 #include <stdbool.h>
 #include <string.h>
 
@@ -16,17 +16,17 @@ int nvmlShutdown(void) {
     return SUCCESS;
 }
 
-int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, void **card) {
-    *card = &initialised;
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, void **gpu) {
+    *gpu = &initialised;
     return !initialised ? UNINITIALISED : strcmp(bus, "0000:3B:00.0") == 0 ? SUCCESS : INVALID_ARGUMENT;
 }
 
-int nvmlDeviceGetUtilizationRates(const void *card, unsigned rates[2]) {
+int nvmlDeviceGetUtilizationRates(const void *gpu, unsigned rates[2]) {
     rates[0] = 97;
     rates[1] = 40;
-    return card == &initialised ? SUCCESS : INVALID_ARGUMENT;
+    return gpu == &initialised ? SUCCESS : INVALID_ARGUMENT;
 }
 
-int nvmlDeviceGetMemoryInfo(const void *card, const void *memory) {
-    return card && memory ? NOT_SUPPORTED : INVALID_ARGUMENT;
+int nvmlDeviceGetMemoryInfo(const void *gpu, const void *memory) {
+    return gpu && memory ? NOT_SUPPORTED : INVALID_ARGUMENT;
 }

@@ -64,9 +64,9 @@ void begin_waiting() {
 }
 
 bool holds_code_for_card() {
-    cudaDeviceProp card;
-    return cudaGetDeviceProperties(&card, 0) == cudaSuccess &&
-           card.major * 10 + card.minor >= (CUDART_VERSION >= 13000 ? 75 : 61);
+    cudaDeviceProp gpu;
+    return cudaGetDeviceProperties(&gpu, 0) == cudaSuccess &&
+           gpu.major * 10 + gpu.minor >= (CUDART_VERSION >= 13000 ? 75 : 61);
 }
 
 } // namespace
@@ -235,7 +235,7 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t runnable) {
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t runnable, cudaStream_t stream) {
     count_call("replays");
-    REQUIRE(++graphs_queued <= MAX_GRAPHS_QUEUED, "the host ran %d graphs ahead of the card", graphs_queued);
+    REQUIRE(++graphs_queued <= MAX_GRAPHS_QUEUED, "the host ran %d graphs ahead of the GPU", graphs_queued);
     bool fails = ++graph_launches == setting("EMULATED_FAULT_AFTER", 0);
     return queue_work(stream, [work = runnable->work, fails] {
         for (const Work &item : *work)

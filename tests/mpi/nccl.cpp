@@ -1,4 +1,4 @@
-// A double of NCCL for the emulated card. Ranks meet through files in the working folder. It ends the process on what
+// A double of NCCL for the emulated GPU. Ranks meet through files in the working folder. It ends the process on what
 // would hang or corrupt a real communicator.
 #include "cuda/doubles.h"
 

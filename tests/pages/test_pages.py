@@ -111,7 +111,7 @@ class Pages(ProgramTest):
         self.tiny_job()
         rows = self.trainer_json("bench", "net.cfg", "--threads", "1,2,8", "--steps", 20, "--layers", "--out", "out")
         self.open("out/net_bench.html", 360)
-        self.assert_draws(self.curve("Images a second", "random data"), [row["images_per_second"] for row in rows])
+        self.assert_draws(self.curve("Images per second", "random data"), [row["images_per_second"] for row in rows])
         self.write("b.json", (self.folder / "out/net_bench.json").read_text().replace('"cpu"', '"<img src=x>"'))
         self.trainer("bench", "--compare", "out/net_bench.json", "b.json", "--out", "out")
         self.open("out/compare_bench.html")

@@ -33,7 +33,7 @@ static bool address_space_has(size_t bytes, bool writable) {
 static bool too_little_address_space(void) {
     return fail(
         "the limit on address space (ulimit -v or -d, or a job's vmem) leaves no room for OpenBLAS, which would "
-        "hang; raise it by 512 MiB, or ask for mem in place of vmem");
+        "hang; raise it by 512 MiB, or ask for mem instead of vmem");
 }
 
 // Kernels to match our own. Left to itself, an OpenBLAS older than the CPU falls back to SSE.
@@ -77,7 +77,7 @@ bool blas_load(void) {
     if (!BLAS_FUNCTION(cblas_sgemm) || !BLAS_FUNCTION(openblas_set_num_threads) ||
         !BLAS_FUNCTION(openblas_get_config) || !BLAS_FUNCTION(openblas_get_parallel) ||
         !BLAS_FUNCTION(openblas_get_corename) || sem_init(&turns, 0, 0) != 0)
-        return fail("libopenblas.so.0 lacks the CBLAS interface; install a complete OpenBLAS with `make setup`");
+        return fail("libopenblas.so.0 has no CBLAS interface; install a complete OpenBLAS with `make setup`");
     BLAS_FUNCTION(openblas_set_num_threads)(1);
     const char *config = BLAS_FUNCTION(openblas_get_config)(), *limit = strstr(config, "MAX_THREADS=");
     int build = BLAS_FUNCTION(openblas_get_parallel)();

@@ -161,13 +161,15 @@ static Program *measure(Device *device, const Plan *plan) {
 static size_t need_of(const Program *program, int region) {
     const Plan *plan = program->plan;
     size_t images = (size_t)plan->batch, values = images * plan->height * plan->width * plan->channels;
-    const size_t bytes[] = {[ARENA] = plan->arena_bytes + SLACK_FLOATS * sizeof(float),
-                            [SHARED_STACK] = program->workspace.shared.most * sizeof(float),
-                            [SCRATCH_STACK] = program->workspace.scratch.most * sizeof(float) * (size_t)team_size(),
-                            [PIXELS] = plan->training ? values : values * sizeof(float),
-                            [TRUTHS] = images * plan->max_truths * sizeof(Truth),
-                            [TRUTH_COUNTS] = images * sizeof(int),
-                            [KEPT] = program->kept_offsets[plan->node_count] * sizeof(float)};
+    const size_t bytes[] = {
+        [ARENA] = plan->arena_bytes + SLACK_FLOATS * sizeof(float),
+        [SHARED_STACK] = program->workspace.shared.most * sizeof(float),
+        [SCRATCH_STACK] = program->workspace.scratch.most * sizeof(float) * (size_t)team_size(),
+        [PIXELS] = plan->training ? values : values * sizeof(float),
+        [TRUTHS] = images * plan->max_truths * sizeof(Truth),
+        [TRUTH_COUNTS] = images * sizeof(int),
+        [KEPT] = program->kept_offsets[plan->node_count] * sizeof(float),
+    };
     return bytes[region];
 }
 
@@ -313,21 +315,23 @@ static void usage(Device *device, DeviceUsage *result) {
     *result = (DeviceUsage){.utilisation = NAN};
 }
 
-const Backend cpu_backend = {.version = BACKEND_VERSION,
-                             .open = open_device,
-                             .close = close_device,
-                             .hold_state = hold_state,
-                             .write_state = write_state,
-                             .read_state = read_state,
-                             .footprint = footprint,
-                             .prepare = prepare,
-                             .release = release,
-                             .borrow_batch = borrow_batch,
-                             .begin_pass = begin_pass,
-                             .nodes = &(const NodeCalls){supports, forward, clear, backward},
-                             .end_pass = end_pass,
-                             .update = update,
-                             .collect = collect,
-                             .read_tensor = read_tensor,
-                             .wait = wait_for_device,
-                             .usage = usage};
+const Backend cpu_backend = {
+    .version = BACKEND_VERSION,
+    .open = open_device,
+    .close = close_device,
+    .hold_state = hold_state,
+    .write_state = write_state,
+    .read_state = read_state,
+    .footprint = footprint,
+    .prepare = prepare,
+    .release = release,
+    .borrow_batch = borrow_batch,
+    .begin_pass = begin_pass,
+    .nodes = &(const NodeCalls){supports, forward, clear, backward},
+    .end_pass = end_pass,
+    .update = update,
+    .collect = collect,
+    .read_tensor = read_tensor,
+    .wait = wait_for_device,
+    .usage = usage,
+};

@@ -113,13 +113,15 @@ static void detect_rows(void *context, int task, int worker) {
     LossSums sums = {0};
     for (int row = rows.first; row < rows.end; row++) {
         int index = row / in->h;
-        HeadImage image = {.input = {head, pixel_at(in, index, 0, 0), in->h, in->w, (int)in->stride, call->plan->height,
-                                     call->plan->width},
-                           .delta = pixel_at(delta, index, 0, 0),
-                           .delta_stride = (int)delta->stride,
-                           .truths = call->batch->truths + (size_t)index * call->plan->max_truths,
-                           .truth_count = call->batch->truth_counts[index],
-                           .sample = call->pass->first_sample + (uint64_t)index};
+        HeadImage image = {
+            .input = {head, pixel_at(in, index, 0, 0), in->h, in->w, (int)in->stride, call->plan->height,
+                      call->plan->width},
+            .delta = pixel_at(delta, index, 0, 0),
+            .delta_stride = (int)delta->stride,
+            .truths = call->batch->truths + (size_t)index * call->plan->max_truths,
+            .truth_count = call->batch->truth_counts[index],
+            .sample = call->pass->first_sample + (uint64_t)index,
+        };
         for (int x = 0; x < in->w; x++) {
             float *cell_delta = pixel(delta, row * in->w + x);
             for (int i = 0; earlier && i < in->c; i++)

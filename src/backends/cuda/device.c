@@ -1,11 +1,11 @@
-// Opens a card, or says exactly why it cannot be used.
+// Opens a GPU, or says exactly why it cannot be used.
 #include "backends/cuda/device.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define OLD_GPU_BUILD "`make cuda12` builds one with CUDA 12.9, which serves compute capability 6.1 and up"
+#define OLD_GPU_BUILD "`make cuda12` builds one with CUDA 12.9, which supports compute capability 6.1 and up"
 
 enum {
     MIB = 1 << 20,
@@ -38,19 +38,19 @@ static bool count_gpus(int *count) {
                    : fail("no CUDA device is visible");
 }
 
-static int capability_of(const struct cudaDeviceProp *card) {
-    return card->major * 10 + card->minor;
+static int capability_of(const struct cudaDeviceProp *gpu) {
+    return gpu->major * 10 + gpu->minor;
 }
 
-// The first kernel that runs. It shows whether this build holds code that the card and its driver accept.
-static bool probe(Device *device, const struct cudaDeviceProp *card) {
+// The first kernel that runs. It shows whether this build holds code that the GPU and its driver accept.
+static bool probe(Device *device, const struct cudaDeviceProp *gpu) {
     cudaError_t status = reset_control(device);
     if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)
         return fail("this build of the plug-in (CUDA %d.%d) has no code for the %s, of compute capability %d.%d; %s",
-                    CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, card->name, card->major, card->minor,
-                    capability_of(card) < 61                                   ? "no build serves cards below 6.1"
-                    : capability_of(card) < OLDEST_CAPABILITY_OF_NEW_LIBRARIES ? OLD_GPU_BUILD
-                                                                               : "add it to make's CUDA_ARCHITECTURES");
+                    CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, gpu->name, gpu->major, gpu->minor,
+                    capability_of(gpu) < 61                                   ? "no build supports GPUs below 6.1"
+                    : capability_of(gpu) < OLDEST_CAPABILITY_OF_NEW_LIBRARIES ? OLD_GPU_BUILD
+                                                                              : "add it to make's CUDA_ARCHITECTURES");
     int driver = 0;
     if (status == cudaErrorUnsupportedPtxVersion && CUDA(cudaDriverGetVersion(&driver)))
         return explain_old_driver(driver);
@@ -58,30 +58,30 @@ static bool probe(Device *device, const struct cudaDeviceProp *card) {
     if (!cuda_succeeded(status, "the probe kernel") ||
         !copy_and_wait(device, &control, device->control, sizeof control, cudaMemcpyDeviceToHost))
         return false;
-    return control.loss_scale == 1 || fail("the probe kernel gave a wrong result on the %s", card->name);
+    return control.loss_scale == 1 || fail("the probe kernel gave a wrong result on the %s", gpu->name);
 }
 
 // Every cuDNN 9 has the same file name, so the loader may have found another than the one that was linked.
-static bool check_cudnn(const struct cudaDeviceProp *card) {
+static bool check_cudnn(const struct cudaDeviceProp *gpu) {
     size_t version = cudnnGetVersion(), runtime = cudnnGetCudartVersion();
     if (runtime / 1000 != CUDART_VERSION / 1000)
         return fail("the cuDNN that was loaded is for CUDA %zu, but the plug-in was built with CUDA %d; check "
                     "LD_LIBRARY_PATH",
                     runtime / 1000, CUDART_VERSION / 1000);
-    if (version >= FIRST_CUDNN_WITHOUT_VOLTA && capability_of(card) < OLDEST_CAPABILITY_OF_NEW_LIBRARIES)
-        return fail("cuDNN %zu.%zu has no code for the %s, so this plug-in cannot serve it; " OLD_GPU_BUILD,
-                    version / 10000, version % 10000 / 100, card->name);
+    if (version >= FIRST_CUDNN_WITHOUT_VOLTA && capability_of(gpu) < OLDEST_CAPABILITY_OF_NEW_LIBRARIES)
+        return fail("cuDNN %zu.%zu has no code for the %s, so this plug-in cannot use it; " OLD_GPU_BUILD,
+                    version / 10000, version % 10000 / 100, gpu->name);
     return true;
 }
 
 // The TU116 and TU117 chips report 7.5 like the rest of Turing, but have no tensor cores, and give NaN in fp16.
-static bool has_tensor_cores(const struct cudaDeviceProp *card) {
+static bool has_tensor_cores(const struct cudaDeviceProp *gpu) {
     static const char *const without[] = {"GTX 16", " MX",    " T400",  " T500",  " T550",
                                           " T600",  " T1000", " T1200", " T2000", "CMP 30HX"};
-    for (int i = 0; i < COUNT_OF(without) && capability_of(card) == 75; i++)
-        if (strstr(card->name, without[i]))
+    for (int i = 0; i < COUNT_OF(without) && capability_of(gpu) == 75; i++)
+        if (strstr(gpu->name, without[i]))
             return false;
-    return card->major >= 7;
+    return gpu->major >= 7;
 }
 
 // Without both the device's flag and the event's, a waiting thread spins.
@@ -105,29 +105,29 @@ static bool create_queues(Device *device, int index) {
 }
 
 // cuBLAS gets a workspace so that it allocates none inside a graph. Setting the stream drops it, hence the order.
-static bool create_libraries(Device *device, const struct cudaDeviceProp *card) {
+static bool create_libraries(Device *device, const struct cudaDeviceProp *gpu) {
     Buffer *workspace = &device->cublas_workspace;
     return CUDNN(cudnnCreate(&device->cudnn)) && CUDNN(cudnnSetStream(device->cudnn, device->stream)) &&
            CUBLAS(cublasCreate(&device->cublas)) && CUBLAS(cublasSetStream(device->cublas, device->stream)) &&
            CUBLAS(cublasSetMathMode(device->cublas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)) &&
-           grow_buffer(device, workspace, (size_t)(card->major >= 9 ? 32 : 4) * MIB) &&
+           grow_buffer(device, workspace, (size_t)(gpu->major >= 9 ? 32 : 4) * MIB) &&
            CUBLAS(cublasSetWorkspace(device->cublas, workspace->data, workspace->bytes));
 }
 
-static bool describe(Device *device, const struct cudaDeviceProp *card, DeviceInfo *info) {
+static bool describe(Device *device, const struct cudaDeviceProp *gpu, DeviceInfo *info) {
     size_t available = 0, total = 0, cudnn = cudnnGetVersion();
     int cublas = 0;
     if (!CUDA(cudaMemGetInfo(&available, &total)) || !CUBLAS(cublasGetVersion(device->cublas, &cublas)))
         return false;
     if (available <= KERNEL_RESERVE)
-        return fail("the %s has only %zu of its %zu MiB free; another process is using it", card->name, available / MIB,
+        return fail("the %s has only %zu of its %zu MiB free; another process is using it", gpu->name, available / MIB,
                     total / MIB);
-    (void)snprintf(info->name, sizeof info->name, "%.*s", (int)sizeof info->name - 1, card->name);
+    (void)snprintf(info->name, sizeof info->name, "%.*s", (int)sizeof info->name - 1, gpu->name);
     (void)snprintf(info->libraries, sizeof info->libraries, "CUDA %d.%d, cuDNN %zu.%zu.%zu, cuBLAS %d.%d, sm_%d, %s",
                    CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, cudnn / 10000, cudnn % 10000 / 100, cudnn % 100,
-                   cublas / 10000, cublas % 10000 / 100, capability_of(card),
+                   cublas / 10000, cublas % 10000 / 100, capability_of(gpu),
                    device->mixed ? "mixed precision" : "fp32");
-    memcpy(info->uuid, card->uuid.bytes, sizeof info->uuid);
+    memcpy(info->uuid, gpu->uuid.bytes, sizeof info->uuid);
     info->asynchronous = true;
     info->library_bytes = (size_t)1536 * MIB;
     info->all_reduce = "nccl";
@@ -139,23 +139,23 @@ static bool describe(Device *device, const struct cudaDeviceProp *card, DeviceIn
 }
 
 static bool start(Device *device, const DeviceRequest *request, DeviceInfo *info) {
-    struct cudaDeviceProp card;
+    struct cudaDeviceProp gpu;
     if (!count_gpus(&info->device_count))
         return false;
     int index = request->wraps ? request->index % info->device_count : request->index;
     if (index < 0 || index >= info->device_count)
         return fail("there is no cuda:%d: the visible devices are numbered from 0 to %d", index,
                     info->device_count - 1);
-    if (!CUDA(cudaGetDeviceProperties(&card, index)))
+    if (!CUDA(cudaGetDeviceProperties(&gpu, index)))
         return false;
-    device->processors = card.multiProcessorCount;
+    device->processors = gpu.multiProcessorCount;
     device->mixed =
-        request->precision == PRECISION_AUTO ? has_tensor_cores(&card) : request->precision == PRECISION_MIXED;
-    if (!create_queues(device, index) || !probe(device, &card) || !check_cudnn(&card) ||
-        !create_libraries(device, &card) || !describe(device, &card, info))
+        request->precision == PRECISION_AUTO ? has_tensor_cores(&gpu) : request->precision == PRECISION_MIXED;
+    if (!create_queues(device, index) || !probe(device, &gpu) || !check_cudnn(&gpu) ||
+        !create_libraries(device, &gpu) || !describe(device, &gpu, info))
         return false;
-    if (device->mixed && !has_tensor_cores(&card))
-        device->host->warn("the %s has no tensor cores: mixed precision is slow on it, and may give NaN", card.name);
+    if (device->mixed && !has_tensor_cores(&gpu))
+        device->host->warn("the %s has no tensor cores: mixed precision is slow on it, and may give NaN", gpu.name);
     device->nvml = open_nvml(index);
     return true;
 }

@@ -198,7 +198,7 @@ static int columns_for(int channels) {
     return MIN(packs_of(channels), (int)MAX_COLUMNS);
 }
 
-// Enough blocks to fill the card, but two pixels or more for each thread, to pay for its coefficients.
+// Enough blocks to fill the GPU, but two pixels or more for each thread, to pay for its coefficients.
 static dim3 grid_for(const Device *device, const Tensor *out) {
     int columns = columns_for(out->c), groups = divide_up(packs_of(out->c), columns);
     int wanted = divide_up(out->n * out->h * out->w, 2 * (BLOCK / columns));

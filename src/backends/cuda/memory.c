@@ -26,7 +26,7 @@ bool grow_buffer(Device *device, Buffer *buffer, size_t bytes) {
     cudaError_t status = cudaMalloc(&data, bytes);
     if (status == cudaErrorMemoryAllocation) {
         (void)cudaGetLastError(); // Otherwise a library would take it for the result of its next launch.
-        return fail("the card has no room for %zu MiB more; raise subdivisions, or see what else is using it",
+        return fail("the GPU has no room for %zu MiB more; raise subdivisions, or see what else is using it",
                     round_up(bytes, 1 << 20) >> 20);
     }
     if (!cuda_succeeded(status, "cudaMalloc"))

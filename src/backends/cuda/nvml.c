@@ -1,4 +1,4 @@
-// The card's utilisation and memory, from NVML. It comes with the driver, and some toolkits lack its header.
+// The GPU's utilisation and memory, from NVML. It comes with the driver, and some toolkits lack its header.
 #include "backends/cuda/device.h"
 
 #include <dlfcn.h>
@@ -14,10 +14,10 @@ typedef struct {
 
 // Each function returns 0 on success.
 struct Nvml {
-    void *library, *card;
+    void *library, *gpu;
     int (*shutdown)(void);
-    int (*utilisation)(void *card, NvmlUtilisation *rates);
-    int (*memory)(void *card, NvmlMemory *memory);
+    int (*utilisation)(void *gpu, NvmlUtilisation *rates);
+    int (*memory)(void *gpu, NvmlMemory *memory);
 };
 
 static bool connect_nvml(struct Nvml *nvml, int index) {
@@ -28,9 +28,9 @@ static bool connect_nvml(struct Nvml *nvml, int index) {
     nvml->shutdown = dlsym(nvml->library, "nvmlShutdown");
     nvml->utilisation = dlsym(nvml->library, "nvmlDeviceGetUtilizationRates");
     nvml->memory = dlsym(nvml->library, "nvmlDeviceGetMemoryInfo");
-    char bus[32]; // NVML numbers the cards differently from CUDA.
+    char bus[32]; // NVML numbers the GPUs differently from CUDA.
     return nvml->utilisation && nvml->memory && cudaDeviceGetPCIBusId(bus, sizeof bus, index) == cudaSuccess &&
-           find(bus, &nvml->card) == 0;
+           find(bus, &nvml->gpu) == 0;
 }
 
 struct Nvml *open_nvml(int index) {
@@ -59,10 +59,10 @@ void read_usage(Device *device, DeviceUsage *usage) {
     NvmlMemory memory;
     size_t available, total;
     *usage = (DeviceUsage){NAN, 0};
-    bool whole_gpu = nvml && nvml->utilisation(nvml->card, &rates) == 0;
+    bool whole_gpu = nvml && nvml->utilisation(nvml->gpu, &rates) == 0;
     if (whole_gpu)
         usage->utilisation = (float)rates.gpu / 100;
-    if (whole_gpu && nvml->memory(nvml->card, &memory) == 0)
+    if (whole_gpu && nvml->memory(nvml->gpu, &memory) == 0)
         usage->memory_used = memory.used;
     else if (cudaMemGetInfo(&available, &total) == cudaSuccess)
         usage->memory_used = total - available;

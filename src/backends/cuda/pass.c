@@ -33,7 +33,7 @@ static bool seconds_between(cudaEvent_t first, cudaEvent_t last, double *seconds
 }
 
 // Adds a finished pass's times to its update. An upload starts when it is queued, or when the one before it ends,
-// which ties the card's clock to the host's afresh for each pass.
+// which ties the GPU's clock to the host's afresh for each pass.
 static bool report_pass(Device *device, BatchSlot *slot) {
     if (!slot->step)
         return true;
@@ -95,7 +95,7 @@ static bool replay(Device *device, Program *program, bool *replayed) {
     }
     if (!program->graph && program->warm && !program->unrecordable && !record_graph(device, program)) {
         (void)cudaGetLastError();
-        if (!wait_for_device(device)) // A fault of the card is not a refusal.
+        if (!wait_for_device(device)) // A fault of the GPU is not a refusal.
             return false;
         device->host->warn("steps are launched kernel by kernel, since recording a CUDA graph failed: %s",
                            error_message());

@@ -106,7 +106,7 @@ static TrainerStatus refuse_several_gpus(int count, char **texts, int flag) {
         }
     if (stream)
         fclose(stream); // A line that does not fit is cut off, as any message is.
-    // Where a scheduler has chosen the visible cards, the numbers count among those, and must not replace them.
+    // Where a scheduler has chosen the visible GPUs, the numbers count among those, and must not replace them.
     bool chosen = getenv("CUDA_VISIBLE_DEVICES") != NULL;
     return usage_error("-gpus %s needs a process for each GPU; run this instead:\n    %s%s%smpirun -np %d%s", list,
                        chosen ? "" : "CUDA_VISIBLE_DEVICES=", chosen ? "" : list, chosen ? "" : " ", gpus, line);

@@ -83,7 +83,7 @@ static bool label_path(const char *image, Path *labels) {
     return path_format(labels, "%s.txt", stem.text);
 }
 
-// The printed results are what matters, so a folder that cannot be written only earns a warning.
+// The printed results are what matters, so a folder that cannot be written only gives a warning.
 static void draw(Session *session, const TrainerPrediction *prediction) {
     if (session->cannot_draw || trainer_save_picture(prediction, "predictions.jpg") == TRAINER_OK)
         return;
@@ -149,7 +149,7 @@ static TrainerStatus predict(Trainer *trainer, const Arguments *arguments, const
     if (status != TRAINER_OK)
         return status;
     if (arguments->json && (!image || out || flag_value(arguments, "save_labels")))
-        return usage_error("--json needs an IMAGE, and goes with neither -out nor -save_labels");
+        return usage_error("--json needs an IMAGE, and cannot be used with -out or -save_labels");
     if (arguments->json)
         return predict_command.run(trainer, arguments);
     if (trainer_load(trainer, arguments->words[0], arguments->words[1]) != TRAINER_OK)

@@ -50,8 +50,9 @@ static bool is_chunk_resource(const JobRequest *request, const char *resource) {
 // Each scheduler quotes directives in its own way, so what would need quotes is refused.
 static bool check_directive(const char *flag, const char *text) {
     if (text && (!text[0] || text[0] == '-' || text[strspn(text, LETTERS_AND_DIGITS "_-+.,:=@/%&|*[]()")]))
-        return fail("%s %s: a scheduler's directive cannot hold this; leave out spaces, quotes and other marks", flag,
-                    text);
+        return fail(
+            "%s %s: a scheduler's directive cannot hold this; leave out spaces, quotes and other special characters",
+            flag, text);
     return true;
 }
 
@@ -221,7 +222,7 @@ bool write_job_script(FILE *stream, const void *context) {
     if (!request->bench) {
         write_around_word(stream, "failed=", request->failed_mark.text, "\n");
         fputs("if [ -e \"$failed\" ]; then\n"
-              "    echo \"An earlier job failed. Mend the cause, then submit again or remove $failed\"\n"
+              "    echo \"An earlier job failed. Fix the cause, then submit again or remove $failed\"\n"
               "    exit 1\n"
               "fi\n",
               stream);

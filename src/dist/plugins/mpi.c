@@ -40,7 +40,7 @@ static bool join(const Host *program, int *index, int *count, int *node) {
 
 static bool has_room(void) {
     if (request_count == MOST_REQUESTS)
-        host->set_error("more than %d MPI operations are under way", MOST_REQUESTS);
+        host->set_error("more than %d MPI operations are running", MOST_REQUESTS);
     return request_count < MOST_REQUESTS;
 }
 

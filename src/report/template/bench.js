@@ -15,8 +15,8 @@ function groupRows(rows) {
 function benchTile({name, rows}) {
   const best = rows.reduce((a, b) => b.images_per_second > a.images_per_second ? b : a);
   const chosen = rows.find(row => row.recommended);
-  return [tile(`${name} at its best`, `${figure(best.images_per_second)} images/s`, `with ${counted(best.threads, "thread")}`),
-          chosen && tile(`On ${name}, request`, `ncpus=${chosen.threads}`, "the fewest within 5% of the best" +
+  return [tile(`Best speed on ${name}`, `${figure(best.images_per_second)} images/s`, `with ${counted(best.threads, "thread")}`),
+          chosen && tile(`On ${name}, request`, `ncpus=${chosen.threads}`, "the fewest CPUs within 5% of the best speed" +
                          (chosen.with_data || chosen.loaded_images_per_second ? ", loading included" : ""))];
 }
 
@@ -26,7 +26,7 @@ function benchCharts(groups) {
   const line = (group, column, style) => ({...group, points: group.rows.map(row => [row.threads, row[column]]), dots: true, ...style});
   const lines = column => groups.map(group => line(group, column));
   // Each device has its own scale: a GPU's would flatten the CPU's curve.
-  const speeds = groups.map(group => chart(`Images a second on ${group.name}, by threads`, [
+  const speeds = groups.map(group => chart(`Images per second on ${group.name}, by threads`, [
     line(group, "images_per_second", {name: group.rows[0].with_data ? "with data" : "random data"}),
     line(group, "loaded_images_per_second", {name: "with data", hue: "grey"})], options));
   const budget = {name: "budget", hue: "grey", dashed: true, points: xTicks.map(threads => [threads, threads])};
@@ -41,7 +41,7 @@ function benchTable(groups) {
   return card("Timings", faint("the median step; the spread is half the distance between the quartiles"), table([
     column("Device", "name"), column("Threads", "threads", whole),
     column("Images/s", "images_per_second", value => meter(figure(value), value / fastest)),
-    column("ms a step", "step_ms", figure), column("Spread", "spread", percent), column("GFLOP/s", "gflops", figure),
+    column("ms per step", "step_ms", figure), column("Spread", "spread", percent), column("GFLOP/s", "gflops", figure),
     column("Speed-up", "images_per_second", value => `${fixed(2)(value / rows[0].images_per_second)}×`),
     column("Cores", "cores_used", fixed(2)), column("Memory", "peak_rss_mib", value => bytes(value * 2 ** 20)),
     {title: "Whole run", value: row => row.loaded_run_seconds ?? row.run_seconds, show: duration}], rows));
@@ -57,7 +57,7 @@ function layerCard({name, rows}) {
     {title: "Forward ms", value: layer => layer.forward_ms, show: fixed(3)},
     {title: "Backward ms", value: layer => layer.backward_ms, show: fixed(3)},
     {title: "GFLOP/s", value: layer => layer.gflops || null, show: figure},
-    {title: "Of a step", value: layer => time(layer) / total, show: share => meter(percent(share), share)}], layers));
+    {title: "Share of a step", value: layer => time(layer) / total, show: share => meter(percent(share), share)}], layers));
 }
 
 function showBench() {

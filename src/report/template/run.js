@@ -17,19 +17,19 @@ function runTiles(steps, job) {
     figures.best_step > 0 && tile(figures.kind === "detector" ? "Best mAP@0.5" : "Best accuracy",
                                   percent(figures.best_score), `at step ${whole(figures.best_step)}`),
     tile("Training loss", figure(last.average_loss), `after ${figure(figures.epochs)} epochs`),
-    tile("Images a second", figure(job.images_per_second), `in batches of ${whole(figures.batch)}`),
+    tile("Images per second", figure(job.images_per_second), `in batches of ${whole(figures.batch)}`),
     tile("Cores used", fixed(2)(job.cores_used), `of ${job.ranks > 1 ? "each rank's" : "a budget of"} ${job.threads}`),
     tile("Time", duration(split.reduce((a, b) => a + b)),
-         figures.state !== "finished" && left > 0 && known(left) ? `about ${duration(left)} to go`
+         figures.state !== "finished" && left > 0 && known(left) ? `about ${duration(left)} left`
                                                                  : `in ${counted(figures.jobs.length, "job")}`));
 }
 
 function timeCard(job) {
   const total = Object.values(figures.split).reduce((a, b) => a + b);
   const parts = Object.entries(figures.split).filter(([, seconds]) => seconds >= 0.0005 * total);
-  const [finding, ...remedy] = job.verdict.split(/(?<=\.) /);
+  const [finding, ...advice] = job.verdict.split(/(?<=\.) /);
   return card("Where the time goes", null,
-    html("p", {class: "verdict"}, finding || "It is too soon for a verdict.", " ", faint(remedy.join(" "))),
+    html("p", {class: "verdict"}, finding || "The run is too short for a verdict.", " ", faint(advice.join(" "))),
     html("div", {class: "stack"}, parts.map(([name, seconds]) => html("div",
       {style: `flex: ${1000 * seconds / total}; background: ${colour(PART_HUES[name])}`, title: `${name}: ${duration(seconds)}`}))),
     html("div", {class: "line"}, parts.map(([name, seconds]) => key(PART_HUES[name], `${name} `, faint(percent(seconds / total))))));
@@ -50,7 +50,7 @@ function runCharts(steps, validations) {
             {...large, percent: true, zoom: true})),
     grid(260,
       chart("Learning rate", [line(steps, "learning_rate", "rate", "purple")], small),
-      chart("Images a second", [line(steps, "images_per_second", "images/s", "teal")], small),
+      chart("Images per second", [line(steps, "images_per_second", "images/s", "teal")], small),
       chart("Cores", [line(steps, "cores_used", "used", "blue"), line(steps, "threads", "budget", "grey", {dashed: true})], small),
       chart("GPU utilisation", [line(steps, "gpu_utilisation", "busy", "green")], {...small, percent: true, top: 1}))];
 }
@@ -72,7 +72,7 @@ function classCard({classes, step, images}) {
   shows[headline] = value => meter(percent(value), value);
   const many = classes.length > MOST_LABELLED_CLASSES;
   const rows = many ? [...classes].sort((a, b) => (a[headline] ?? 2) - (b[headline] ?? 2)).slice(0, MOST_CLASS_ROWS) : classes;
-  const order = rows.length < classes.length ? `; the weakest ${whole(rows.length)}` : many ? "; weakest first" : "";
+  const order = rows.length < classes.length ? `; the worst ${whole(rows.length)}` : many ? "; worst first" : "";
   return card("By class", [faint(`step ${whole(step)}, ${counted(images, "image")}${order}`), csvLink(titles, classes)],
     table(titles.map((title, i) => ({title, value: row => row[i], show: shows[i]})), rows),
     !detector && !figures.score.confusion && faint("A confusion matrix is kept for up to 256 classes."));
@@ -88,7 +88,7 @@ function confusionCard({classes, confusion}) {
     const share = images / classes[truth][1], depth = 0.06 + 0.94 * Math.sqrt(share);
     cells.push(svg("rect", {x: side * guess, y: side * truth, width: side - labelled, height: side - labelled,
                             rx: 3 * labelled, fill: colour(truth === guess ? "blue" : "orange"), opacity: depth},
-      svg("title", {}, `${classes[truth][0]} taken for ${classes[guess][0]}: ${whole(images)} (${percent(share)})`)));
+      svg("title", {}, `${classes[truth][0]} predicted as ${classes[guess][0]}: ${whole(images)} (${percent(share)})`)));
     if (side >= 26)
       cells.push(svg("text", {x: middle(guess), y: middle(truth) + 4, "text-anchor": "middle",
                               style: `fill: ${colour(depth > 0.7 ? "card" : "ink")}`}, short(images)));
@@ -97,7 +97,7 @@ function confusionCard({classes, confusion}) {
     svg("text", {x: -8, y: middle(i) + 4, "text-anchor": "end"}, name(i)),
     svg("text", {transform: `translate(${middle(i) + 3} ${size + 12}) rotate(-45)`, "text-anchor": "end"}, name(i))]);
   const width = Math.max(size + margin, 480), left = margin + (width - size - margin) / 2;
-  return card("Confusion", faint("true classes down, predictions across"),
+  return card("Confusion matrix", faint("rows are true classes, columns are predictions"),
     svg("svg", {class: "matrix", viewBox: `${-left} 0 ${width} ${size + 0.8 * margin}`},
       svg("rect", {width: size - labelled, height: size - labelled, rx: 3, fill: colour("page")}), cells, labels));
 }
@@ -113,7 +113,7 @@ function jobCards(job) {
       {title: "Time", value: row => row.seconds, show: duration},
       {title: "Images/s", value: row => row.images_per_second, show: figure},
       {title: "Threads", value: row => row.threads, show: whole},
-      {title: "Limit", value: row => row.bottleneck},
+      {title: "Bottleneck", value: row => row.bottleneck},
       {title: "Device", value: row => `${row.device_name}, on ${row.host}`},
       {title: "Command", value: command}], figures.jobs)),
     card("How it was run", null, facts([
