@@ -164,8 +164,7 @@ static void give_forecast(const Reporter *reporter) {
     double each_job = 0.95 * (facts->deadline - reporter->start.wall);
     int jobs = 1 + (int)fmin(ceil((seconds_left - this_job) / each_job), 1e6);
     note("forecast  about %s more, which is longer than the walltime of %s: the run needs %d jobs, this one included. "
-         "The same "
-         "command resumes it, and `trainer submit --chain %d` queues them all",
+         "The same command resumes it, and `trainer submit --chain %d` queues them all",
          format_duration(seconds_left).text, format_duration(facts->walltime).text, jobs, jobs);
 }
 
