@@ -169,7 +169,7 @@ typedef struct {
     int top;                            // the classes to show: the "top" option, else the .data file's, else 0
 } TrainerPrediction;
 
-// Returns TRAINER_OK to go on; anything else ends the prediction with that status.
+// Returns TRAINER_OK to continue; anything else ends the prediction with that status.
 typedef TrainerStatus TrainerPredictionHandler(const TrainerPrediction *prediction, void *user);
 
 // `path` is an image, or a folder whose images are taken in sorted order. One of those that cannot be read gives a

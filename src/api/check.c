@@ -109,7 +109,7 @@ static const TrainerCheck *give_result(Check *check) {
     TrainerCheck *result = &trainer->check;
     trainer->faults = check->faults;
     check->faults = (Strings){0};
-    const char **faults = list_result(trainer, &trainer->faults);
+    const char **faults = strings_array(&trainer->faults);
     *result = (TrainerCheck){
         .fault_count = trainer->faults.count,
         .faults = faults,

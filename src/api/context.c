@@ -14,16 +14,11 @@ void *allocate_result(Trainer *trainer, size_t count, size_t size) {
     return trainer->owned[trainer->owned_count++] = allocate(count, size);
 }
 
-const char **list_result(Trainer *trainer, const Strings *strings) {
-    const char **list = allocate_result(trainer, (size_t)strings->count, sizeof *list);
-    for (int i = 0; list && i < strings->count; i++)
-        list[i] = strings_at(strings, i);
-    return list;
-}
-
 void drop_results(Trainer *trainer) {
     score_free(&trainer->score);
     strings_free(&trainer->faults);
+    free((void *)trainer->check.faults);
+    trainer->check.faults = NULL;
     while (trainer->owned_count > 0)
         free(trainer->owned[--trainer->owned_count]);
 }

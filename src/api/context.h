@@ -43,7 +43,6 @@ bool begin_call(Trainer *trainer);
 bool begin_network_call(Trainer *trainer);
 // Zeroed memory for a result, which lasts until the next call.
 void *allocate_result(Trainer *trainer, size_t count, size_t size);
-const char **list_result(Trainer *trainer, const Strings *strings); // a pointer to each
 void drop_results(Trainer *trainer);
 
 // Random weights, and over them those of the weights file if there is one. With `training` that may be a backbone.

@@ -156,7 +156,7 @@ static const Option OPTIONS[] = {
     {"trace", read_text, FIELD(run.trace), 0, 0, "FILE", "write a timeline of the first steps, for Perfetto"},
     {"darknet", read_flag, FIELD(darknet), 0, 0, NULL, "name, keep and resume a run's files as darknet does"},
     {"thresh", read_double, FIELD(run.score.map.confidence_threshold), 0, 1, "P",
-     "count only the detections above this confidence, except for mAP (default: 0.25)"},
+     "the lowest confidence of a detection; mAP does not use it (default: 0.25)"},
     {"iou-thresh", read_double, FIELD(run.score.map.iou_threshold), 0, 1, "P",
      "the IoU above which a detection is right (default: 0.5)"},
     {"points", read_int, FIELD(run.score.map.points), 0, 10001, "N",

@@ -4,6 +4,8 @@
 #include "data/names.h"
 #include "report/pictures.h"
 
+#include <stdlib.h>
+
 static bool find_names(Trainer *trainer) {
     Strings *names = &trainer->names;
     const Network *network = trainer->network;
@@ -22,17 +24,13 @@ static bool find_names(Trainer *trainer) {
     return number_classes(names, network->classes);
 }
 
-// The predictor stays open from one call to the next. Returns the names of the classes.
-static const char **open_predictor(Trainer *trainer) {
+// It stays open from one call to the next.
+static bool open_predictor(Trainer *trainer) {
     Predictor *predictor = &trainer->predictor;
-    bool is_open = predictor->inference.outputs != NULL;
-    if (!is_open &&
-        !(find_names(trainer) && predictor_open(predictor, &trainer->engine, &trainer->budget, input_shape(trainer)))) {
-        predictor_free(predictor);
-        return NULL;
-    }
     predictor->inference.input = input_shape(trainer);
-    return list_result(trainer, &trainer->names);
+    if (predictor->inference.outputs)
+        return true;
+    return find_names(trainer) && predictor_open(predictor, &trainer->engine, &trainer->budget, input_shape(trainer));
 }
 
 static bool list_files(const char *path, Strings *files) {
@@ -45,7 +43,9 @@ static bool list_files(const char *path, Strings *files) {
 TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredictionHandler *handler, void *user) {
     if (!begin_network_call(trainer) || !load_inference_weights(trainer))
         return TRAINER_ERROR;
-    const char **names = open_predictor(trainer);
+    if (!open_predictor(trainer))
+        return TRAINER_ERROR;
+    const char **names = strings_array(&trainer->names); // Not a result, since the handler may make other calls.
     const ScoreOptions *options = &trainer->options.run.score;
     float threshold = (float)options->map.confidence_threshold;
     Strings files = {0};
@@ -68,6 +68,7 @@ TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredict
         status = status_of(
             fail("%s: %d of its %d images cannot be read; replace or remove them", path, unreadable, files.count));
     strings_free(&files);
+    free(names);
     return status;
 }
 

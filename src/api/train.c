@@ -21,50 +21,50 @@ static bool plan_run(Trainer *trainer, Run *run, Data **data, bool enforce_memor
     return run_plan(run, workload(trainer, *data), &settings, enforce_memory);
 }
 
-static void take_result(Trainer *trainer, Run *job) {
-    TrainerRun *run = &trainer->summary.run;
+static void take_result(Trainer *trainer, Run *run) {
+    TrainerRun *result = &trainer->summary.run;
     trainer->weights_ready = true;
-    trainer->seen = job->state.seen;
-    trainer->score = job->state.score;
-    job->state.score = (TrainerScore){0}; // Its tables are the Trainer's now.
-    trainer->result_path = run_file(&job->files, job->stop_cause ? "_last.weights" : "_final.weights");
-    run->steps = job->state.step;
-    run->steps_trained = job->state.step - job->first_step;
-    run->loss = job->state.average_loss;
-    run->score = job->state.validated_step > 0 ? &trainer->score : NULL;
-    run->score_step = job->state.validated_step;
-    run->weights = trainer->result_path.text;
+    trainer->seen = run->state.seen;
+    trainer->score = run->state.score;
+    run->state.score = (TrainerScore){0}; // Its tables are the Trainer's now.
+    trainer->result_path = run_file(&run->files, run->stop_cause ? "_last.weights" : "_final.weights");
+    result->steps = run->state.step;
+    result->steps_trained = run->state.step - run->first_step;
+    result->loss = run->state.average_loss;
+    result->score = run->state.validated_step > 0 ? &trainer->score : NULL;
+    result->score_step = run->state.validated_step;
+    result->weights = trainer->result_path.text;
 }
 
-TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **run) {
-    Run job = {0};
+TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result) {
+    Run run = {0};
     Data *data = NULL;
     Outcome outcome = OUTCOME_FAILED;
     trainer->weights_ready = false;
     trainer->summary = (JobSummary){.run.bottleneck = ""};
-    if (plan_run(trainer, &job, &data, true) && run_start(&job))
-        outcome = run_train(&job, &trainer->summary);
+    if (plan_run(trainer, &run, &data, true) && run_start(&run))
+        outcome = run_train(&run, &trainer->summary);
     if (outcome != OUTCOME_FAILED)
-        take_result(trainer, &job);
-    run_free(&job);
+        take_result(trainer, &run);
+    run_free(&run);
     data_close(data);
     stop_requested = false;
     trainer->summary.run.verdict = trainer->summary.verdict;
-    *run = &trainer->summary.run;
+    *result = &trainer->summary.run;
     return outcome == OUTCOME_INTERRUPTED ? TRAINER_STOPPED : status_of(outcome == OUTCOME_DONE);
 }
 
 TrainerStatus trainer_plan(Trainer *trainer, const TrainerPlan **plan) {
-    Run job = {0};
+    Run run = {0};
     Data *data = NULL;
-    bool ok = plan_run(trainer, &job, &data, false);
+    bool ok = plan_run(trainer, &run, &data, false);
     if (ok) {
         trainer->weights_ready = false; // The starting weights take their place.
-        ok = run_find_start(&job, &(WeightsInfo){0});
+        ok = run_find_start(&run, &(WeightsInfo){0});
     }
-    const MemoryPlan *memory = &job.stepper.memory;
+    const MemoryPlan *memory = &run.stepper.memory;
     trainer->plan = (TrainerPlan){memory->host, memory->full_cache, trainer->folder.text, trainer->base.text};
-    run_free(&job);
+    run_free(&run);
     data_close(data);
     *plan = &trainer->plan;
     return status_of(ok);

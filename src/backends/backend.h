@@ -182,14 +182,14 @@ typedef struct {
 
 // What an open device is, and what it can do.
 typedef struct {
-    char name[128];         // "Tesla V100-SXM2-16GB"
-    char libraries[256];    // versions, and the kernels in use
-    char uuid[16];          // tells one GPU from another
-    int device_count;       // of this kind
-    bool asynchronous;      // Work is queued, and the host is free meanwhile.
-    size_t free_memory;     // 0 if the device works in the host's memory
-    size_t library_bytes;   // the host's memory that its libraries take
-    const char *all_reduce; // the plug-in that sums deltas between such devices; NULL leaves that to MPI
+    char name[128];       // "Tesla V100-SXM2-16GB"
+    char libraries[256];  // versions, and the kernels in use
+    char uuid[16];        // tells one GPU from another
+    int device_count;     // of this kind
+    bool asynchronous;    // Work is queued, and the host is free meanwhile.
+    size_t free_memory;   // 0 if the device works in the host's memory
+    size_t library_bytes; // the host's memory that its libraries take
+    bool has_nccl;        // NCCL can sum deltas between such devices. Otherwise MPI does, through the host.
     TensorRules rules;
 } DeviceInfo;
 

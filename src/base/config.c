@@ -275,7 +275,7 @@ static bool read_number(Section *section, const char *key, const char *text, siz
     if (length < sizeof buffer && parse_number(word, value) && (!whole || parse_integer(word, &integer)))
         return true;
     section_fault(section, key, "%s needs a %snumber, not \"%.*s\"%s", key, whole ? "whole " : "", (int)MIN(length, 80),
-                  text, strchr(word, ',') ? "; write it without commas, and a point for a decimal comma" : "");
+                  text, strchr(word, ',') ? "; use no commas: write 0.1, not 0,1" : "");
     return false;
 }
 

@@ -28,6 +28,12 @@ bool path_without_end_slashes(Path *path, const char *folder) {
     return path_format(path, "%.*s", (int)length, folder);
 }
 
+Path path_with_suffix(const char *path, const char *suffix) {
+    Path whole;
+    (void)path_format(&whole, "%s%s", path, suffix);
+    return whole;
+}
+
 const char *path_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;

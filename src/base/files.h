@@ -13,10 +13,11 @@ typedef struct {
 
 bool path_format(Path *path, const char *format, ...) PRINTF_LIKE(2);
 bool path_without_end_slashes(Path *path, const char *folder);
-const char *path_name(const char *path);      // "a/b.tar.gz" gives "b.tar.gz"
-const char *path_extension(const char *path); // ".gz", or the empty string at the path's end
-Path path_folder(const char *path);           // "a", or "." where there is no slash
-Path path_stem(const char *path);             // "b.tar"
+Path path_with_suffix(const char *path, const char *suffix); // for a path that is known to leave room
+const char *path_name(const char *path);                     // "a/b.tar.gz" gives "b.tar.gz"
+const char *path_extension(const char *path);                // ".gz", or the empty string at the path's end
+Path path_folder(const char *path);                          // "a", or "." where there is no slash
+Path path_stem(const char *path);                            // "b.tar"
 
 bool path_exists(const char *path);
 bool is_folder(const char *path);

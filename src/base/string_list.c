@@ -24,6 +24,13 @@ const char *strings_at(const Strings *strings, int index) {
     return strings->text + strings->starts[index];
 }
 
+const char **strings_array(const Strings *strings) {
+    const char **array = allocate((size_t)strings->count, sizeof *array);
+    for (int i = 0; array && i < strings->count; i++)
+        array[i] = strings_at(strings, i);
+    return array;
+}
+
 void strings_free(Strings *strings) {
     free(strings->text);
     free(strings->starts);

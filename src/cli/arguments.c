@@ -108,7 +108,7 @@ static TrainerStatus parse(const Command *command, const FlagList *list, int cou
 }
 
 static bool has_word_count(const Command *command, int count) {
-    int least = 0, most = 0;
+    int least = 0, most = command->more_words;
     for (const char *word = command->words; *(word += strspn(word, " ")); word += strcspn(word, " ")) {
         least += word[0] != '[';
         most++;

@@ -39,13 +39,17 @@ static char *as_text(cJSON *answer) {
     return text;
 }
 
-static char *count_gpus(const Trial *trial) {
+// The CPU, and each device of the kind that "auto" chooses.
+static char *list_devices(const Trial *trial) {
     const TrainerInfo *info;
+    char list[1024] = "cpu";
     if (trainer_info(trial->trainer, &info) != TRAINER_OK)
         return NULL;
     if (info->fallback_reason[0])
         note("no GPU: %s", info->fallback_reason);
-    return as_text(cJSON_CreateNumber(strcmp(info->device, "cpu") == 0 ? 0 : info->device_count));
+    for (int i = 0; strchr(info->device, ':') && i < info->device_count; i++)
+        append_text(list, sizeof list, ",%.*s:%d", (int)strcspn(info->device, ":"), info->device, i);
+    return as_text(cJSON_CreateString(list));
 }
 
 static void add_layers(cJSON *row, const TrainerTiming *timing) {
@@ -155,19 +159,17 @@ static TrainerStatus read_list(const char *option, const char *list, Strings *it
 
 static TrainerStatus choose_rows(const Trial *trial, const Arguments *arguments, Strings *devices, Strings *threads) {
     const char *device_list = flag_value(arguments, "device"), *thread_list = flag_value(arguments, "threads");
-    char every_device[1024] = "cpu", sweep[256] = "";
+    char sweep[256] = "";
     int budget = grant()->threads;
     // 1, 2, 4, 6, 8, 12, 16, 24...: a doubling alone would make the request up to twice what is needed.
     for (int count = 1; count < budget; count += count < 4 ? count : count / (count % 3 ? 2 : 3))
         append_text(sweep, sizeof sweep, "%d,", count);
     append_text(sweep, sizeof sweep, "%d", budget);
-    cJSON *gpus = device_list ? NULL : ask(count_gpus, trial, true);
-    if (!device_list && !gpus)
+    cJSON *found = device_list ? NULL : ask(list_devices, trial, true);
+    if (!device_list && !found)
         return TRAINER_ERROR;
-    for (int i = 0; gpus && i < gpus->valueint; i++)
-        append_text(every_device, sizeof every_device, ",cuda:%d", i);
-    cJSON_Delete(gpus);
-    TrainerStatus status = read_list("device", device_list ? device_list : every_device, devices);
+    TrainerStatus status = read_list("device", device_list ? device_list : found->valuestring, devices);
+    cJSON_Delete(found);
     return status != TRAINER_OK ? status : read_list("threads", thread_list ? thread_list : sweep, threads);
 }
 
@@ -235,7 +237,7 @@ static bool save(const char *folder, const char *base, const cJSON *rows) {
 static TrainerStatus bench(Trainer *trainer, const Arguments *arguments) {
     const char *folder = flag_value(arguments, "out");
     bool compares = flag_value(arguments, "compare") != NULL;
-    if (compares != (arguments->word_count > 1) || arguments->word_count > 3)
+    if (compares != (arguments->word_count > 1))
         return usage_error("usage: trainer bench CFG [FLAGS], or trainer bench --compare A.json B.json");
     if (folder && !folder[0])
         return usage_error("--out takes DIR");
@@ -259,8 +261,9 @@ static TrainerStatus bench(Trainer *trainer, const Arguments *arguments) {
 }
 
 const Command bench_command = {.name = "bench",
-                               .words = "CFG|JSON...",
+                               .words = "CFG",
                                .summary = "Time training on each device and thread count, and say what to request",
                                .run = bench,
                                .options = "steps layers " NETWORK_OPTIONS,
-                               .flags = FLAGS};
+                               .flags = FLAGS,
+                               .more_words = 2};

@@ -41,6 +41,7 @@ typedef struct {
     CommandFunction *run;
     const char *options;              // Every command also takes --json and --help.
     const Flag *flags, *shared_flags; // Either may be NULL. A flag replaces an option of its name.
+    int more_words;                   // beyond those that the help shows
     bool notes_to_stdout;             // The library's notes are this command's output, unless --json is given.
 } Command;
 

@@ -18,7 +18,7 @@ typedef struct {
     bool json;
     const char *save_folder;
     void *saved_names; // a search tree
-} Output;
+} Printer;
 
 static TrainerStatus print_prediction_json(const TrainerPrediction *prediction) {
     cJSON *object = cJSON_CreateObject();
@@ -68,24 +68,24 @@ static int compare_names(const void *left, const void *right) {
 }
 
 // Images of one name from several folders, or with several extensions, are told apart by a number.
-static bool choose_name(Output *output, const char *file, Path *name) {
+static bool choose_name(Printer *printer, const char *file, Path *name) {
     Path stem = path_stem(file);
     *name = stem;
-    for (int number = 2; tfind(name->text, &output->saved_names, compare_names); number++)
+    for (int number = 2; tfind(name->text, &printer->saved_names, compare_names); number++)
         if (!path_format(name, "%s-%d", stem.text, number))
             return false;
     char *kept = strdup(name->text);
-    if (kept && tsearch(kept, &output->saved_names, compare_names))
+    if (kept && tsearch(kept, &printer->saved_names, compare_names))
         return true;
     free(kept);
     return fail("out of memory");
 }
 
-static TrainerStatus save_prediction(Output *output, const TrainerPrediction *prediction) {
-    const char *extension = path_extension(prediction->file), *folder = output->save_folder;
+static TrainerStatus save_prediction(Printer *printer, const TrainerPrediction *prediction) {
+    const char *extension = path_extension(prediction->file), *folder = printer->save_folder;
     bool jpeg = strcasecmp(extension, ".jpg") == 0 || strcasecmp(extension, ".jpeg") == 0;
     Path name, picture, labels;
-    if (!choose_name(output, prediction->file, &name) ||
+    if (!choose_name(printer, prediction->file, &name) ||
         !path_format(&picture, "%s/%s%s", folder, name.text, jpeg ? extension : ".png") ||
         !path_format(&labels, "%s/%s.txt", folder, name.text) ||
         trainer_save_picture(prediction, picture.text) != TRAINER_OK)
@@ -94,9 +94,9 @@ static TrainerStatus save_prediction(Output *output, const TrainerPrediction *pr
 }
 
 static TrainerStatus show_prediction(const TrainerPrediction *prediction, void *user) {
-    Output *output = user;
-    TrainerStatus status = output->save_folder ? save_prediction(output, prediction) : TRAINER_OK;
-    if (status == TRAINER_OK && output->json)
+    Printer *printer = user;
+    TrainerStatus status = printer->save_folder ? save_prediction(printer, prediction) : TRAINER_OK;
+    if (status == TRAINER_OK && printer->json)
         return print_prediction_json(prediction);
     if (status == TRAINER_OK)
         print_prediction(prediction);
@@ -121,13 +121,13 @@ static TrainerStatus check_save_folder(const Arguments *arguments, const char *f
 }
 
 static TrainerStatus predict(Trainer *trainer, const Arguments *arguments) {
-    Output output = {.json = arguments->json, .save_folder = flag_value(arguments, "save")};
+    Printer printer = {.json = arguments->json, .save_folder = flag_value(arguments, "save")};
     TrainerStatus status = trainer_load(trainer, arguments->words[0], arguments->words[1]);
-    if (status == TRAINER_OK && output.save_folder)
-        status = make_folders(output.save_folder) ? check_save_folder(arguments, output.save_folder) : TRAINER_ERROR;
+    if (status == TRAINER_OK && printer.save_folder)
+        status = make_folders(printer.save_folder) ? check_save_folder(arguments, printer.save_folder) : TRAINER_ERROR;
     for (int i = 2; status == TRAINER_OK && i < arguments->word_count; i++)
-        status = trainer_predict(trainer, arguments->words[i], show_prediction, &output);
-    tdestroy(output.saved_names, free);
+        status = trainer_predict(trainer, arguments->words[i], show_prediction, &printer);
+    tdestroy(printer.saved_names, free);
     return status;
 }
 

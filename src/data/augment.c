@@ -11,11 +11,11 @@ static const float MOSTLY_HIDDEN = 0.75f; // A box that a cutmix covers more tha
 // A stretch along one axis.
 typedef struct {
     float start, size;
-} Range;
+} Interval;
 
 // Where the whole source image lies on the canvas, in the canvas's pixels. A mirrored one has a negative width.
 typedef struct {
-    Range x, y;
+    Interval x, y;
 } Placement;
 
 static bool has_zoom(const Augmentation *augmentation) {
@@ -88,15 +88,15 @@ static float area_size(Area area) {
     return (float)(area.right - area.left) * (float)(area.bottom - area.top);
 }
 
-static void mirror(Range *range, int side) {
-    *range = (Range){(float)side - range->start, -range->size};
+static void mirror(Interval *range, int side) {
+    *range = (Interval){(float)side - range->start, -range->size};
 }
 
 // Slides a window over a scaled image by whole pixels, so that at a scale of 1 nothing is interpolated.
-static Range slide(Random *random, float scaled, int window, int side) {
+static Interval slide(Random *random, float scaled, int window, int side) {
     float slack = rintf(scaled) - (float)window, stretch = (float)side / (float)window;
     float offset = MIN(floorf(random_uniform(random, 0, fabsf(slack) + 1)), fabsf(slack));
-    return (Range){-copysignf(offset, slack) * stretch, scaled * stretch};
+    return (Interval){-copysignf(offset, slack) * stretch, scaled * stretch};
 }
 
 static Placement place_for_classifier(Sample *sample, const Image *image) {
@@ -118,14 +118,14 @@ static Placement place_for_classifier(Sample *sample, const Image *image) {
 }
 
 // The crop along one axis, as fractions of the image.
-static Range jitter_edges(Random *random, float jitter, float near_inset, float far_inset) {
+static Interval jitter_edges(Random *random, float jitter, float near_inset, float far_inset) {
     float start = random_uniform(random, -jitter, jitter) + near_inset;
     float size = 1 - random_uniform(random, -jitter, jitter) - far_inset - start;
-    return size >= LEAST_CROP ? (Range){start, size} : (Range){start + (size - LEAST_CROP) / 2, LEAST_CROP};
+    return size >= LEAST_CROP ? (Interval){start, size} : (Interval){start + (size - LEAST_CROP) / 2, LEAST_CROP};
 }
 
-static void widen(Range *crop, float factor) {
-    *crop = (Range){crop->start - crop->size * (factor - 1) / 2, crop->size * factor};
+static void widen(Interval *crop, float factor) {
+    *crop = (Interval){crop->start - crop->size * (factor - 1) / 2, crop->size * factor};
 }
 
 static Placement place_for_detector(Sample *sample, const Image *image) {
@@ -134,8 +134,8 @@ static Placement place_for_detector(Sample *sample, const Image *image) {
     float width = (float)sample->canvas.width, height = (float)sample->canvas.height;
     float resize = MAX(augmentation->resize, 1), outward = (1 - resize) / 2, inward = (1 - 1 / resize) / 2;
     float near_inset = random_uniform(random, outward, inward), far_inset = random_uniform(random, outward, inward);
-    Range x = jitter_edges(random, augmentation->jitter, near_inset, far_inset);
-    Range y = jitter_edges(random, augmentation->jitter, near_inset, far_inset);
+    Interval x = jitter_edges(random, augmentation->jitter, near_inset, far_inset);
+    Interval y = jitter_edges(random, augmentation->jitter, near_inset, far_inset);
     if (augmentation->letter_box) {
         float excess = x.size * (float)image->width * height / (y.size * (float)image->height * width);
         widen(excess > 1 ? &y : &x, excess > 1 ? excess : 1 / excess);
@@ -144,7 +144,7 @@ static Placement place_for_detector(Sample *sample, const Image *image) {
 }
 
 // Brings the near or the far edge of a mosaic's part to the meeting point. A letterbox's bars are slid out of sight.
-static void meet(Range *range, int point, int side, bool after_point, bool letter_box) {
+static void meet(Interval *range, int point, int side, bool after_point, bool letter_box) {
     float low = MIN(range->start, range->start + range->size), high = low + fabsf(range->size);
     float edge = after_point ? 0 : (float)side;
     if (letter_box)
@@ -177,13 +177,13 @@ static Projection projection_of(const Placement *placement, float angle, const I
 }
 
 // A box's side on the canvas, within `low` and `high`.
-static Range project(const Range *image, float centre, float size, int low, int high) {
+static Interval project(const Interval *image, float centre, float size, int low, int high) {
     float middle = image->start + centre * image->size, half = fabsf(size * image->size) / 2;
     float start = MAX(middle - half, (float)low);
-    return (Range){start, MIN(middle + half, (float)high) - start};
+    return (Interval){start, MIN(middle + half, (float)high) - start};
 }
 
-static float share_within(Range range, int low, int high) {
+static float share_within(Interval range, int low, int high) {
     return MAX(0, MIN(range.start + range.size, (float)high) - MAX(range.start, (float)low)) / range.size;
 }
 
@@ -191,8 +191,8 @@ static void add_boxes(Sample *sample, int part, const Placement *placement, cons
     Area area = area_of_part(sample, part), cut = sample->cut;
     float width = (float)sample->canvas.width, height = (float)sample->canvas.height;
     for (const Truth *truth = truths; truth < truths + count; truth++) {
-        Range x = project(&placement->x, truth->box.x, truth->box.w, area.left, area.right);
-        Range y = project(&placement->y, truth->box.y, truth->box.h, area.top, area.bottom);
+        Interval x = project(&placement->x, truth->box.x, truth->box.w, area.left, area.right);
+        Interval y = project(&placement->y, truth->box.y, truth->box.h, area.top, area.bottom);
         if (x.size < 1 || y.size < 1 ||
             (sample->mix == MIX_CUTMIX && part == 0 &&
              share_within(x, cut.left, cut.right) * share_within(y, cut.top, cut.bottom) > MOSTLY_HIDDEN))

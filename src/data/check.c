@@ -14,12 +14,12 @@ typedef struct {
     Worker *workers;
     Strings *faults; // one list for each task, so that their order is the split's
     atomic_size_t done;
-} Check;
+} SplitCheck;
 
 static bool check_part(void *context, int task, int worker_index) {
     // The smallest decoding is the quickest, and still reads all of a file's data.
     static const DecodeTarget smallest = {.channels = 1, .least_width = 1, .least_height = 1};
-    Check *check = context;
+    SplitCheck *check = context;
     Worker *worker = &check->workers[worker_index];
     int first = task * IMAGES_PER_TASK, end = MIN(first + IMAGES_PER_TASK, check->split->size);
     for (int i = first; i < end; i++) {
@@ -38,7 +38,7 @@ static bool check_split(const Split *split, const char *what, Strings *faults) {
     if (!split)
         return true;
     int tasks = divide_up(split->size, IMAGES_PER_TASK);
-    Check check = {split, what, workers_open(), allocate((size_t)tasks, sizeof(Strings)), 0};
+    SplitCheck check = {split, what, workers_open(), allocate((size_t)tasks, sizeof(Strings)), 0};
     bool ok = check.workers && check.faults && team_try("check images", tasks, check_part, &check);
     report_progress(what, (size_t)split->size, (size_t)split->size);
     for (int task = 0; check.faults && task < tasks; task++) {

@@ -66,7 +66,7 @@ static bool settle_class_count(Opening *opening) {
                     opening->classes_are_folders ? "class folders" : "names");
     const char *place = opening->request->classes_place ? opening->request->classes_place : "";
     return strings_format(opening->faults, "%s: the counts of classes disagree:%s; make them equal%s%s", opening->path,
-                          counts + 1, place[0] ? ". The network's count is " : "", place);
+                          counts + 1, place[0] ? ". The network's count is set by " : "", place);
 }
 
 static bool label(const Opening *opening, Catalog *catalog) {
@@ -122,11 +122,10 @@ static bool open_splits(Opening *opening) {
     if (data->train && layout->hold_out && !split_hold_out(data->train, data->classes, request->seed, &data->valid))
         return false;
     if (data->train && data->valid && layout->hold_out && !request->train)
-        warn("%s has no validation folder, so this uses the %d of its %d images that seed %llu chose for validation; "
-             "give "
-             "training's --seed, or name the folder as valid= in a .data file to use them all",
-             opening->path, data->valid->size, data->valid->size + data->train->size,
-             (unsigned long long)request->seed);
+        warn(
+            "%s has no validation folder, so this uses %d of its %d images, chosen with seed %llu. If you trained with "
+            "another --seed, give it here. To use all the images, name the folder as valid= in a .data file",
+            opening->path, data->valid->size, data->valid->size + data->train->size, (unsigned long long)request->seed);
     return request->train || !request->valid || data->valid ||
            fail("%s: there are too few images to keep some for validation; add a val/ folder", opening->path);
 }

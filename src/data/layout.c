@@ -150,6 +150,6 @@ bool layout_find(const char *path, const DataRequest *request, Layout *layout, D
 bool data_beside(const char *cfg, Path *path) {
     return path_format(path, "%.*s.data", (int)(path_extension(cfg) - cfg), cfg) &&
            (path_exists(path->text) ||
-            fail("%s: there is no data for this cfg; name a folder or a .data file with --data, or write %s", cfg,
+            fail("%s: there is no data for this cfg; name a folder or a .data file with --data, or create %s", cfg,
                  path->text));
 }

@@ -26,7 +26,7 @@ bool read_names(const char *path, Strings *names) {
 bool read_names_beside(const char *weights, const char *cfg, int classes, Strings *names) {
     Path stems[] = {path_stem(weights), path_stem(weights), path_stem(cfg)}, path;
     char *suffix = strrchr(stems[0].text, '_');
-    *(suffix ? suffix : stems[0].text) = '\0';
+    stems[0].text[suffix ? suffix - stems[0].text : 0] = '\0';
     for (int i = 0; i < COUNT_OF(stems); i++) {
         if (!path_format(&path, "%s/%s.names", path_folder(weights).text, stems[i].text) || !path_exists(path.text))
             continue;

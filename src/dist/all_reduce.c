@@ -7,8 +7,8 @@
 #include <string.h>
 #include <zlib.h>
 
-// The least floats in a bucket. Large networks have larger ones, so that there are never too many.
-enum { CPU_BUCKET = 1 << 16, GPU_BUCKET = 1 << 20, MOST_BUCKETS = 64, LARGEST_MESSAGE = 1 << 26 };
+// In floats. Queueing a bucket costs more than starting one. Large networks have larger buckets, and never too many.
+enum { LEAST_BUCKET = 1 << 16, LEAST_QUEUED_BUCKET = 1 << 20, MOST_BUCKETS = 64, LARGEST_MESSAGE = 1 << 26 };
 
 // Our two copies, and MPI's own.
 size_t all_reduce_host_bytes(const Network *network) {
@@ -28,7 +28,7 @@ static bool has_own_gpu(const Engine *engine) {
 }
 
 static bool open_nccl(AllReduce *sum) {
-    const NcclTable *nccl = plugin_load(sum->engine->info.all_reduce, "trainer_nccl", TABLES_VERSION);
+    const NcclTable *nccl = plugin_load("nccl", "trainer_nccl", TABLES_VERSION);
     bool lacking = !nccl;
     NcclTicket ticket;
     if (!ranks_any(&lacking))
@@ -57,7 +57,7 @@ bool all_reduce_open(AllReduce *sum, Engine *engine) {
     uint64_t kind = crc32(engine->info.rules.element, (const Bytef *)engine->name, (uInt)strcspn(engine->name, ":"));
     if (!ranks_match(kind, "kind of device and precision"))
         return false;
-    if (engine->info.all_reduce && (!has_own_gpu(engine) || !open_nccl(sum)))
+    if (engine->info.has_nccl && (!has_own_gpu(engine) || !open_nccl(sum)))
         return false;
     if (!RESERVE(staging, capacity, sum->nccl ? 1 : 2 * count + 1))
         return false;
@@ -88,7 +88,8 @@ bool broadcast_state(Engine *engine) {
 }
 
 static size_t bucket_floats(const Engine *engine) {
-    return MAX(engine->info.asynchronous ? GPU_BUCKET : CPU_BUCKET, engine->network->parameter_count / MOST_BUCKETS);
+    return MAX(engine->info.asynchronous ? LEAST_QUEUED_BUCKET : LEAST_BUCKET,
+               engine->network->parameter_count / MOST_BUCKETS);
 }
 
 // Frozen layers come first, and have nothing to sum.

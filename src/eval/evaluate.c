@@ -138,7 +138,9 @@ static void score_classifier(const Tally *tally, TrainerScore *score, TrainerCla
 void score_free(TrainerScore *score) {
     free((void *)score->classes);
     free((void *)score->confusion);
-    *score = (TrainerScore){0};
+    score->classes = NULL;
+    score->confusion = NULL;
+    score->class_count = 0;
 }
 
 static bool write_score(Tally *tally, TrainerScore *score) {
@@ -151,7 +153,9 @@ static bool write_score(Tally *tally, TrainerScore *score) {
     bool has_confusion = !network->detector && count <= MOST_CONFUSION_CLASSES;
     TrainerClassScore *classes = allocate(count, sizeof *classes);
     int64_t *confusion = has_confusion ? allocate(count * count, sizeof *confusion) : NULL;
-    *score = (TrainerScore){network->detector, tally->images, .class_count = network->classes, classes, confusion};
+    *score = (TrainerScore){.detector = network->detector, .images = tally->images, .class_count = network->classes};
+    score->classes = classes;
+    score->confusion = confusion;
     if (!classes || (has_confusion && !confusion))
         return false;
     score->loss = score->top1 = score->top_k = score->map50 = score->map50_95 = NAN;

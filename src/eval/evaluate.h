@@ -31,7 +31,7 @@ void evaluator_free(Evaluator *evaluator);
 
 // Replaces the score, which starts as zeros. If any rank is interrupted, the score stays as it was on all.
 Outcome evaluator_run(Evaluator *evaluator, TrainerScore *score);
-void score_free(TrainerScore *score);
+void score_free(TrainerScore *score); // Frees its tables, and leaves its figures.
 
 // The one figure by which runs are compared: top-1, or mAP@0.5.
 static inline double headline(const TrainerScore *score) {

@@ -7,9 +7,11 @@
 
 bool predictor_open(Predictor *predictor, Engine *engine, const Budget *budget, InputShape input) {
     Inference *inference = &predictor->inference;
-    if (!inference_plan(inference, engine, input, 1) || !check_inference_memory(&inference->runner, budget))
-        return false;
-    return inference_prepare(inference);
+    bool fits = inference_plan(inference, engine, input, 1) && check_inference_memory(&inference->runner, budget);
+    if (fits && inference_prepare(inference))
+        return true;
+    predictor_free(predictor);
+    return false;
 }
 
 void predictor_free(Predictor *predictor) {

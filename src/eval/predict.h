@@ -13,7 +13,6 @@ typedef struct {
     bool unreadable; // The last failure came from the image's file.
 } Predictor;
 
-// Free it even after a failure.
 bool predictor_open(Predictor *predictor, Engine *engine, const Budget *budget, InputShape input);
 void predictor_free(Predictor *predictor);
 // Gives all of the prediction but `names` and `top`. It lasts until the next call.

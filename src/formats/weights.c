@@ -81,8 +81,8 @@ static bool check_floats(const Layer *layer, const float *values, size_t count, 
     return true;
 }
 
-// Both hold one layer in our order, and after that in the file's.
-static bool write_layers(const Network *network, FILE *stream, int layer_count, StateArray from, uint32_t *checksum) {
+// `ours` holds a layer in our order. The same layer in the file's order follows it, at `span`.
+bool weights_write_array(const Network *network, FILE *stream, int layer_count, StateArray from, uint32_t *checksum) {
     float *ours = allocate(weights_staging_floats(network), sizeof *ours);
     bool ok = ours != NULL;
     for (const Layer *layer = network->layers; ok && layer < network->layers + layer_count; layer++) {
@@ -113,10 +113,6 @@ static bool read_layers(const Network *network, FILE *stream, int layer_count, D
     }
     free(ours);
     return ok;
-}
-
-bool weights_write_array(const Network *network, FILE *stream, StateArray from, uint32_t *checksum) {
-    return write_layers(network, stream, network->layer_count, from, checksum);
 }
 
 bool weights_read_array(const Network *network, FILE *stream, StateArray to, uint32_t *checksum) {
@@ -218,7 +214,7 @@ static bool write_weights_file(FILE *stream, const void *context) {
     uint32_t checksum = 0;
     fwrite(version, sizeof version, 1, stream);
     fwrite(&file->seen, sizeof file->seen, 1, stream);
-    return write_layers(file->network, stream, file->layer_count, file->from, &checksum);
+    return weights_write_array(file->network, stream, file->layer_count, file->from, &checksum);
 }
 
 bool weights_write(const Network *network, const char *path, int layer_count, uint64_t seen, StateArray from) {

@@ -21,5 +21,5 @@ bool weights_write(const Network *network, const char *path, int layer_count, ui
 
 // Any state array in the order of a .weights file, with no header. Both continue the CRC-32 in `checksum`.
 size_t weights_array_bytes(const Network *network);
-bool weights_write_array(const Network *network, FILE *stream, StateArray from, uint32_t *checksum);
+bool weights_write_array(const Network *network, FILE *stream, int layer_count, StateArray from, uint32_t *checksum);
 bool weights_read_array(const Network *network, FILE *stream, StateArray to, uint32_t *checksum);

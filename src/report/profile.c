@@ -42,10 +42,6 @@ void profiler_start(Profiler *profiler) {
     team_observe(trace_is_open() ? trace_task : NULL);
 }
 
-void profiler_stop(void) {
-    team_observe(NULL);
-}
-
 void profiler_step(Profiler *profiler, const StepReport *report) {
     Profile *profile = &profiler->profile;
     double on_team = profile->wall[ACTIVITY_LOAD] + profile->wall[ACTIVITY_COMPUTE] + profile->wall[ACTIVITY_VALIDATE];

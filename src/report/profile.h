@@ -41,9 +41,8 @@ typedef struct {
 
 // Ends the current activity and starts another. Returns the one that it ended.
 Activity profiler_switch(Profiler *profiler, Activity next);
-// From the start to the stop it observes the team, and passes the tasks on to an open trace.
+// From here on it is the team's observer, and passes the tasks on to an open trace.
 void profiler_start(Profiler *profiler);
-void profiler_stop(void);
 void profiler_step(Profiler *profiler, const StepReport *report);
 // The profile so far. It has `cpu` and `kept_waiting` only `with_kernel`, which reads a file for each thread.
 Profile profiler_read(Profiler *profiler, const LoaderUsage *loader, bool with_kernel);

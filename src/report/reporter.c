@@ -20,7 +20,7 @@ static const double PAGE_SHARE = 0.002, LEAST_PAGE_SECONDS = 10, MOST_PAGE_SECON
 typedef struct {
     double wall, cpu;
     int64_t step;
-} Mark;
+} Moment;
 
 struct Reporter {
     const RunFacts *facts;
@@ -30,16 +30,16 @@ struct Reporter {
     History history;
     RunPage page;
     double page_due;
-    Mark start, warm;
-    Mark older, newer; // Recent speed is measured since the older, which is renewed every second or two.
+    Moment start, warm;
+    Moment older, newer; // Recent speed is measured since the older, which is renewed every second or two.
     double last_step_end;
     bool settled, finished;
     TrainerProgress progress;
     JobSummary summary;
 };
 
-static Mark mark_now(const Reporter *reporter) {
-    return (Mark){clock_seconds(), process_cpu_seconds(), reporter->now.step};
+static Moment moment_now(const Reporter *reporter) {
+    return (Moment){clock_seconds(), process_cpu_seconds(), reporter->now.step};
 }
 
 static void take_snapshot(Reporter *reporter, Snapshot now) {
@@ -63,14 +63,14 @@ bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler,
     reporter->progress = (TrainerProgress){.event = TRAINER_STEPPED, .what = "training", .total = facts->max_batches};
     reporter->progress.images_per_second = reporter->progress.cores_used = reporter->progress.gpu_utilisation = NAN;
     take_snapshot(reporter, start);
-    if (!history_open(&reporter->history, report_path(facts, ".csv").text, logged_step))
+    if (!history_open(&reporter->history, path_with_suffix(facts->prefix, ".csv").text, logged_step))
         return false;
     if (facts->trace && !trace_open(facts->trace))
         return false;
     run_page_open(&reporter->page, facts, start.step, resumed);
     profiler_start(profiler);
     reporter->warm_profile = profiler_read(profiler, &start.loader, true);
-    reporter->start = reporter->warm = reporter->older = reporter->newer = mark_now(reporter);
+    reporter->start = reporter->warm = reporter->older = reporter->newer = moment_now(reporter);
     reporter->last_step_end = reporter->start.wall;
     return true;
 }
@@ -96,7 +96,7 @@ static const char *find_bottleneck(Reporter *reporter, char *verdict, size_t cap
 static void summarise(Reporter *reporter, bool aloud) {
     JobSummary *summary = &reporter->summary;
     TrainerRun *run = &summary->run;
-    Mark start = reporter->start, now = mark_now(reporter);
+    Moment start = reporter->start, now = moment_now(reporter);
     double parts[SPLIT_COUNT];
     _Static_assert(COUNT_OF(run->split) == SPLIT_COUNT, "the public split has every part");
     read_split(reporter, parts);
@@ -168,7 +168,7 @@ static void give_forecast(const Reporter *reporter) {
          format_duration(seconds_left).text, format_duration(facts->walltime).text, jobs, jobs);
 }
 
-static void measure_speed(Reporter *reporter, Mark now) {
+static void measure_speed(Reporter *reporter, Moment now) {
     TrainerProgress *progress = &reporter->progress;
     const Engine *engine = reporter->facts->engine;
     bool first_step = now.step == reporter->start.step + 1;
@@ -193,7 +193,7 @@ static void measure_speed(Reporter *reporter, Mark now) {
         reporter->warm_profile = profiler_read(reporter->profiler, &reporter->now.loader, true);
 }
 
-static bool has_settled(const Reporter *reporter, Mark now) {
+static bool has_settled(const Reporter *reporter, Moment now) {
     int64_t steps = now.step - reporter->start.step;
     double seconds = now.wall - reporter->start.wall;
     return (steps >= SETTLING_STEPS && seconds >= SETTLING_SECONDS) ||
@@ -204,13 +204,13 @@ bool reporter_step(Reporter *reporter, Snapshot now, const StepReport *report, b
     if (!reporter)
         return true;
     take_snapshot(reporter, now);
-    Mark mark = mark_now(reporter);
+    Moment moment = moment_now(reporter);
     trace_step(now.step, report);
     profiler_step(reporter->profiler, report);
-    measure_speed(reporter, mark);
+    measure_speed(reporter, moment);
     send_progress(&reporter->progress);
     int64_t total = reporter->facts->max_batches;
-    if (!reporter->settled && has_settled(reporter, mark) && now.step != total) {
+    if (!reporter->settled && has_settled(reporter, moment) && now.step != total) {
         reporter->settled = true;
         reporter->page_due = 0;
         summarise(reporter, true);
@@ -220,7 +220,7 @@ bool reporter_step(Reporter *reporter, Snapshot now, const StepReport *report, b
     int64_t interval = total ? MIN(MAX(total / ROWS_WANTED, 1), MOST_STEPS_BETWEEN_ROWS) : 10;
     if (!validates && (now.step % interval == 0 || now.step == total) && !log_row(reporter, NULL))
         return false;
-    if (mark.wall >= reporter->page_due) {
+    if (moment.wall >= reporter->page_due) {
         summarise(reporter, false);
         write_page(reporter, "running", "");
     }
@@ -263,7 +263,7 @@ void reporter_close(Reporter *reporter) {
         summarise(reporter, false);
         write_page(reporter, "failed", failure);
     }
-    profiler_stop();
+    team_observe(NULL);
     trace_close();
     error_set("%s", failure);
     cJSON_Delete(reporter->page.figures);

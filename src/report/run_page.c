@@ -42,7 +42,7 @@ static void describe_job(cJSON *job, const RunFacts *facts) {
 }
 
 void run_page_open(RunPage *page, const RunFacts *facts, int64_t first_step, bool resumed) {
-    cJSON *figures = resumed ? json_read(report_path(facts, ".report.json").text) : NULL;
+    cJSON *figures = resumed ? json_read(path_with_suffix(facts->prefix, ".report.json").text) : NULL;
     if (!cJSON_IsArray(cJSON_GetObjectItem(figures, "jobs"))) {
         cJSON_Delete(figures);
         figures = cJSON_CreateObject();
@@ -107,10 +107,10 @@ bool run_page_write(RunPage *page, const RunFacts *facts, const Snapshot *now, c
     json_add_number(figures, "best_score", now->best_score);
     add_sample(figures, "steps", &history->steps);
     add_sample(figures, "validations", &history->validations);
-    bool ok = json_save(report_path(facts, ".report.json").text, figures) &&
-              page_write(report_path(facts, ".html").text, figures);
-    if (!ok && !page->warned)
+    bool kept = json_save(path_with_suffix(facts->prefix, ".report.json").text, figures);
+    bool shown = page_write(path_with_suffix(facts->prefix, ".html").text, figures);
+    if (!(kept && shown) && !page->warned)
         warn("%s; training goes on, but its report may be out of date", error_message());
-    page->warned |= !ok;
-    return ok;
+    page->warned |= !(kept && shown);
+    return shown;
 }

@@ -32,9 +32,3 @@ typedef struct {
     TrainerRun run;
     char verdict[1024];
 } JobSummary;
-
-static inline Path report_path(const RunFacts *facts, const char *suffix) {
-    Path path; // The prefix leaves room for any suffix.
-    (void)path_format(&path, "%s%s", facts->prefix, suffix);
-    return path;
-}

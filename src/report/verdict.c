@@ -18,11 +18,11 @@ static double sum(const double *values, int first, int last) {
     return total;
 }
 
-void split_time(const Profile *profile, bool gpu, double parts[SPLIT_COUNT]) {
+void split_time(const Profile *profile, bool asynchronous, double parts[SPLIT_COUNT]) {
     const double *wall = profile->wall, *busy = profile->busy;
     double stepping = wall[ACTIVITY_LOAD] + wall[ACTIVITY_COMPUTE];
     memcpy(parts, wall, SPLIT_COUNT * sizeof *parts);
-    if (gpu)
+    if (asynchronous)
         parts[ACTIVITY_COMPUTE] = fmin(busy[ACTIVITY_COMPUTE], stepping);
     double gap = stepping - parts[ACTIVITY_COMPUTE], loading = fmin(gap, wall[ACTIVITY_LOAD]);
     for (int i = ACTIVITY_READ; i <= ACTIVITY_AUGMENT; i++)
@@ -64,20 +64,21 @@ static Cause blame_loading(Conditions conditions, const double *parts, double st
 static Cause find_cause(const Profile *profile, Conditions conditions, const double *parts) {
     const double *wall = profile->wall;
     double step = fmax(wall[ACTIVITY_LOAD] + wall[ACTIVITY_COMPUTE] + wall[ACTIVITY_EXCHANGE], 1e-9);
-    double computing = parts[ACTIVITY_COMPUTE] / step, stall = conditions.gpu ? GPU_STALL : CPU_STALL;
+    double computing = parts[ACTIVITY_COMPUTE] / step, stall = conditions.asynchronous ? GPU_STALL : CPU_STALL;
     double waiting = profile->kept_waiting, kept_waiting = share(waiting, waiting + profile->cpu);
     double idle = profile->sampled > 0 ? 1 - profile->in_tasks / profile->sampled : 0;
-    if (conditions.gpu && computing >= 1 - GPU_STALL)
-        return (Cause){"compute", "Compute is the limit, as it should be: the GPU works for", computing, "a step",
+    if (conditions.asynchronous && computing >= 1 - GPU_STALL)
+        return (Cause){"compute", "Computing is the limit, which is normal: the GPU works for", computing, "a step",
                        "More cores would not help. Use a faster GPU or a smaller network"};
     // This comes first, because it stretches every other figure. Threads that mostly sleep can wait for most of
     // their little time to no harm, hence the second test.
-    if (kept_waiting > KEPT_WAITING && waiting > KEPT_WAITING * step * (conditions.gpu ? 1 : conditions.threads)) {
+    if (kept_waiting > KEPT_WAITING &&
+        waiting > KEPT_WAITING * step * (conditions.asynchronous ? 1 : conditions.threads)) {
         bool own_doing = conditions.threads > conditions.allocation;
         return (Cause){"contention",
-                       own_doing ? "There are more threads than cores: they wait for a core for"
-                                 : "Other jobs are taking the cores: the threads wait for a core for",
-                       kept_waiting, "the time that they could run",
+                       own_doing ? "There are more threads than cores: they wait for a free core for"
+                                 : "Other jobs are taking the cores: the threads wait for a free core for",
+                       kept_waiting, "their time",
                        own_doing ? "Lower --threads"
                        : conditions.threads > 1
                            ? "Ask for cores of your own, or lower --threads to the number of free cores"
@@ -92,19 +93,19 @@ static Cause find_cause(const Profile *profile, Conditions conditions, const dou
     if (parts[ACTIVITY_UPLOAD] / step > stall)
         return (Cause){"upload", "Uploading is the limit: the GPU waits for its batches for",
                        parts[ACTIVITY_UPLOAD] / step, "a step", "Use a smaller input, or a GPU on a faster bus"};
-    if (conditions.gpu)
+    if (conditions.asynchronous)
         return (Cause){"underused", "There is too little work for the GPU: it is idle for", 1 - computing, "a step",
                        "Raise batch, or lower subdivisions"};
     if (conditions.threads > 1 && idle > IDLE_TEAM)
         return (Cause){"underused", "There is too little work for the threads: they are idle for", idle, "a step",
                        "Raise batch, lower subdivisions, or ask for fewer cores: `trainer bench` says how many"};
-    return (Cause){"compute", "Compute is the limit, as it should be: the network takes", computing, "a step",
+    return (Cause){"compute", "Computing is the limit, which is normal: the network takes", computing, "a step",
                    "More cores or a GPU would be faster: `trainer bench` says by how much"};
 }
 
 const char *judge(const Profile *profile, Conditions conditions, char *text, size_t capacity) {
     double parts[SPLIT_COUNT];
-    split_time(profile, conditions.gpu, parts);
+    split_time(profile, conditions.asynchronous, parts);
     Cause cause = find_cause(profile, conditions, parts);
     snprintf(text, capacity, "%s %.0f%% of %s. %s.", cause.finding, 100 * cause.share, cause.whole, cause.advice);
     double wall = sum(parts, 0, ACTIVITY_OTHER);

@@ -5,12 +5,12 @@
 
 typedef struct {
     int threads, allocation;
-    bool gpu;
+    bool asynchronous;  // The device works beside the host, and times its own work.
     bool cache_filling; // The cache will hold every image, and does not yet.
 } Conditions;
 
 // The parts add up to the wall time. Loading and uploads that a GPU's work hides cost nothing, and count as nothing.
-void split_time(const Profile *profile, bool gpu, double parts[SPLIT_COUNT]);
+void split_time(const Profile *profile, bool asynchronous, double parts[SPLIT_COUNT]);
 // Such as "augmenting 3%, computing 92%, validating 5%".
 void describe_split(const double parts[SPLIT_COUNT], char *text, size_t capacity);
 // Returns the bottleneck as a word, and writes it as a sentence with advice.

@@ -52,8 +52,9 @@ static bool open_kind(Engine *engine, const DeviceKind *kind, const DeviceReques
     engine->device = engine->backend ? engine->backend->open(request, &engine->info) : NULL;
     if (!engine->device)
         return false;
-    snprintf(engine->name, sizeof engine->name, kind->built_in ? "%s" : "%s:%d", kind->name,
-             request->index % engine->info.device_count);
+    append_text(engine->name, sizeof engine->name, "%s", kind->name);
+    if (!kind->built_in)
+        append_text(engine->name, sizeof engine->name, ":%d", request->index % engine->info.device_count);
     return true;
 }
 

@@ -77,7 +77,7 @@ static bool write_contents(FILE *stream, const void *context) {
         write_summed(stream, &(uint64_t){layer_fingerprint(&network->layers[i])}, sizeof(uint64_t), &checksum);
     for (int i = 0; i < COUNT_OF(ARRAYS); i++)
         if (engine->held[ARRAYS[i]] &&
-            !weights_write_array(network, stream, engine_array(engine, ARRAYS[i]), &checksum))
+            !weights_write_array(network, stream, network->layer_count, engine_array(engine, ARRAYS[i]), &checksum))
             return false;
     fwrite(&checksum, sizeof checksum, 1, stream);
     return true;

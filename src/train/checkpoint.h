@@ -1,4 +1,4 @@
-// The checkpoint file: all that a run needs to go on exactly as if it had never stopped. docs/formats.md has the
+// The checkpoint file: all that a run needs to continue exactly as if it had never stopped. docs/formats.md has the
 // layout.
 #pragma once
 

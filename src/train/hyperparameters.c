@@ -20,10 +20,8 @@ static void describe_adam(const Hyperparameters *hyper, char *text, size_t size)
 
 static const struct {
     const char *key; // <key>=1 in [net] chooses it, and its description starts with that. SGD is the default.
-    bool has_second_moment;
     void (*describe)(const Hyperparameters *hyper, char *text, size_t size);
-} OPTIMISERS[OPTIMISER_COUNT] = {
-    [OPTIMISER_SGD] = {NULL, false, describe_sgd}, [OPTIMISER_ADAM] = {"adam", true, describe_adam}};
+} OPTIMISERS[] = {[OPTIMISER_SGD] = {NULL, describe_sgd}, [OPTIMISER_ADAM] = {"adam", describe_adam}};
 
 static void read_batch(Hyperparameters *hyper, Section *net) {
     int batch = section_int(net, "batch", 1, 1, MAX_BATCH);
@@ -54,7 +52,7 @@ static void read_schedule(Hyperparameters *hyper, Section *net) {
     for (int i = 0; i < scale_count; i++)
         stops |= hyper->scales[i] <= 0;
     if (hyper->policy == POLICY_STEPS && stops)
-        section_fault(net, "scales", "each of scales must be above 0; write a point for a decimal comma");
+        section_fault(net, "scales", "each of scales must be above 0; write 0.1, not 0,1");
     if (hyper->max_batches == 0 &&
         (hyper->policy == POLICY_POLY || (hyper->policy == POLICY_SGDR && !hyper->sgdr_cycle)))
         section_fault(net, "policy", "policy=%s needs max_batches; add it", POLICY_NAMES[hyper->policy]);
@@ -63,7 +61,7 @@ static void read_schedule(Hyperparameters *hyper, Section *net) {
 static void read_optimiser(Hyperparameters *hyper, Section *net) {
     hyper->momentum = section_float(net, "momentum", 0.9f, 0, 1);
     hyper->decay = section_float(net, "decay", 0.0001f, 0, FLT_MAX);
-    for (Optimiser i = OPTIMISER_SGD + 1; i < OPTIMISER_COUNT; i++)
+    for (int i = OPTIMISER_SGD + 1; i < COUNT_OF(OPTIMISERS); i++)
         if (section_flag(net, OPTIMISERS[i].key, false))
             hyper->optimiser = i;
     hyper->beta1 = section_float(net, "B1", 0.9f, 0, 0.999999f);
@@ -185,7 +183,7 @@ void hyper_describe(const Hyperparameters *hyper, char text[SCHEDULE_TEXT_BYTES]
 }
 
 Optimiser optimiser_described(const char *text) {
-    for (Optimiser i = OPTIMISER_SGD + 1; i < OPTIMISER_COUNT; i++) {
+    for (int i = OPTIMISER_SGD + 1; i < COUNT_OF(OPTIMISERS); i++) {
         char word[32];
         snprintf(word, sizeof word, " %s=1", OPTIMISERS[i].key);
         if (strstr(text, word))
@@ -196,7 +194,7 @@ Optimiser optimiser_described(const char *text) {
 
 bool uses_state(const Hyperparameters *hyper, State state) {
     if (state == STATE_SECOND_MOMENT)
-        return OPTIMISERS[hyper->optimiser].has_second_moment;
+        return has_second_moment(hyper->optimiser);
     return state != STATE_AVERAGE || averaging_steps(hyper).last > 0;
 }
 

@@ -52,20 +52,22 @@ static bool validates_at(const Run *run, int64_t step) {
            (due || step == run->work.hyper->max_batches);
 }
 
-static bool keep_weights(Run *run, const char *suffix) {
+static bool save_run_weights(Run *run, const char *suffix) {
     Activity before = profiler_switch(&run->stepper.profiler, ACTIVITY_SAVE);
     bool ok = save_weights(&run->files, run->work.engine, &run->state, suffix);
     profiler_switch(&run->stepper.profiler, before);
     return ok;
 }
 
-static bool checkpoint(Run *run) {
-    if (!run->files.locked)
+static bool save_run(Run *run) {
+    if (!run->files.writes)
         return true;
     double start = clock_seconds();
     Activity before = profiler_switch(&run->stepper.profiler, ACTIVITY_SAVE);
     run->state.seconds = start - run->time_origin;
-    bool ok = reporter_sync(run->reporter) && save_checkpoint(&run->files, run->work.engine, &run->state);
+    bool ok = reporter_sync(run->reporter);
+    if (ok)
+        ok = save_checkpoint(&run->files, run->work.engine, &run->state);
     profiler_switch(&run->stepper.profiler, before);
     run->saved_at = clock_seconds();
     run->longest_save = fmax(run->save_timed ? run->longest_save : 0, run->saved_at - start);
@@ -73,8 +75,8 @@ static bool checkpoint(Run *run) {
     return ok;
 }
 
-static bool checkpoint_unless_saved(Run *run) {
-    return run->files.saved_step == run->state.step || checkpoint(run);
+static bool save_run_if_changed(Run *run) {
+    return run->files.saved_step == run->state.step || save_run(run);
 }
 
 static bool collect_step(Run *run) {
@@ -109,7 +111,7 @@ static bool collect_all_steps(Run *run) {
 // weights, so that _best and the best score always agree.
 static bool validate(Run *run) {
     RunState *state = &run->state;
-    if (!checkpoint_unless_saved(run))
+    if (!save_run_if_changed(run))
         return false;
     Activity before = profiler_switch(&run->stepper.profiler, ACTIVITY_VALIDATE);
     Outcome outcome = evaluator_run(&run->evaluator, &state->score);
@@ -119,7 +121,7 @@ static bool validate(Run *run) {
     state->validated_step = state->step;
     state->validations_since_best++;
     if (headline(&state->score) > state->best_score) {
-        if (!keep_weights(run, "_best.weights"))
+        if (!save_run_weights(run, "_best.weights"))
             return false;
         state->best_score = headline(&state->score);
         state->best_step = state->step;
@@ -153,9 +155,9 @@ static bool take_step(Run *run) {
         return false;
     if (adopts_average && !engine_copy(engine, STATE_PARAMETERS, STATE_AVERAGE))
         return false;
-    if (keeps && !keep_weights(run, suffix))
+    if (keeps && !save_run_weights(run, suffix))
         return false;
-    if (saves && !checkpoint(run))
+    if (saves && !save_run(run))
         return false;
     return !validates || validate(run);
 }
@@ -165,7 +167,7 @@ static bool agree(Run *run, double step_seconds) {
     enum { STOP_REQUESTED, WALLTIME_ENDS, SAVE_IS_DUE, LONGEST_SAVE, VOTE_COUNT };
     double votes[VOTE_COUNT] = {0};
     // Only the rank that saves looks a step ahead: the others' steps include waiting for its saves.
-    bool saver = run->files.locked;
+    bool saver = run->files.writes;
     if (!is_complete(run)) {
         must_stop(run, saver ? step_seconds : 0);
         bool unsaved = run->stepper.queued.step > MAX(run->files.saved_step, run->first_step);
@@ -179,7 +181,11 @@ static bool agree(Run *run, double step_seconds) {
         return false;
     run->stop_cause = votes[STOP_REQUESTED] > 0 ? ON_REQUEST : votes[WALLTIME_ENDS] > 0 ? BEFORE_WALLTIME : NULL;
     run->longest_save = votes[LONGEST_SAVE];
-    return votes[SAVE_IS_DUE] == 0 || (collect_all_steps(run) && checkpoint(run));
+    if (votes[SAVE_IS_DUE] == 0)
+        return true;
+    if (!collect_all_steps(run))
+        return false;
+    return save_run(run);
 }
 
 static bool begin(Run *run) {
@@ -206,14 +212,14 @@ static bool finish(Run *run) {
     if (state->step != run->work.hyper->max_batches)
         note("stopping early: no better score in %lld validations, since step %lld",
              (long long)state->validations_since_best, (long long)state->best_step);
-    if (!keep_weights(run, "_final.weights"))
+    if (!save_run_weights(run, "_final.weights"))
         return false;
     run->state.final_step = state->step;
-    return checkpoint(run);
+    return save_run(run);
 }
 
 static bool stop(Run *run) {
-    if (!checkpoint_unless_saved(run))
+    if (!save_run_if_changed(run))
         return false;
     note("stopped %s at step %lld, with a checkpoint; the same command resumes", run->stop_cause,
          (long long)run->state.step);
@@ -244,13 +250,13 @@ static bool train(Run *run) {
 
 Outcome run_train(Run *run, JobSummary *summary) {
     const RunState *state = &run->state;
-    bool had_finished = run->files.locked && is_complete(run) && state->final_step == state->step &&
+    bool had_finished = run->files.writes && is_complete(run) && state->final_step == state->step &&
                         path_exists(run_file(&run->files, "_final.weights").text);
     if (!ranks_any(&had_finished))
         return OUTCOME_FAILED;
     if (had_finished)
-        note("this run finished earlier, at step %lld, so nothing was trained; pass --fresh to start over, --out for "
-             "another folder, or a higher %s to go on",
+        note("this run finished earlier, at step %lld, so nothing was trained; use --fresh to start again, --out for "
+             "another folder, or a higher %s to continue",
              (long long)state->step, state->step == run->work.hyper->max_batches ? "max_batches" : "--patience");
     else if (!train(run))
         return OUTCOME_FAILED;

@@ -58,11 +58,11 @@ static bool is_same_run(const Run *run) {
 static bool check_checkpoint(const Run *run) {
     int max_batches = run->work.hyper->max_batches;
     if (!is_same_run(run))
-        return fail("%s: cannot resume, because %s; to start over pass --fresh, or choose another --out",
+        return fail("%s: cannot resume, because %s; use --fresh to start again, or choose another --out",
                     run->checkpoint.text, error_message());
     if (max_batches > 0 && run->saved.step > max_batches)
-        return fail("%s: the run is at step %lld already, past max_batches=%d; raise max_batches to go on, or pass "
-                    "--fresh to start over",
+        return fail("%s: the run is at step %lld already, past max_batches=%d; raise max_batches to continue, or use "
+                    "--fresh to start again",
                     run->checkpoint.text, (long long)run->saved.step, max_batches);
     return true;
 }
@@ -95,8 +95,9 @@ static bool resume(Run *run) {
     note("start     resuming at step %lld from %s", (long long)saved->step, run->checkpoint.text);
     if (run->work.hyper->optimiser == optimiser_described(saved->schedule))
         return true;
-    run->state.optimiser_step = 0; // Another optimiser's velocity has other units.
-    return engine_zero(run->work.engine, STATE_VELOCITY);
+    run->state.optimiser_step = 0; // Another optimiser's state has other units.
+    return engine_zero(run->work.engine, STATE_VELOCITY) &&
+           (!loaded[STATE_SECOND_MOMENT] || engine_zero(run->work.engine, STATE_SECOND_MOMENT));
 }
 
 // Without a checkpoint, the weights' own count of images says where they stand.

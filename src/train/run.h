@@ -10,9 +10,11 @@
 
 // What the user's flags come to. An interval of 0 means never.
 typedef struct {
-    char *folder, *trace;       // The second may be NULL.
-    const char *base, *weights; // So may the starting weights.
-    bool fresh;                 // Start at step 0, whatever the folder holds.
+    char *folder;        // of the run's files
+    const char *base;    // that their names start with
+    const char *weights; // to start from, or NULL
+    char *trace;         // or NULL
+    bool fresh;          // Start at step 0, whatever the folder holds.
     bool refuses_trained_weights;
     double began, walltime; // on clock_seconds(); and the seconds from then, or infinity
     double checkpoint_seconds;

@@ -17,12 +17,6 @@ bool run_files_name(RunFiles *files, const char *folder, const char *base, const
            path_format(&files->prefix, "%s/%s", folder, base);
 }
 
-Path run_file(const RunFiles *files, const char *suffix) {
-    Path path; // run_files_name() has checked that there is room.
-    (void)path_format(&path, "%s%s", files->prefix.text, suffix);
-    return path;
-}
-
 bool starts_from(const RunFiles *files, const char *suffix) {
     return files->weights && same_file(files->weights, run_file(files, suffix).text);
 }
@@ -34,8 +28,8 @@ bool run_files_lock(RunFiles *files) {
     if (!make_folders(folder))
         return fail("%s; choose another with --out", error_message());
     files->lock = access(folder, W_OK | X_OK) == 0 ? open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
-    files->locked = files->lock >= 0;
-    if (!files->locked)
+    files->writes = files->lock >= 0;
+    if (!files->writes)
         return fail("%s: cannot write in this folder: %s; choose another with --out", folder, strerror(errno));
     if (flock(files->lock, LOCK_EX | LOCK_NB) == 0)
         return true;
@@ -48,9 +42,9 @@ bool run_files_lock(RunFiles *files) {
 }
 
 void run_files_close(RunFiles *files) {
-    if (files->locked)
+    if (files->writes)
         close(files->lock);
-    files->locked = false;
+    files->writes = false;
 }
 
 bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, Path *path) {
@@ -62,7 +56,7 @@ bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, P
             continue;
         CheckpointVerdict verdict = checkpoint_inspect(path->text, network, state);
         if (verdict == CHECKPOINT_REFUSED)
-            return fail("%s: cannot resume, because %s; to start over pass --fresh, or choose another --out",
+            return fail("%s: cannot resume, because %s; use --fresh to start again, or choose another --out",
                         path->text, error_message());
         if (verdict == CHECKPOINT_GOOD) {
             files->keep_previous = i > 0;
@@ -74,7 +68,7 @@ bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, P
     }
     path->text[0] = '\0';
     return !damage[0] || fail("%sthere is no good checkpoint. Remove the damaged ones and name %s as the starting "
-                              "weights to go on from there, or pass --fresh to start over",
+                              "weights to continue from there, or use --fresh to start again",
                               damage, run_file(files, "_last.weights").text);
 }
 
@@ -100,7 +94,7 @@ static bool set_aside(const RunFiles *files, const char *suffix) {
 
 bool run_files_begin(const RunFiles *files, const Strings *names, bool resumed) {
     const char *const old[] = {PREVIOUS, CHECKPOINT};
-    if (!files->locked)
+    if (!files->writes)
         return true;
     if (!resumed && (!set_aside(files, "_best.weights") || !set_aside(files, "_final.weights")))
         return false;
@@ -122,7 +116,7 @@ static bool cannot_save(const RunFiles *files, int64_t step) {
 bool save_weights(const RunFiles *files, Engine *engine, const RunState *state, const char *suffix) {
     const Network *network = engine->network;
     StateArray parameters = engine_array(engine, STATE_PARAMETERS);
-    if (files->locked &&
+    if (files->writes &&
         !weights_write(network, run_file(files, suffix).text, network->layer_count, state->seen, parameters))
         return cannot_save(files, state->step);
     return true;

@@ -7,14 +7,14 @@
 typedef struct {
     Path prefix;         // <folder>/<base>
     const char *weights; // that the run starts from, or NULL
-    bool locked;
-    int lock;           // a descriptor
-    bool keep_previous; // The next checkpoint must not push the previous one out.
-    int64_t saved_step; // of the newest checkpoint, or -1
+    bool writes;         // This rank has taken the folder.
+    int lock;            // a descriptor
+    bool keep_previous;  // The next checkpoint must not push the previous one out.
+    int64_t saved_step;  // of the newest checkpoint, or -1
 } RunFiles;
 
 bool run_files_name(RunFiles *files, const char *folder, const char *base, const char *weights);
-Path run_file(const RunFiles *files, const char *suffix);
+#define run_file(files, suffix) path_with_suffix((files)->prefix.text, suffix)
 bool starts_from(const RunFiles *files, const char *suffix); // whether `weights` is that file of the run
 bool run_files_lock(RunFiles *files);
 void run_files_close(RunFiles *files);
@@ -24,5 +24,5 @@ bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, P
 // Writes the class names. Unless the run is `resumed`, it also drops old checkpoints and sets old results aside.
 bool run_files_begin(const RunFiles *files, const Strings *names, bool resumed);
 bool save_weights(const RunFiles *files, Engine *engine, const RunState *state, const char *suffix);
-// Also writes _last.weights. The folder must be locked.
+// Also writes _last.weights. Only a rank that `writes` may call it.
 bool save_checkpoint(RunFiles *files, Engine *engine, const RunState *state);

@@ -17,9 +17,9 @@ class Cfgs(ProgramTest):
             ("batch=1\n[net]\n", ["net.cfg:1:", "starts with [net]"]),
             (CONVOLUTION + END, ["net.cfg:1:", "start the file with [net]"]),
             ("[net]\nwidth=16\nchannels=3\n" + END, ["net.cfg:1:", "has no height"]),
-            (HEAD + "learning_rate=0,001\n" + END, ["net.cfg:6:", "decimal comma"]),
-            (HEAD + "policy=steps\nsteps=9\nscales=0,1\n" + END, ["net.cfg:8:", "decimal comma"]),
-            (HEAD + "policy=steps\nsteps=5,9,12\nscales=10,0,1,0,1\n" + END, ["net.cfg:8:", "decimal comma"]),
+            (HEAD + "learning_rate=0,001\n" + END, ["net.cfg:6:", "0.1, not 0,1"]),
+            (HEAD + "policy=steps\nsteps=9\nscales=0,1\n" + END, ["net.cfg:8:", "0.1, not 0,1"]),
+            (HEAD + "policy=steps\nsteps=5,9,12\nscales=10,0,1,0,1\n" + END, ["net.cfg:8:", "0.1, not 0,1"]),
             (HEAD + "policy=cosine\n" + END, ["net.cfg:6:", "poly"]),
             (HEAD + "momentum\n" + END, ["net.cfg:6:", "key=value"]),
             (HEAD + "[convolutinal]\n" + END, ["net.cfg:6:", "did you mean [convolutional]?"]),
@@ -84,7 +84,8 @@ class Cfgs(ProgramTest):
         )
         self.assertIn("setting for testing", self.train_text(TINY_CFG.replace("batch=8", "batch=1"))[1])
         self.assertIn(
-            "net.cfg:6: burn_in=31 outlasts", self.train_text(TINY_CFG.replace("batch=8", "batch=8\nburn_in=31"))[1]
+            "net.cfg:6: burn_in=31 is more than max_batches",
+            self.train_text(TINY_CFG.replace("batch=8", "batch=8\nburn_in=31"))[1],
         )
         self.assertIn("--set: unknown key max_batch", self.trainer(*self.tiny_job(), "--set=max_batch=3").stderr)
 

@@ -110,7 +110,7 @@ class Training(ProgramTest):
         (self.folder / "colours/val").rename(self.folder / "colours/TEST")
         self.assertEqual([row["name"] for row in self.trainer_json(*job)["classes"]], CLASSES)
         result = self.trainer("eval", "net.cfg", "out/net_final.weights", "--data", "colours/TEST")
-        self.assertIn("3 of its 12 images that seed 1 chose for validation", result.stderr)
+        self.assertIn("3 of its 12 images, chosen with seed 1", result.stderr)
 
     def test_the_same_bits_for_any_thread_count(self):
         one = self.final_weights("--threads", 1)

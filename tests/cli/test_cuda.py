@@ -173,7 +173,7 @@ class Choice(EmulatedTest):
             self.assertIn(precision, self.answer("info", EMULATED_CARD=card)["libraries"], card)
 
 
-class CardCheck(EmulatedTest):
+class GpuCheck(EmulatedTest):
     """The script behind `make gpu-check`, with stand-ins for PyTorch and compute-sanitizer."""
 
     def table(self, *flags, status):

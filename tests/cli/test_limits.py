@@ -60,7 +60,7 @@ class Limits(ProgramTest):
             (NET + "[dropout]\n" * 4096, "4096 sections"),
             (NET + "".join(f"key{i}=1\n" for i in range(257)) + END, "256 keys"),
             (NET.replace("width=16", "width=16385") + END, "to 16384"),
-            (NET + "[upsample]\nstride=1024\n" * 2 + END, "16384 a side"),
+            (NET + "[upsample]\nstride=1024\n" * 2 + END, "16384 per side"),
             (NET + "[convolutional]\nfilters=1048577\n" + END, "to 1048576"),
             (NET + "[convolutional]\nsize=1025\n" + END, "to 1024"),
             (wide + "[convolutional]\nfilters=1048576\n" + END, "2147483647 values"),

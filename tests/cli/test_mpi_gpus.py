@@ -17,7 +17,7 @@ TWO_CARDS = {"EMULATED_CARDS": "2", "EMULATED_COUNTS": "counts.json"}
 SMALL_CFG = TINY_CFG.replace("max_batches=30", "max_batches=6").replace("=16\nheight=16", "=8\nheight=8")
 
 
-class Cards(RanksTest):
+class Gpus(RanksTest):
     program = str(EMULATED / "trainer")
 
     def job(self, cfg=SMALL_CFG):

@@ -99,12 +99,27 @@ class Page(ProgramTest):
         figures = page_figures(self.folder / "out/net.html")
         self.assertEqual((len(figures["jobs"]), figures.get("score")), (1, None))
 
-    def test_a_damaged_page_is_replaced(self):
+    def test_the_page_is_never_read_back(self):
         job = self.tiny_job()
         self.trainer(*job)
         self.write("out/net.html", 'id="figures">[1, 2]')
         self.trainer(*job, "--set", "max_batches=40")
-        self.assertEqual(len(rows_of(page_figures(self.folder / "out/net.html")["steps"])), 40)
+        figures = page_figures(self.folder / "out/net.html")
+        self.assertEqual((len(rows_of(figures["steps"])), len(figures["jobs"])), (40, 2))
+
+    def test_damaged_figures_cost_only_the_list_of_earlier_jobs(self):
+        job = self.tiny_job()
+        self.trainer(*job)
+        for steps, damage in ((40, '{"jobs": [{'), (50, "[1, 2]")):
+            self.write("out/net.report.json", damage)
+            self.trainer(*job, "--set", f"max_batches={steps}")
+            figures = page_figures(self.folder / "out/net.html")
+            self.assertEqual((len(rows_of(figures["steps"])), len(figures["jobs"])), (steps, 1))
+
+    def test_the_page_is_written_although_its_figures_cannot_be_kept(self):
+        (self.folder / "out/net.report.json").mkdir(parents=True)
+        self.assertEqual(self.trainer(*self.tiny_job()).stderr.count("net.report.json: cannot write"), 1)
+        self.assertEqual(page_figures(self.folder / "out/net.html")["state"], "finished")
 
     def test_a_page_that_cannot_be_written_warns_once(self):
         (self.folder / "out/net.html").mkdir(parents=True)
@@ -179,7 +194,7 @@ class Bench(ProgramTest):
 
     def test_broken_data_beside_the_cfg_only_warns(self):
         self.write("net.data", "classes=3\ntrain=absent\n")
-        self.assertEqual(self.trainer(*self.bench, "--threads", "1,2").stderr.count("random data alone"), 1)
+        self.assertEqual(self.trainer(*self.bench, "--threads", "1,2").stderr.count("only random data"), 1)
 
     def test_peak_memory_is_each_rows_own(self):
         many, one = self.trainer_json(*self.bench, "--device", "cpu", "--threads", "200,1", "--steps", 1)

@@ -192,7 +192,7 @@ def main() -> int:
     if gpu.returncode != 0:
         return 1
     rows = list(gather(options))
-    print(f"\n{GPU.stdout}")
+    print(f"\n{gpu.stdout}")
     print_table(rows)
     return 1 if any(row.met is False for row in rows) else 0
 

@@ -287,6 +287,22 @@ static void after_the_input(Builder *b) {
     tail(b);
 }
 
+// A new layer starts here. Each of these is tried in every place that changes what its kernels must do.
+static const char *const PLACED_LAYERS[] = {"[batchnorm]\n", "[dropout]\n"};
+enum { INPUT_HAS_NO_DELTA, DELTA_IS_STORED, DELTA_IS_ADDED, PLACES };
+
+static void places(Builder *b) {
+    int place = b->variant % PLACES;
+    b->op_case->passes = 2; // The first stores the parameters' deltas, and the second adds to them.
+    net(b, 6, 12);
+    if (place != INPUT_HAS_NO_DELTA)
+        stem(b, 11);
+    ADD(b, "%s", PLACED_LAYERS[b->variant / PLACES % COUNT_OF(PLACED_LAYERS)]);
+    if (place == DELTA_IS_ADDED)
+        ADD(b, "[shortcut]\nfrom=0\n");
+    tail(b);
+}
+
 static void class_losses(Builder *b) {
     static const char *const heads[] = {"[softmax]\n",
                                         "[cost]\nscale=.5\n",
@@ -330,7 +346,7 @@ static void detectors(Builder *b) {
 
 static void updates(Builder *b) {
     static const char *const keys[] = {"learning_rate=.25\n", "stopbackward=1\n", ""};
-    b->op_case->adam = b->variant % 2 == 0;
+    b->op_case->optimiser = b->variant % 2 == 0 ? OPTIMISER_ADAM : OPTIMISER_SGD;
     b->op_case->average = b->variant % 4 < 2;
     b->op_case->passes = b->variant % 4 + 1;
     net(b, 6, 5);
@@ -492,7 +508,7 @@ static void large_windows(Builder *b) {
 static const struct {
     const char *name;
     void (*build)(Builder *);
-    int size, essentials;
+    int size, essentials; // the number of cases, and how many of the first ones are essential
 } FAMILIES[] = {
     {"first layers", first_layers, 18, 2},
     {"1x1", pointwise, 24, 2},
@@ -518,6 +534,7 @@ static const struct {
     {"narrow groups", narrow_groups, 18, 0},
     {"chains", chains, 24, 1},
     {"large windows", large_windows, 14, 0},
+    {"places", places, COUNT_OF(PLACED_LAYERS) * PLACES, COUNT_OF(PLACED_LAYERS) * PLACES},
 };
 
 int op_family_count(void) {

@@ -9,7 +9,8 @@ typedef struct {
     char cfg[8192];
     uint64_t seed;
     int batch, passes; // the images of a pass, and the passes of an update
-    bool adam, average;
+    Optimiser optimiser;
+    bool average;
     int growth;     // The second update's input is this much higher and wider, as with random=1.
     bool essential; // in a subset of small cases that still has every op, for a slow device
     bool fp32_only; // Its values differ by less than fp16 can store.

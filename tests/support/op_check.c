@@ -252,12 +252,12 @@ static Update choose_update(Check *check) {
                 largest = fmaxf(largest, fabsf(deltas[j]) / images);
         }
     }
-    return (Update){.rate = op_case->adam ? 0.01f : 0.03f / largest,
+    return (Update){.rate = op_case->optimiser == OPTIMISER_ADAM ? 0.01f : 0.03f / largest,
                     .momentum = 0.8f,
                     .decay = 0.05f,
                     .per_image = 1 / images,
                     .per_pass = 1 / (float)op_case->passes,
-                    .optimiser = op_case->adam ? OPTIMISER_ADAM : OPTIMISER_SGD,
+                    .optimiser = op_case->optimiser,
                     .beta1 = 0.875f,
                     .beta2 = 0.96875f,
                     .epsilon = 1e-3f,
@@ -361,7 +361,8 @@ static bool start(Check *check) {
     check->frozen_layers = network_frozen_layers(check->network, 1);
     size_t count = check->network->parameter_count;
     for (int state = 0; state < STATE_COUNT; state++) {
-        bool needed = state == STATE_SECOND_MOMENT ? op_case->adam : state != STATE_AVERAGE || op_case->average;
+        bool needed = state == STATE_SECOND_MOMENT ? has_second_moment(op_case->optimiser)
+                                                   : state != STATE_AVERAGE || op_case->average;
         if (!(check->held[state] = allocate(count, sizeof(float))) ||
             !(check->expected[state] = allocate(count, sizeof(double))) ||
             (needed && !engine_zero(engine, (State)state)))

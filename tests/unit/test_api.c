@@ -182,6 +182,7 @@ static void saved_weights_score_as_the_trained_ones_do(void **state) {
     OK(trainer_evaluate(trainer, &score));
     double loss = score->loss;
     OK(trainer_save_weights(trainer, "whole.weights", 0));
+    assert_true(score->loss == loss && score->images == 2); // Programs written for 0.1.0 may read these so late.
     OK(trainer_save_weights(trainer, "first.weights", 1));
     struct stat first;
     assert_true(stat("first.weights", &first) == 0 && first.st_size == WEIGHTS_HEADER_BYTES + (4 + 4 * 3) * 4);
@@ -198,6 +199,12 @@ static TrainerStatus add_name(const TrainerPrediction *prediction, void *names) 
     return trainer_save_picture(prediction, "drawn.png");
 }
 
+static TrainerStatus ask_for_info_first(const TrainerPrediction *prediction, void *trainer) {
+    OK(trainer_info(trainer, &(const TrainerInfo *){NULL}));
+    assert_string_equal(prediction->names[0], "blue");
+    return TRAINER_OK;
+}
+
 static TrainerStatus refuse(const TrainerPrediction *prediction, void *count) {
     (void)prediction;
     ++*(int *)count;
@@ -212,6 +219,7 @@ static void a_folder_is_predicted_in_order_until_the_handler_says_stop(void **st
     OK(trainer_predict(trainer, "set/val", add_name, names));
     assert_string_equal(names, "blue red ");
     assert_file_has("drawn.png", "PNG");
+    OK(trainer_predict(trainer, "set/val", ask_for_info_first, trainer));
     assert_int_equal(trainer_predict(trainer, "set/val", refuse, &count), TRAINER_STOPPED);
     assert_int_equal(count, 1);
     assert_int_equal(trainer_predict(trainer, "absent.png", refuse, &count), TRAINER_ERROR);

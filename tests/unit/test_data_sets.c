@@ -212,7 +212,7 @@ static void idx_files_are_found_gzipped_or_not(void **state) {
     write_idx("z/train-images-idx3-ubyte.gz", (uint32_t[]){4, 2, 3}, 3, pixels, 23);
     assert_fails(data_open("z", &BOTH), "cut short");
     write_idx("z/train-images-idx3-ubyte.gz", (uint32_t[]){9000000, 28, 28}, 3, pixels, 24);
-    assert_fails(data_open("z", &BOTH), "past the limit of 4.0 GiB");
+    assert_fails(data_open("z", &BOTH), "above the limit of 4.0 GiB");
     write_idx("z/train-images-idx3-ubyte.gz", (uint32_t[]){4, UINT32_MAX, UINT32_MAX}, 3, pixels, 24);
     assert_fails(data_open("z", &BOTH), "outside the limits");
 }

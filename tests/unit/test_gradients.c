@@ -96,6 +96,25 @@ static void the_reference_gives_the_gradient(void **state) {
     assert_true(tried > 300);
 }
 
+// The emulated GPU runs only the essential cases, as the test above does.
+static void every_op_has_an_essential_case(void **state) {
+    (void)state;
+    bool seen[OP_COUNT] = {[OP_INPUT] = true};
+    for (int family = 0; family < op_family_count(); family++)
+        for (int variant = 0; variant < op_family_size(family); variant++) {
+            OpCase op_case;
+            op_case_make(family, variant, &op_case);
+            Network *network = network_from_text(op_case.cfg);
+            assert_non_null(network);
+            for (int i = 0; op_case.essential && i < network->layer_count; i++)
+                seen[network->layers[i].operation.op] = true;
+            network_free(network);
+        }
+    for (int op = 0; op < OP_COUNT; op++)
+        if (!seen[op])
+            fail_msg("op %d is in no essential case; add its layer to PLACED_LAYERS in op_cases.c", op);
+}
+
 // An update at a rate of 0 collects the loss and changes no weight.
 static double device_loss(Runner *runner, const Problem *problem, const float *parameters, float *deltas) {
     Engine *engine = runner->engine;
@@ -172,6 +191,7 @@ static char branches[] = NET "[convolutional]\nfilters=8\nsize=5\npad=1\nactivat
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_reference_gives_the_gradient),
+        cmocka_unit_test(every_op_has_an_essential_case),
         {"the_cpu_gives_the_gradient_through_batch_norm", the_cpu_gives_the_gradient, NULL, NULL, batch_norm},
         {"the_cpu_gives_the_gradient_through_branches", the_cpu_gives_the_gradient, NULL, NULL, branches},
     };

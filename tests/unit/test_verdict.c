@@ -38,7 +38,7 @@ static Case on_gpu(double decoding, double uploading, double computing) {
         .wall = {[ACTIVITY_LOAD] = decoding, [ACTIVITY_COMPUTE] = 10 - decoding},
         .busy = {[ACTIVITY_DECODE] = 4 * decoding, [ACTIVITY_UPLOAD] = uploading, [ACTIVITY_COMPUTE] = computing},
         .cpu = 4 * decoding + 1};
-    return (Case){profile, {.threads = 4, .allocation = 4, .gpu = true}};
+    return (Case){profile, {.threads = 4, .allocation = 4, .asynchronous = true}};
 }
 
 static void each_staged_case_gets_its_verdict(void **state) {

@@ -11,12 +11,12 @@ enum { MAX_CANDIDATES = 32, UNSEARCHED = -1 };
 typedef struct {
     int n, h, w, c, out_h, out_w, filters;
     Window window;
-} Shape;
+} Geometry;
 
 // Shared by all the nodes of one shape, in every program, so that each shape is searched once.
 struct Convolution {
     Convolution *next;
-    Shape shape;
+    Geometry shape;
     cudnnTensorDescriptor_t input, output;
     cudnnFilterDescriptor_t filter;
     cudnnConvolutionDescriptor_t windows[DIRECTION_COUNT]; // each with the math type of its own algorithm
@@ -78,10 +78,11 @@ static size_t scratch_bytes(const Node *node) {
     return filter_bytes(&layout, node->raw.element) + tensor_bytes(&frame);
 }
 
-static Shape shape_of(const Node *node, const FilterLayout *layout) {
+static Geometry geometry_of(const Node *node, const FilterLayout *layout) {
     Tensor frame = frame_of(node);
     const Tensor *in = frame.n ? &frame : &node->in[0].value;
-    Shape shape = {in->n, in->h, in->w, in->stride, node->raw.h, node->raw.w, node->raw.stride, node->operation.window};
+    Geometry shape = {
+        in->n, in->h, in->w, in->stride, node->raw.h, node->raw.w, node->raw.stride, node->operation.window};
     shape.window.groups = in->stride / layout->padded_channels;
     shape.window.pad = frame.n ? 0 : shape.window.pad;
     return shape;
@@ -94,7 +95,7 @@ static cudnnMathType_t preferred_math(const Device *device) {
 
 // cuDNN takes dimensions in NCHW order whatever the layout.
 static bool describe(const Device *device, Convolution *convolution) {
-    const Shape *shape = &convolution->shape;
+    const Geometry *shape = &convolution->shape;
     const Window *window = &shape->window;
     cudnnDataType_t type = device->mixed ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT;
     bool ok = CUDNN(cudnnCreateTensorDescriptor(&convolution->input)) &&
@@ -139,7 +140,7 @@ void release_convolutions(Device *device) {
     }
 }
 
-static bool find_or_describe(Device *device, const Shape *shape, Convolution **found) {
+static bool find_or_describe(Device *device, const Geometry *shape, Convolution **found) {
     for (*found = device->convolutions; *found; *found = (*found)->next)
         if (memcmp(&(*found)->shape, shape, sizeof *shape) == 0)
             return true;
@@ -243,7 +244,7 @@ static Operands operands_of(const Call *call, const void *filter) {
 bool prepare_convolution(const Call *call) {
     Device *device = call->device;
     NodeState *state = call->state;
-    Shape shape = shape_of(call->node, &state->layout);
+    Geometry shape = geometry_of(call->node, &state->layout);
     Operands at = operands_of(call, device->scratch.data);
     if (!find_or_describe(device, &shape, &state->convolution) || !search(device, state->convolution, FORWARD, at))
         return false;

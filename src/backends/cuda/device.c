@@ -130,7 +130,7 @@ static bool describe(Device *device, const struct cudaDeviceProp *gpu, DeviceInf
     memcpy(info->uuid, gpu->uuid.bytes, sizeof info->uuid);
     info->asynchronous = true;
     info->library_bytes = (size_t)1536 * MIB;
-    info->all_reduce = "nccl";
+    info->has_nccl = true;
     info->free_memory = available - KERNEL_RESERVE;
     // cuDNN's fast kernels need packed tensors, so there are no slices.
     info->rules = device->mixed ? (TensorRules){ELEMENT_F16, PACK, false} : (TensorRules){ELEMENT_F32, 1, false};

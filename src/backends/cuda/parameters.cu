@@ -112,13 +112,16 @@ INLINE Pack updated_pack(const Update &update, const Segment &segment, const Sta
     }
     View velocities = segment_view(segment, states.of[STATE_VELOCITY]);
     Pack velocity = load(velocities, 0, at);
-    if (update.optimiser == OPTIMISER_ADAM) {
+    switch (update.optimiser) {
+    case OPTIMISER_SGD:
+        EACH_LANE(i) value[i] = updated_by_sgd(&update, &segment, value[i], delta[i], &velocity[i]);
+        break;
+    case OPTIMISER_ADAM: {
         View moments = segment_view(segment, states.of[STATE_SECOND_MOMENT]);
         Pack moment = load(moments, 0, at);
         EACH_LANE(i) value[i] = updated_by_adam(&update, &segment, value[i], delta[i], &velocity[i], &moment[i]);
         store(moments, 0, at, moment);
-    } else {
-        EACH_LANE(i) value[i] = updated_by_sgd(&update, &segment, value[i], delta[i], &velocity[i]);
+    }
     }
     store(velocities, 0, at, velocity);
     return value;
@@ -159,7 +162,7 @@ static __global__ void adjust_loss_scale(Control *control) {
 }
 
 bool update_parameters(Device *device, const Program *program, const Update *update) {
-    const bool needed[STATE_COUNT] = {true, true, true, update->optimiser == OPTIMISER_ADAM, update->average};
+    const bool needed[STATE_COUNT] = {true, true, true, has_second_moment(update->optimiser), update->average};
     if (program->plan->segment_count == 0)
         return true;
     States states;

@@ -19,7 +19,11 @@ typedef struct {
     float rate_scale;
 } Segment;
 
-typedef enum { OPTIMISER_SGD, OPTIMISER_ADAM, OPTIMISER_COUNT } Optimiser;
+typedef enum { OPTIMISER_SGD, OPTIMISER_ADAM } Optimiser;
+
+SHARED bool has_second_moment(Optimiser optimiser) {
+    return optimiser == OPTIMISER_ADAM;
+}
 
 typedef struct {
     Optimiser optimiser;

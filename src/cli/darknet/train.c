@@ -7,17 +7,13 @@
 #include <math.h>
 
 typedef struct {
+    const Trainer *trainer;
     bool detector;
-    double thresh, iou_thresh;
-    int points;
 } LogStyle;
 
-static LogStyle log_style(const Trainer *trainer, bool detector) {
-    return (LogStyle){detector, trainer_get(trainer, "thresh"), trainer_get(trainer, "iou-thresh"),
-                      (int)trainer_get(trainer, "points")};
-}
-
-static void print_map(const TrainerScore *score, const LogStyle *style) {
+static void print_map(const TrainerScore *score, const Trainer *trainer) {
+    double thresh = trainer_get(trainer, "thresh"), iou_thresh = trainer_get(trainer, "iou-thresh");
+    int points = (int)trainer_get(trainer, "points");
     const TrainerClassScore *total = &score->total;
     printf("\n detections_count = %lld, unique_truth_count = %lld  \n", (long long)total->detections,
            (long long)total->truths);
@@ -27,23 +23,23 @@ static void print_map(const TrainerScore *score, const LogStyle *style) {
                100 * row->ap, (long long)row->true_positives, (long long)row->false_positives);
     }
     double both = total->precision + total->recall;
-    printf("\n for conf_thresh = %1.2f, precision = %1.2f, recall = %1.2f, F1-score = %1.2f \n", style->thresh,
+    printf("\n for conf_thresh = %1.2f, precision = %1.2f, recall = %1.2f, F1-score = %1.2f \n", thresh,
            total->precision, total->recall, both > 0 ? 2 * total->precision * total->recall / both : 0);
-    printf(" for conf_thresh = %0.2f, TP = %lld, FP = %lld, FN = %lld, average IoU = %2.2f %% \n", style->thresh,
+    printf(" for conf_thresh = %0.2f, TP = %lld, FP = %lld, FN = %lld, average IoU = %2.2f %% \n", thresh,
            (long long)total->true_positives, (long long)total->false_positives,
            (long long)(total->truths - total->true_positives), 100 * total->mean_iou);
-    printf("\n IoU threshold = %2.0f %%, used ", 100 * style->iou_thresh);
-    if (style->points > 0)
-        printf("%d Recall-points \n", style->points);
+    printf("\n IoU threshold = %2.0f %%, used ", 100 * iou_thresh);
+    if (points > 0)
+        printf("%d Recall-points \n", points);
     else
         printf("Area-Under-Curve for each unique Recall \n");
-    printf(" mean average precision (mAP@%0.2f) = %f, or %2.2f %% \n", style->iou_thresh, total->ap, 100 * total->ap);
+    printf(" mean average precision (mAP@%0.2f) = %f, or %2.2f %% \n", iou_thresh, total->ap, 100 * total->ap);
 }
 
-static void print_score(const TrainerScore *score, const LogStyle *style) {
+static void print_score(const TrainerScore *score, const Trainer *trainer) {
     console_clear();
     if (score->detector)
-        print_map(score, style);
+        print_map(score, trainer);
     else
         printf("%lld: top 1: %f, top %d: %f\n", (long long)score->images - 1, score->top1, score->k, score->top_k);
 }
@@ -55,7 +51,7 @@ static void log_progress(const TrainerProgress *progress, void *user) {
         return;
     }
     if (progress->event == TRAINER_VALIDATED) {
-        print_score(progress->score, style);
+        print_score(progress->score, style->trainer);
         return;
     }
     console_clear();
@@ -71,13 +67,15 @@ static void log_progress(const TrainerProgress *progress, void *user) {
 }
 
 static TrainerStatus train(Trainer *trainer, const Arguments *arguments, bool detector) {
-    LogStyle style = log_style(trainer, detector);
+    LogStyle style = {trainer, detector};
     TrainerStatus status =
         flag_value(arguments, "mAP_epochs") ? TRAINER_OK : trainer_set(trainer, "validate-epochs", "4");
     if (status == TRAINER_OK && !flag_value(arguments, detector ? "map" : "topk") &&
         !flag_value(arguments, "validate-every"))
         status = trainer_set(trainer, "validate-every", "0");
-    if (status != TRAINER_OK || (status = apply_darknet_flags(trainer, arguments, arguments->words[0])) != TRAINER_OK)
+    if (status == TRAINER_OK)
+        status = apply_darknet_flags(trainer, arguments, arguments->words[0]);
+    if (status != TRAINER_OK)
         return status;
     if (flag_value(arguments, "mjpeg_port"))
         console_message(TRAINER_WARNING, "-mjpeg_port is ignored: the run's charts are in its .html file", NULL);
@@ -106,8 +104,7 @@ TrainerStatus score_weights(Trainer *trainer, const Arguments *arguments) {
     if (trainer_load(trainer, rest.words[0], rest.words[1]) != TRAINER_OK ||
         trainer_evaluate(trainer, &score) != TRAINER_OK)
         return TRAINER_ERROR;
-    LogStyle style = log_style(trainer, score->detector);
-    print_score(score, &style);
+    print_score(score, trainer);
     return TRAINER_OK;
 }
 
@@ -133,7 +130,9 @@ TrainerStatus calculate_anchors(Trainer *trainer, const Arguments *arguments) {
     if (width == 0 || height == 0)
         return usage_error("give the size of the network with -width and -height");
     TrainerStatus status = apply_darknet_flags(trainer, arguments, arguments->words[0]);
-    if (status != TRAINER_OK || (status = trainer_anchors(trainer, count, width, height, &anchors)) != TRAINER_OK)
+    if (status == TRAINER_OK)
+        status = trainer_anchors(trainer, count, width, height, &anchors);
+    if (status != TRAINER_OK)
         return status;
     if (!write_file("anchors.txt", write_anchors, anchors))
         return TRAINER_ERROR;

@@ -203,7 +203,7 @@ static TrainerStatus print_script(const JobRequest *request, bool json) {
 // Only warnings, since the plug-ins may yet be built while the job waits.
 static void warn_of_missing_plugins(const JobRequest *request) {
     if ((request->gpus > 0 || names_gpu_resource(request)) && !plugin_exists("cuda"))
-        warn("the job asks for a GPU, and would leave it idle: %s", error_message());
+        warn("the job asks for a GPU, but cannot use it: %s", error_message());
     if (request->nodes * request->ranks_per_node > 1 && !plugin_exists("mpi"))
         warn("the job has several ranks, and would fail: %s", error_message());
 }

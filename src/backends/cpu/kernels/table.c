@@ -21,15 +21,21 @@ static void update_segment(const UpdateCall *call, const Segment *shared_segment
     float *restrict values = call->states[STATE_PARAMETERS], *restrict velocities = call->states[STATE_VELOCITY];
     float *restrict moments = call->states[STATE_SECOND_MOMENT], *restrict averages = call->states[STATE_AVERAGE];
     const float *restrict deltas = call->states[STATE_DELTAS];
-    if (segment.kind == SEGMENT_STATISTICS)
+    if (segment.kind == SEGMENT_STATISTICS) {
         for (size_t i = first; i < end; i++)
             values[i] = updated_statistic(&update, values[i], deltas[i]);
-    else if (update.optimiser == OPTIMISER_ADAM)
-        for (size_t i = first; i < end; i++)
-            values[i] = updated_by_adam(&update, &segment, values[i], deltas[i], &velocities[i], &moments[i]);
-    else
-        for (size_t i = first; i < end; i++)
-            values[i] = updated_by_sgd(&update, &segment, values[i], deltas[i], &velocities[i]);
+    } else {
+        switch (update.optimiser) {
+        case OPTIMISER_SGD:
+            for (size_t i = first; i < end; i++)
+                values[i] = updated_by_sgd(&update, &segment, values[i], deltas[i], &velocities[i]);
+            break;
+        case OPTIMISER_ADAM:
+            for (size_t i = first; i < end; i++)
+                values[i] = updated_by_adam(&update, &segment, values[i], deltas[i], &velocities[i], &moments[i]);
+            break;
+        }
+    }
     for (size_t i = first; update.average && i < end; i++)
         averages[i] = updated_average(&update, averages[i], values[i]);
 }
