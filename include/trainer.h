@@ -115,8 +115,8 @@ typedef struct {
     int64_t score_step; // the step that `score` is of, which after a stop may be before `steps`
 } TrainerRun;
 
-// Trains, fine-tunes or resumes. `run` is also set with TRAINER_STOPPED.
-TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **run);
+// Trains, fine-tunes or resumes. `result` is also set with TRAINER_STOPPED.
+TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result);
 // Makes training save and return TRAINER_STOPPED. Safe in a signal handler, and on any thread.
 void trainer_stop(void);
 

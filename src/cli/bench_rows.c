@@ -111,7 +111,7 @@ void print_bench(const cJSON *rows) {
 }
 
 static bool take_saved_rows(const char *path, cJSON *saved, cJSON *rows) {
-    bool ok = cJSON_IsArray(saved) && saved->child && cJSON_GetArraySize(saved) <= MOST_SAVED_ROWS;
+    bool ok = saved && cJSON_IsArray(saved) && saved->child && cJSON_GetArraySize(saved) <= MOST_SAVED_ROWS;
     while (ok && saved->child) {
         cJSON *row = json_add(rows, NULL, cJSON_DetachItemFromArray(saved, 0));
         ok = json_string(row, "device")[0] && json_number(row, "threads") >= 1 && speed(row) > 0;

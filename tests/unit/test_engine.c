@@ -32,7 +32,9 @@ static void a_layer_without_a_kernel_is_refused_by_name_and_line(void **state) {
     write_text("net.cfg", "[net]\nwidth=4\nheight=4\nchannels=3\n[maxpool]\n[avg]\n[softmax]\n");
     Network *network = network_read("net.cfg", NULL);
     Engine engine;
-    assert_ok(network && engine_open(&engine, "cpu", PRECISION_AUTO, 0) && engine_use_network(&engine, network));
+    assert_ok(network);
+    assert_ok(engine_open(&engine, "cpu", PRECISION_AUTO, 0));
+    assert_ok(engine_use_network(&engine, network));
     Backend lacking = *engine.backend;
     lacking.nodes = &(NodeCalls){.supports = all_but_avgpool};
     engine.backend = &lacking;

@@ -81,7 +81,7 @@ static bool read_state(Device *device, State state, size_t offset, size_t count,
 }
 
 static Map map_of(const Device *device, const Tensor *tensor) {
-    float *data = device ? (float *)device->regions[ARENA].memory + tensor->offset / sizeof(float) : NULL;
+    float *data = device && tensor->n ? (float *)device->regions[ARENA].memory + tensor->offset / sizeof(float) : NULL;
     return (Map){data, tensor->n, tensor->h, tensor->w, tensor->c, (size_t)tensor->stride};
 }
 

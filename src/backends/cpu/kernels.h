@@ -6,7 +6,7 @@
 #include "backends/cpu/workspace.h"
 #include "base/isa.h"
 
-// A tensor in memory. An absent one has n == 0.
+// A tensor in memory. An absent one has n == 0 and no data, so a kernel that uses it crashes at once.
 typedef struct {
     float *data;
     int n, h, w, c;
