@@ -53,10 +53,14 @@ bool begin_call(Trainer *trainer) {
     return !trainer->network || engine_use_network(&trainer->engine, trainer->network);
 }
 
+bool has_network(const Trainer *trainer) {
+    return trainer->network || fail("there is no network; call trainer_load() first");
+}
+
 bool begin_network_call(Trainer *trainer) {
     const Network *network = trainer->network;
-    if (!network)
-        return fail("there is no network; call trainer_load() first");
+    if (!has_network(trainer))
+        return false;
     if (network->head_count == 0) {
         section_fault(network->layers[network->layer_count - 1].section, NULL,
                       "the network has no head; end it with [softmax], [cost], [yolo] or [region]");

@@ -37,6 +37,7 @@ static inline TrainerStatus status_of(bool ok) {
     return ok ? TRAINER_OK : TRAINER_ERROR;
 }
 
+bool has_network(const Trainer *trainer);
 // The first step of a call: sizes the team, opens the device and drops the last call's results.
 bool begin_call(Trainer *trainer);
 // The same for a call that runs the network, which needs a cfg with a head.

@@ -113,8 +113,8 @@ static bool load_first_layers(Trainer *trainer, int layers) {
 TrainerStatus trainer_save_weights(Trainer *trainer, const char *path, int layers) {
     const Network *network = trainer->network;
     bool whole = layers <= 0;
-    if (!network)
-        return status_of(fail("there is no network; call trainer_load() first"));
+    if (!has_network(trainer))
+        return TRAINER_ERROR;
     if (!begin_call(trainer) || !(whole ? load_inference_weights(trainer) : load_first_layers(trainer, layers)))
         return TRAINER_ERROR;
     StateArray parameters = engine_array(&trainer->engine, STATE_PARAMETERS);

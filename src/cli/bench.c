@@ -2,6 +2,7 @@
 #include "cli/bench_rows.h"
 
 #include "base/files.h"
+#include "base/memory.h"
 #include "base/string_list.h"
 #include "base/text.h"
 #include "job/budget.h"
@@ -30,14 +31,8 @@ typedef struct {
     const char *data; // NULL leaves it to the flags
 } Trial;
 
-// Answers with JSON text, to be freed.
+// Answers with text, to be freed.
 typedef char *Question(const Trial *trial);
-
-static char *as_text(cJSON *answer) {
-    char *text = json_text(answer, false);
-    cJSON_Delete(answer);
-    return text;
-}
 
 // The CPU, and each device of the kind that "auto" chooses.
 static char *list_devices(const Trial *trial) {
@@ -49,7 +44,7 @@ static char *list_devices(const Trial *trial) {
         note("no GPU: %s", info->fallback_reason);
     for (int i = 0; strchr(info->device, ':') && i < info->device_count; i++)
         append_text(list, sizeof list, ",%.*s:%d", (int)strcspn(info->device, ":"), info->device, i);
-    return as_text(cJSON_CreateString(list));
+    return copy_string(list);
 }
 
 static void add_layers(cJSON *row, const TrainerTiming *timing) {
@@ -101,7 +96,9 @@ static char *time_row(const Trial *trial) {
     json_add_string(row, "version", trainer_version());
     if (timing->layer_count > 0)
         add_layers(row, timing);
-    return as_text(row);
+    char *text = json_text(row, false);
+    cJSON_Delete(row);
+    return text;
 }
 
 static _Noreturn void answer_parent(Question *question, const Trial *trial, int descriptor) {
@@ -134,8 +131,8 @@ static char *ask_child(Question *question, const Trial *trial) {
     return ok ? text : NULL;
 }
 
-static cJSON *ask(Question *question, const Trial *trial, bool in_child) {
-    char *text = in_child ? ask_child(question, trial) : question(trial);
+static cJSON *measure_row(const Trial *trial, bool in_child) {
+    char *text = in_child ? ask_child(time_row, trial) : time_row(trial);
     cJSON *answer = cJSON_Parse(text);
     if (text && !answer)
         error_set("out of memory while reading JSON");
@@ -146,8 +143,8 @@ static cJSON *ask(Question *question, const Trial *trial, bool in_child) {
 // Each item is tried on a spare Trainer, so that a wrong one is refused before anything is timed.
 static TrainerStatus read_list(const char *option, const char *list, Strings *items) {
     Trainer *spare = trainer_new();
-    char *copy = strdup(list), *rest = copy;
-    TrainerStatus status = (spare && copy) || fail("out of memory") ? TRAINER_OK : TRAINER_ERROR;
+    char *copy = copy_string(list), *rest = copy;
+    TrainerStatus status = spare && copy ? TRAINER_OK : TRAINER_ERROR;
     while (status == TRAINER_OK && rest) {
         const char *item = trim(strsep(&rest, ","));
         status = strings_add(items, item) ? trainer_set(spare, option, item) : TRAINER_ERROR;
@@ -165,21 +162,21 @@ static TrainerStatus choose_rows(const Trial *trial, const Arguments *arguments,
     for (int count = 1; count < budget; count += count < 4 ? count : count / (count % 3 ? 2 : 3))
         append_text(sweep, sizeof sweep, "%d,", count);
     append_text(sweep, sizeof sweep, "%d", budget);
-    cJSON *found = device_list ? NULL : ask(list_devices, trial, true);
+    char *found = device_list ? NULL : ask_child(list_devices, trial);
     if (!device_list && !found)
         return TRAINER_ERROR;
-    TrainerStatus status = read_list("device", device_list ? device_list : found->valuestring, devices);
-    cJSON_Delete(found);
+    TrainerStatus status = read_list("device", device_list ? device_list : found, devices);
+    free(found);
     return status != TRAINER_OK ? status : read_list("threads", thread_list ? thread_list : sweep, threads);
 }
 
 // With `data`, the row is timed again on those images. They only inform the recommendation, so a failure warns.
 static bool add_row(Trial trial, const char **data, bool in_child, cJSON *rows) {
-    cJSON *row = ask(time_row, &trial, in_child);
+    cJSON *row = measure_row(&trial, in_child);
     if (!row || !json_add(rows, NULL, row))
         return false;
     trial.data = *data;
-    cJSON *loaded = *data ? ask(time_row, &trial, true) : NULL;
+    cJSON *loaded = *data ? measure_row(&trial, true) : NULL;
     if (loaded) {
         json_add_number(row, "loaded_images_per_second", json_number(loaded, "images_per_second"));
         json_add_number(row, "loaded_run_seconds", json_number(loaded, "run_seconds"));

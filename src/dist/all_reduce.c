@@ -77,10 +77,10 @@ bool broadcast_state(Engine *engine) {
     for (State state = 0; ranks()->count > 1 && state < STATE_COUNT; state++) {
         size_t total = engine->held[state] && state != STATE_DELTAS ? engine->network->parameter_count : 0;
         for (size_t offset = 0; offset < total; offset += COUNT_OF(piece)) {
-            size_t count = MIN(total - offset, (size_t)COUNT_OF(piece));
-            if (!engine->backend->read_state(engine->device, state, offset, count, piece) ||
-                !ranks_broadcast(piece, count * sizeof *piece, 0) ||
-                !engine->backend->write_state(engine->device, state, offset, count, piece))
+            size_t end = MIN(offset + COUNT_OF(piece), total);
+            if (!array_read(engine_array(engine, state), offset, end, piece) ||
+                !ranks_broadcast(piece, (end - offset) * sizeof *piece, 0) ||
+                !array_write(engine_array(engine, state), offset, end, piece))
                 return false;
         }
     }
@@ -119,7 +119,7 @@ static bool send_from(AllReduce *sum, size_t start) {
     if (sum->nccl)
         return engine->backend->fork_stream(engine->device, &deltas, &stream) &&
                sum->nccl->sum(deltas + start, end - start, stream);
-    if (!engine->backend->read_state(engine->device, STATE_DELTAS, start, end - start, sum->own + start))
+    if (!array_read(engine_array(engine, STATE_DELTAS), start, end, sum->own + start))
         return false;
     for (; start < end; start += LARGEST_MESSAGE)
         if (!ranks()->mpi->sum_floats(sum->own + start, sum->summed + start, (int)MIN(end - start, LARGEST_MESSAGE)))

@@ -17,9 +17,10 @@ bool engine_use_network(Engine *engine, const Network *network) {
 bool engine_copy(Engine *engine, State to, State from) {
     float piece[1 << 14] = {0};
     for (size_t offset = 0, total = engine->network->parameter_count; offset < total; offset += COUNT_OF(piece)) {
-        size_t count = MIN(total - offset, (size_t)COUNT_OF(piece));
-        if ((from != STATE_COUNT && !engine->backend->read_state(engine->device, from, offset, count, piece)) ||
-            !engine->backend->write_state(engine->device, to, offset, count, piece))
+        size_t end = MIN(offset + COUNT_OF(piece), total);
+        if (from != STATE_COUNT && !array_read(engine_array(engine, from), offset, end, piece))
+            return false;
+        if (!array_write(engine_array(engine, to), offset, end, piece))
             return false;
     }
     return true;
