@@ -63,8 +63,9 @@ $(foreach isa,$(ISAS),$(eval $(call KERNEL_RULE,$(isa))))
 $(BUILD)/src/data/draw.o $(BUILD)/src/data/png.o: ALL_CFLAGS += -fwrapv
 # After a JPEG's worth of scalar work, an Intel core is slow to start on 512-bit vectors: painting took twice as long.
 $(BUILD)/src/data/kernels/pixels.avx512.o: KERNEL_FLAGS += -mprefer-vector-width=256
-# The assembler takes the template in, and the compiler's dependency files do not see that.
+# The assembler takes these files in, and the compiler's dependency files do not see that.
 $(BUILD)/src/report/page.o: $(wildcard src/report/template/*)
+$(BUILD)/src/new/models.o: $(wildcard cfg/*.cfg)
 
 ## For everyone: Show this list
 help:

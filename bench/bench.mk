@@ -2,6 +2,8 @@
 # names a Python that has it; bench-loader needs all three there, and bench-verdicts needs Pillow and two idle cores.
 #
 #   make bench BENCH="--workloads small vgg8 --rounds 3 --avx2 --compile --darknet"
+#   make bench-finetune BENCH=FOLDER_OF_CLASSES
+#   make bench-recipe BENCH="--data $PWD/photos --variations default sgd"
 #   make bench-floor FLOOR=my.cfg
 #   make bench-loader PHOTOGRAPHS=FOLDER_OF_JPEGS
 #   make bench-mpi BENCH="--rows weights"
@@ -13,12 +15,20 @@ PHOTOGRAPHS ?= /usr/share/darknet/data
 SCALING ?= bench/workloads/resnet18.cfg
 FETCHED_PEER := $(filter .deps/%,$(PEER_PYTHON))
 
-.PHONY: bench bench-floor bench-growth bench-loader bench-mpi bench-scaling bench-verdicts
+.PHONY: bench bench-finetune bench-recipe bench-floor bench-growth bench-loader bench-mpi bench-scaling bench-verdicts
 
 ## For benchmarks: Time training beside PyTorch
 bench: setup $(FETCHED_PEER)
 	+@$(PARALLEL_MAKE) all
 	$(PYTHON) bench/compare.py --trainer "$(abspath $(PROGRAM))" --peer-python "$(PEER_PYTHON)" $(BENCH)
+
+## For benchmarks: Time `trainer new` and `trainer train` on class folders, beside PyTorch with timm
+bench-finetune: $(PROGRAM) $(filter .deps/%,$(TIMM_PYTHON))
+	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) bench/finetune.py --peer-python "$(TIMM_PYTHON)" $(BENCH)
+
+## For benchmarks: Score variations of the recipe that `trainer new` writes
+bench-recipe: $(PROGRAM)
+	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) bench/recipe.py $(BENCH)
 
 ## For benchmarks: Compare each layer's time with the least that this machine could take
 bench-floor: $(PROGRAM) $(BUILD)/bench/ceilings

@@ -46,6 +46,23 @@ double trainer_get(const Trainer *trainer, const char *option);
 // One line that describes the option, or NULL if there is no such option. `*value` names its value, as in "N" or
 // "PATH", and is NULL for an option that takes "1" or "0".
 const char *trainer_option_help(const char *option, const char **value);
+
+typedef struct {
+    const char *cfg, *data, *weights; // the files
+    bool detector;
+    int classes, classes_kept;   // The second have kept what the weights had learnt for them.
+    int layers_kept, layers_new; // of those that have parameters
+    int64_t training_images, validation_images;
+    int width, height, batch, steps;
+    double epochs, learning_rate;
+} TrainerProject;
+
+// Writes a cfg that fits the "data" option, with a .data file and starting weights beside it, and replaces no file. It
+// also takes the options "epochs", "size" and "seed". `from` is a shipped network's name or the path of a cfg. Either
+// it or `weights` may be NULL. A shipped network's weights are downloaded once, by running curl.
+TrainerStatus trainer_new_project(Trainer *trainer, const char *cfg, const char *from, const char *weights,
+                                  const TrainerProject **project);
+
 // Reads the cfg. `weights` may be NULL, and is read when it is first needed.
 TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weights);
 // The data that training would read: the "data" option, or else the .data file beside the cfg.
@@ -112,7 +129,10 @@ typedef struct {
         double seconds;
     } split[9];
     int ranks; // Under MPI the cores used and the split are the first rank's. 0 if the run had finished before.
-    int64_t score_step; // the step that `score` is of, which after a stop may be before `steps`
+    int64_t score_step;       // the step that `score` is of, which after a stop may be before `steps`
+    const char *best_weights; // the path of those with the best validation; NULL if there was none
+    int64_t best_step;
+    double best_score; // top-1, or mAP@0.5
 } TrainerRun;
 
 // Trains, fine-tunes or resumes. `result` is also set with TRAINER_STOPPED.

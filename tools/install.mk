@@ -21,7 +21,7 @@ $(STAGE)/libtrainer.so.0: $(BUILD)/libtrainer.a
 # The commands' own help is the manual's reference part, so the two cannot differ.
 $(STAGE)/trainer.1: docs/trainer.1.in $(PROGRAM)
 	@mkdir -p $(@D)
-	{ sed 's/@VERSION@/$(VERSION)/' $<; for command in train eval predict check bench submit info; do \
+	{ sed 's/@VERSION@/$(VERSION)/' $<; for command in new train eval predict check bench submit info; do \
 	    printf '.SS %s\n' $$command; "$(abspath $(PROGRAM))" $$command --help | \
 	    sed -e 's/\\/\\e/g; s/^$$/.PP/' -e 's/^  \(--[a-z-]*\( [^ ]\+\)\?\)  */.TP\n.B \1\n\\\&/'; done; } > $@
 

@@ -50,21 +50,30 @@ static bool can_trace(const char *path) {
            fail("%s: cannot write the trace there; choose a folder that exists and that you may write to", path);
 }
 
+static bool load_start_weights(Trainer *trainer) {
+    const char *path;
+    trainer->weights_ready = false;
+    return find_start_weights(trainer, &path) &&
+           engine_load_weights(&trainer->engine, &trainer->budget, trainer->options.seed, path, true,
+                               &(WeightsInfo){0});
+}
+
 static void find_faults(Check *check, const char *preview) {
     Trainer *trainer = check->trainer;
     const Options *options = &trainer->options;
     DataRequest request = data_request(trainer, true, options->validate_every != 0);
     Path path;
-    WeightsInfo weights;
     const TrainerPlan *plan;
     bool valid = passes(check, find_data(trainer, &path));
     if (valid && !data_check(path.text, &request, &check->data, &check->faults)) {
         check->out_of_memory = check->faults.count == 0;
         valid = false;
     }
+    if (valid)
+        apply_epochs(trainer, check->data);
     bool fits = passes(check, stepper_plan(&check->stepper, workload(trainer, valid ? check->data : NULL), true));
     check->stepper.work.fixed_size = true; // With `random`, memory goes by the largest size, and time by the cfg's.
-    bool loaded = passes(check, load_weights(trainer, true, &weights));
+    bool loaded = passes(check, load_start_weights(trainer));
     if (valid && fits && loaded) // What is left to find is a checkpoint or a flag that does not go with the run.
         passes(check, trainer_plan(trainer, &plan) == TRAINER_OK);
     passes(check, has_room(run_folder(trainer, check->data),

@@ -36,7 +36,7 @@ static bool open_device(Trainer *trainer) {
     return true;
 }
 
-bool begin_call(Trainer *trainer) {
+void begin_host_call(Trainer *trainer) {
     const Options *options = &trainer->options;
     const Budget *budget = &trainer->budget;
     drop_results(trainer);
@@ -48,6 +48,10 @@ bool begin_call(Trainer *trainer) {
              budget->scheduler ? "the job may be killed" : "the threads will wait for each other");
         trainer->warned_of_budget = true;
     }
+}
+
+bool begin_call(Trainer *trainer) {
+    begin_host_call(trainer);
     if (!trainer->engine.device && !open_device(trainer))
         return false;
     return !trainer->network || engine_use_network(&trainer->engine, trainer->network);
@@ -97,8 +101,12 @@ bool find_data(const Trainer *trainer, Path *path) {
 
 DataRequest data_request(const Trainer *trainer, bool train, bool valid) {
     const Network *network = trainer->network;
-    return (DataRequest){network->detector,     network->classes, trainer->options.seed, train, valid,
-                         network->classes_place};
+    return (DataRequest){network->detector,
+                         network->classes,
+                         trainer->options.seed,
+                         train,
+                         valid,
+                         .classes_place = network->classes_place};
 }
 
 Data *open_data(Trainer *trainer, bool train, bool valid) {

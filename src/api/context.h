@@ -3,6 +3,7 @@
 
 #include "api/options.h"
 #include "eval/predict.h"
+#include "new/project.h"
 #include "train/run.h"
 
 struct Trainer {
@@ -11,7 +12,7 @@ struct Trainer {
     bool warned_of_budget;
     Engine engine;
     Network *network;
-    Hyperparameters hyper;
+    Hyperparameters cfg_hyper, hyper; // as the cfg has them, and after the "epochs" option
     char *weights_path;
     bool weights_ready; // The device holds a whole network's weights, read or trained.
     uint64_t seen;      // the images that they were trained on
@@ -28,7 +29,8 @@ struct Trainer {
     Strings faults;
     TrainerTiming timing;
     TrainerAnchors anchors;
-    Path folder, base, result_path;
+    Path folder, base, start_weights, result_path, best_path;
+    Project project;
     void *owned[4];
     int owned_count;
 };
@@ -38,7 +40,9 @@ static inline TrainerStatus status_of(bool ok) {
 }
 
 bool has_network(const Trainer *trainer);
-// The first step of a call: sizes the team, opens the device and drops the last call's results.
+// The first step of a call that needs no device: sizes the team, and drops the last call's results.
+void begin_host_call(Trainer *trainer);
+// The same, and opens the device.
 bool begin_call(Trainer *trainer);
 // The same for a call that runs the network, which needs a cfg with a head.
 bool begin_network_call(Trainer *trainer);

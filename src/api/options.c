@@ -124,6 +124,18 @@ static bool read_memory(const Option *option, const char *value, void *field) {
     return parse_memory(value, field) || fail("give a size with its unit, such as 15gb or 500mb");
 }
 
+static bool read_size(const Option *option, const char *value, void *field) {
+    char width[32];
+    size_t length = strcspn(value, "xX");
+    snprintf(width, sizeof width, "%.*s", (int)length, value);
+    ImageSize size;
+    if (!read_int(option, width, &size.width) ||
+        !read_int(option, value[length] ? value + length + 1 : width, &size.height))
+        return fail("give N or WxH, such as 224 or 416x320, with sides from %.0f to %.0f", option->least, option->most);
+    *(ImageSize *)field = size;
+    return true;
+}
+
 #define FIELD(name) offsetof(Options, name)
 
 static const Option OPTIONS[] = {
@@ -141,6 +153,10 @@ static const Option OPTIONS[] = {
     {"set", read_override, FIELD(overrides), 0, 0, "KEY=VALUE",
      "change a key of [net], such as max_batches=200; you can repeat this flag"},
     {"seed", read_seed, FIELD(seed), 0, 0, "S", "the random seed for weights, order and augmentation (default: 1)"},
+    {"epochs", read_double, FIELD(epochs), 1e-3, 1e6, "N",
+     "use each training image N times; this scales the whole schedule (default: the cfg's max_batches)"},
+    {"size", read_size, FIELD(size), 8, MAX_SIDE, "N|WxH",
+     "the width and height of the network's input (default: chosen from the data)"},
     {"out", read_text, FIELD(run.folder), 0, 0, "DIR",
      "the folder for the run's files (default: backup in the .data file, else backup/)"},
     {"fresh", read_flag, FIELD(run.fresh), 0, 0, NULL, "start from step 0, even if the folder has a checkpoint"},

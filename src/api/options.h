@@ -17,6 +17,8 @@ typedef struct {
     double validate_epochs;
     bool darknet; // Name, keep and resume a run's files by darknet's rules.
     bool letter_box;
+    double epochs;  // 0 keeps the cfg's schedule
+    ImageSize size; // of a new network; zeros let the data decide
 
     int steps;
     bool layers;

@@ -19,6 +19,8 @@ static bool find_names(Trainer *trainer) {
         strings_free(names);
         return false;
     }
+    if (names->count == 0 && trainer->hyper.start_weights[0]) // `new` wrote a .data file beside such a cfg.
+        data_close(open_data(trainer, false, false));
     if (names->count == 0)
         note("classes are shown by number, because there is no .names file beside the weights; --data can name them");
     return number_classes(names, network->classes);

@@ -8,7 +8,28 @@ InputShape input_shape(const Trainer *trainer) {
     Shape input = trainer->network->input;
     bool letter_box = trainer->options.letter_box || trainer->hyper.augmentation.letter_box;
     Fit detectors_fit = letter_box ? FIT_LETTERBOX : FIT_STRETCH;
-    return (InputShape){input.w, input.h, input.c, trainer->network->detector ? detectors_fit : FIT_COVER};
+    return (InputShape){input.w, input.h, input.c, trainer->network->detector ? detectors_fit : FIT_COVER,
+                        trainer->hyper.antialias};
+}
+
+void apply_epochs(Trainer *trainer, const Data *data) {
+    trainer->hyper = trainer->cfg_hyper;
+    double steps = ceil(trainer->options.epochs * split_size(data->train) / trainer->hyper.batch);
+    if (steps > 0)
+        hyper_stretch(&trainer->hyper, (int)fmin(steps, INT32_MAX));
+}
+
+bool find_start_weights(Trainer *trainer, const char **path) {
+    const char *name = trainer->hyper.start_weights, *cfg = config_path(trainer->network->config);
+    *path = trainer->weights_path;
+    if (*path || !name[0])
+        return true;
+    *path = trainer->start_weights.text;
+    if (!path_format(&trainer->start_weights, "%.*s%s", name[0] == '/' ? 0 : (int)(path_name(cfg) - cfg), cfg, name))
+        return false;
+    return path_exists(*path) || fail("%s:%d: cannot find the starting weights %s; copy that file together with the "
+                                      "cfg, or name other weights after the cfg",
+                                      cfg, section_line(trainer->network->net, "start_weights"), *path);
 }
 
 Workload workload(Trainer *trainer, const Data *data) {
@@ -59,7 +80,8 @@ bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings) {
     *settings = options->run;
     settings->folder = trainer->folder.text;
     settings->base = trainer->base.text;
-    settings->weights = trainer->weights_path;
+    if (!find_start_weights(trainer, &settings->weights))
+        return false;
     settings->validation_steps = validation_steps(trainer, data);
     settings->score = score_options(trainer, data);
     if (options->darknet)

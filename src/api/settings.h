@@ -4,6 +4,10 @@
 #include "api/context.h"
 
 InputShape input_shape(const Trainer *trainer);
+// Stretches the cfg's schedule to the "epochs" option, if that is set.
+void apply_epochs(Trainer *trainer, const Data *data);
+// Those that were named, else those that the cfg names, else NULL.
+bool find_start_weights(Trainer *trainer, const char **path);
 Workload workload(Trainer *trainer, const Data *data);
 ScoreOptions score_options(const Trainer *trainer, const Data *data);
 // Where a run's files go. `data` may be NULL.

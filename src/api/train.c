@@ -13,9 +13,12 @@ static bool plan_run(Trainer *trainer, Run *run, Data **data, bool enforce_memor
     RunSettings settings;
     if (!begin_network_call(trainer))
         return false;
-    hyper_warn(&trainer->hyper, trainer->network);
     *data = open_data(trainer, true, trainer->options.validate_every != 0);
-    if (!*data || !run_settings(trainer, *data, &settings))
+    if (!*data)
+        return false;
+    apply_epochs(trainer, *data);
+    hyper_warn(&trainer->hyper, trainer->network);
+    if (!run_settings(trainer, *data, &settings))
         return false;
     settings.stop_requested = &stop_requested;
     return run_plan(run, workload(trainer, *data), &settings, enforce_memory);
@@ -34,6 +37,10 @@ static void take_result(Trainer *trainer, Run *run) {
     result->score = run->state.validated_step > 0 ? &trainer->score : NULL;
     result->score_step = run->state.validated_step;
     result->weights = trainer->result_path.text;
+    trainer->best_path = run_file(&run->files, "_best.weights");
+    result->best_weights = run->state.best_step > 0 ? trainer->best_path.text : NULL;
+    result->best_step = run->state.best_step;
+    result->best_score = run->state.best_step > 0 ? run->state.best_score : NAN;
 }
 
 TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result) {

@@ -64,8 +64,10 @@ TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weight
         unload(trainer);
     trainer->network = network_read(cfg, &trainer->options.overrides);
     trainer->weights_path = weights ? copy_string(weights) : NULL;
-    if (trainer->network && (!weights || trainer->weights_path) && hyper_read(&trainer->hyper, trainer->network))
+    if (trainer->network && (!weights || trainer->weights_path) && hyper_read(&trainer->cfg_hyper, trainer->network)) {
+        trainer->hyper = trainer->cfg_hyper;
         return TRAINER_OK;
+    }
     unload(trainer);
     return TRAINER_ERROR;
 }

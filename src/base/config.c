@@ -112,16 +112,25 @@ static bool read_line(void *context, char *line, int number) {
     return add_entry(&config->sections[config->section_count - 1], line, number);
 }
 
-Config *config_read(const char *path, bool sectioned) {
+static Config *read_config(const char *path, const char *text, bool sectioned) {
     Config *config = allocate(1, sizeof *config);
     if (!config)
         return NULL;
     config->sectioned = sectioned;
     config->path = copy_string(path);
-    if (config->path && (sectioned || add_section(config, "", 1)) && read_lines(path, read_line, config))
+    if (config->path && (sectioned || add_section(config, "", 1)) &&
+        (text ? read_text_lines(text, path, read_line, config) : read_lines(path, read_line, config)))
         return config;
     config_free(config);
     return NULL;
+}
+
+Config *config_read(const char *path, bool sectioned) {
+    return read_config(path, NULL, sectioned);
+}
+
+Config *config_parse(const char *name, const char *text) {
+    return read_config(name, text, true);
 }
 
 void config_free(Config *config) {

@@ -15,6 +15,8 @@ typedef struct Section Section;
 
 // Without `sectioned`, the file's keys form section 0.
 Config *config_read(const char *path, bool sectioned);
+// The same for the text of a .cfg file. `name` is for messages.
+Config *config_parse(const char *name, const char *text);
 void config_free(Config *config);
 const char *config_path(const Config *config);
 int config_section_count(const Config *config);

@@ -162,14 +162,24 @@ bool write_file(const char *path, FileWriter *writer, const void *context) {
     return ok;
 }
 
+static bool write_text(FILE *stream, const void *text) {
+    fputs(text, stream);
+    return true;
+}
+
+bool write_text_file(const char *path, const char *text) {
+    return write_file(path, write_text, text);
+}
+
 char *text_written_by(FileWriter *writer, const void *context) {
     char *text = NULL;
     size_t size;
     FILE *stream = open_memstream(&text, &size);
-    bool written = stream && writer(stream, context) && !ferror(stream);
+    bool refused = stream && !writer(stream, context), written = stream && !refused && !ferror(stream);
     if (stream && fclose(stream) == 0 && written)
         return text;
     free(text);
-    error_set("out of memory");
+    if (!refused)
+        error_set("out of memory");
     return NULL;
 }

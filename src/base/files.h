@@ -32,6 +32,7 @@ uint8_t *read_file(const char *path, size_t limit, size_t *size);
 typedef bool FileWriter(FILE *stream, const void *context);
 // Writes beside `path`, syncs, then renames: after any crash the path holds the old file or the new one, whole.
 bool write_file(const char *path, FileWriter *writer, const void *context);
+bool write_text_file(const char *path, const char *text);
 // What the writer would put in a file, to be freed.
 char *text_written_by(FileWriter *writer, const void *context);
 // A rename that survives a crash.

@@ -46,14 +46,9 @@ char *json_text(const cJSON *value, bool indented) {
     return text;
 }
 
-static bool write_text(FILE *stream, const void *text) {
-    fputs(text, stream);
-    return true;
-}
-
 bool json_save(const char *path, const cJSON *value) {
     char *text = json_text(value, true);
-    bool ok = text && write_file(path, write_text, text);
+    bool ok = text && write_text_file(path, text);
     free(text);
     return ok;
 }

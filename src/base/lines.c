@@ -51,6 +51,15 @@ bool read_stream_lines(FILE *stream, const char *name, LineHandler *handle, void
     return split_lines(stream, line, &number, handle, context) || fail("%s:%d: %s", name, number, error_message());
 }
 
+bool read_text_lines(const char *text, const char *name, LineHandler *handle, void *context) {
+    FILE *stream = fmemopen((void *)text, strlen(text), "r");
+    if (!stream)
+        return fail("%s: cannot read: %s", name, strerror(errno));
+    bool ok = read_stream_lines(stream, name, handle, context);
+    fclose(stream);
+    return ok;
+}
+
 // Counting is far quicker than handling, and takes no memory. Only a file this large can be past the limit.
 static bool has_few_enough_lines(FILE *stream) {
     struct stat status;

@@ -11,5 +11,6 @@ typedef bool LineHandler(void *context, char *line, int number);
 
 // Accepts LF, CRLF and CR, a UTF-8 byte order mark and a missing final newline. Refuses UTF-16 and binary files.
 bool read_lines(const char *path, LineHandler *handle, void *context);
-// The same for an open stream; `name` is for messages.
+// The same for a string and for an open stream; `name` is for messages.
+bool read_text_lines(const char *text, const char *name, LineHandler *handle, void *context);
 bool read_stream_lines(FILE *stream, const char *name, LineHandler *handle, void *context);

@@ -4,18 +4,8 @@
 #include "base/text.h"
 
 #include <math.h>
-#include <string.h>
 
 static const Flag FLAGS[] = {{"preview", "FILE.png", "draw an augmented batch with its labels", NULL}, {0}};
-
-// The check goes over the labels and the weights twice, and what they give rise to is worth saying once.
-static void say_once(TrainerLevel level, const char *text, void *said) {
-    for (int i = 0; i < ((Strings *)said)->count; i++)
-        if (strcmp(strings_at(said, i), text) == 0)
-            return;
-    (void)strings_add(said, text); // At worst it is said again.
-    console_message(level, text, NULL);
-}
 
 static TrainerStatus print_check_json(const TrainerCheck *check, const TrainerInfo *info) {
     cJSON *object = cJSON_CreateObject();
@@ -76,8 +66,8 @@ static TrainerStatus check(Trainer *trainer, const Arguments *arguments) {
         trainer_info(trainer, &device) != TRAINER_OK)
         return TRAINER_ERROR;
     TrainerInfo info = *device;
-    Strings said = {0};
-    trainer_listen(say_once, console_progress, &said);
+    Strings said = {0}; // The check goes over the labels and the weights twice.
+    trainer_listen(console_message_once, console_progress, &said);
     TrainerStatus status = trainer_check(trainer, flag_value(arguments, "preview"), &result);
     trainer_listen(console_message, console_progress, NULL);
     strings_free(&said);

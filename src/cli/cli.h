@@ -16,7 +16,8 @@ typedef struct {
 // Lists of the library's options, which are flags of the same name.
 #define DEVICE_OPTIONS "threads device precision isa mem"
 #define NETWORK_OPTIONS "data set seed " DEVICE_OPTIONS
-#define TRAINING_OPTIONS "out fresh walltime checkpoint-every keep-every validate-every patience trace " NETWORK_OPTIONS
+#define TRAINING_OPTIONS                                                                                               \
+    "epochs out fresh walltime checkpoint-every keep-every validate-every patience trace " NETWORK_OPTIONS
 
 typedef struct {
     const Flag *flag;
@@ -45,8 +46,8 @@ typedef struct {
     bool notes_to_stdout;             // The library's notes are this command's output, unless --json is given.
 } Command;
 
-extern const Command train_command, eval_command, predict_command, check_command, bench_command, submit_command,
-    info_command;
+extern const Command new_command, train_command, eval_command, predict_command, check_command, bench_command,
+    submit_command, info_command;
 
 // arguments.c. Parses the arguments, and runs the command or prints its help. A failure is recorded with fail(), as in
 // the library, and main() prints it.
@@ -64,6 +65,7 @@ void console_open(bool notes_to_stdout);
 void console_clear(void);
 // Its own handlers, for a command that listens itself and passes some events on.
 TrainerMessageHandler console_message;
+TrainerMessageHandler console_message_once; // Its `user` is a Strings, of what has been said.
 TrainerProgressHandler console_progress;
 // Text from users' files, with control characters made harmless. The result lasts until the fourth next call.
 const char *printable(const char *text);

@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/clock.h"
+#include "base/string_list.h"
 #include "base/text.h"
 
 #include <math.h>
@@ -53,6 +54,14 @@ void console_message(TrainerLevel level, const char *text, void *user) {
         fprintf(stderr, "trainer: warning: %s\n", printable(text));
     else
         fprintf(console.notes, "%s\n", printable(text));
+}
+
+void console_message_once(TrainerLevel level, const char *text, void *said) {
+    for (int i = 0; i < ((Strings *)said)->count; i++)
+        if (strcmp(strings_at(said, i), text) == 0)
+            return;
+    (void)strings_add(said, text); // At worst it is said again.
+    console_message(level, text, NULL);
 }
 
 // The bar takes what room the text leaves, so that the line never wraps.

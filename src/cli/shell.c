@@ -1,6 +1,7 @@
 #include "cli/shell.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <string.h>
 
 bool is_plain_word(const char *word) {
@@ -20,4 +21,14 @@ void write_shell_word(FILE *stream, const char *word) {
             fputc(*word, stream);
     }
     fputs(quote, stream);
+}
+
+void print_next_command(const char *const *words) {
+    fputs("next      ", stdout);
+    write_shell_word(stdout, program_invocation_name);
+    for (; *words; words++) {
+        putchar(' ');
+        write_shell_word(stdout, *words);
+    }
+    putchar('\n');
 }

@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/text.h"
+#include "cli/shell.h"
 
 static TrainerStatus print_run_json(const TrainerRun *run, const TrainerInfo *info, bool finished) {
     cJSON *object = cJSON_CreateObject();
@@ -16,6 +17,11 @@ static TrainerStatus print_run_json(const TrainerRun *run, const TrainerInfo *in
         json_add_number(object, "ranks", run->ranks);
     json_add_string(object, "device", info->device);
     json_add_string(object, "weights", run->weights);
+    if (run->best_weights) {
+        json_add_string(object, "best_weights", run->best_weights);
+        json_add_number(object, "best_step", run->best_step);
+        json_add_figure(object, "best_score", run->best_score);
+    }
     json_add_string(object, "bottleneck", run->bottleneck);
     json_add_string(object, "verdict", run->verdict);
     cJSON *split = json_add_object(object, "split");
@@ -46,6 +52,15 @@ static void print_run(const TrainerRun *run, const TrainerInfo *info) {
     printf("weights   %s\n", printable(run->weights));
 }
 
+static void print_best(const TrainerRun *run, const char *cfg, bool finished) {
+    if (run->best_weights)
+        printf("best      %s, from step %lld, with %s %.4f\n", printable(run->best_weights), (long long)run->best_step,
+               run->score->detector ? "mAP@0.5" : "top-1", run->best_score);
+    if (finished)
+        print_next_command(
+            (const char *[]){"predict", cfg, run->best_weights ? run->best_weights : run->weights, "IMAGE", NULL});
+}
+
 static TrainerStatus train(Trainer *trainer, const Arguments *arguments) {
     const TrainerInfo *device;
     const TrainerRun *run;
@@ -58,9 +73,11 @@ static TrainerStatus train(Trainer *trainer, const Arguments *arguments) {
     TrainerStatus status = trainer_train(trainer, &run);
     if (status != TRAINER_OK && status != TRAINER_STOPPED)
         return status;
-    if (!arguments->json)
-        print_run(run, &info);
-    return arguments->json && print_run_json(run, &info, status == TRAINER_OK) != TRAINER_OK ? TRAINER_ERROR : status;
+    if (arguments->json)
+        return print_run_json(run, &info, status == TRAINER_OK) == TRAINER_OK ? status : TRAINER_ERROR;
+    print_run(run, &info);
+    print_best(run, arguments->words[0], status == TRAINER_OK);
+    return status;
 }
 
 const Command train_command = {.name = "train",

@@ -33,14 +33,15 @@ static void zoom_limits(const Augmentation *augmentation, int width, int *least,
 DecodeTarget training_target(const LoaderOptions *options, bool detector) {
     const InputShape *input = &options->input;
     const Augmentation *augmentation = &options->augmentation;
+    float zoom = detector ? 1 + augmentation->jitter : 1;
+    DecodeTarget target = {input->channels, (int)((float)input->width * zoom), (int)((float)input->height * zoom),
+                           .antialias = input->antialias, .fit = input->fit};
     if (!detector && has_zoom(augmentation)) {
         int least, most;
         zoom_limits(augmentation, input->width, &least, &most);
-        return (DecodeTarget){input->channels, .least_width = most, .least_height = most};
+        target.least_width = target.least_height = most;
     }
-    float zoom = detector ? 1 + augmentation->jitter : 1;
-    return (DecodeTarget){input->channels, .least_width = (int)((float)input->width * zoom),
-                          .least_height = (int)((float)input->height * zoom)};
+    return target;
 }
 
 static int random_share(Random *random, int side, float least, float most) {

@@ -15,7 +15,7 @@ enum { SHOWN_FAULTS = 10 };
 typedef struct {
     const char *path;
     const DataRequest *request;
-    Layout layout;
+    Layout *layout; // the data's
     Strings labels; // what a classifier's paths are matched with, where that is not the data's `names`
     bool classes_are_folders;
     Data *data;
@@ -24,12 +24,12 @@ typedef struct {
 
 static bool open_split(const Opening *opening, const Path *source, Split **split) {
     if (!*split)
-        *split = split_open(catalog_open(source->text, opening->layout.home.text), true);
+        *split = split_open(catalog_open(source->text, opening->layout->home.text), true);
     return *split != NULL;
 }
 
 static bool find_names(Opening *opening) {
-    Layout *layout = &opening->layout;
+    Layout *layout = opening->layout;
     Data *data = opening->data;
     if (!layout->names.text[0])
         layout->names = layout->labels;
@@ -49,7 +49,7 @@ static bool find_names(Opening *opening) {
 
 // Leaves 0 where only the labels can tell.
 static bool settle_class_count(Opening *opening) {
-    const Layout *layout = &opening->layout;
+    const Layout *layout = opening->layout;
     int network = opening->request->classes, stated = layout->classes, named = opening->data->names.count;
     int classes = opening->data->classes = named ? named : stated ? stated : network;
     if ((!network || network == classes) && (!stated || stated == classes))
@@ -97,7 +97,7 @@ static int classes_in_labels(const Split *split) {
 }
 
 static bool open_splits(Opening *opening) {
-    const Layout *layout = &opening->layout;
+    const Layout *layout = opening->layout;
     const DataRequest *request = opening->request;
     Data *data = opening->data;
     if (request->train || (request->valid && layout->hold_out)) {
@@ -162,13 +162,14 @@ static bool finish(const Opening *opening) {
                     split->catalog->idx     ? "IDX"
                     : split->catalog->lines ? "lists"
                                             : "folders",
-                    opening->layout.hold_out && data->valid ? ", split by the seed" : "");
+                    opening->layout->hold_out && data->valid ? ", split by the seed" : "");
     return !data->train || split_fingerprint(data->train, &data->fingerprint);
 }
 
 Data *data_open_leniently(const char *path, const DataRequest *request, Strings *faults) {
     Opening opening = {.path = path, .request = request, .data = allocate(1, sizeof(Data)), .faults = faults};
-    bool ok = opening.data && layout_find(path, request, &opening.layout, &opening.data->settings) &&
+    opening.layout = opening.data ? &opening.data->layout : NULL;
+    bool ok = opening.data && layout_find(path, request, opening.layout, &opening.data->settings) &&
               find_names(&opening) && settle_class_count(&opening) && open_splits(&opening) && finish(&opening);
     strings_free(&opening.labels);
     if (ok)

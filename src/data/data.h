@@ -13,6 +13,7 @@ typedef struct {
     // Of the training images' names, labels and order. It does not depend on where the data set lies.
     uint64_t fingerprint;
     DataSettings settings;
+    Layout layout;
 } Data;
 
 // `path` is a .data file or a folder. Reads lists and labels, on the team, but opens no image.

@@ -5,8 +5,7 @@
 
 #include <string.h>
 
-// Makes `result` a blank image in the decoder's spare buffer, and that buffer the current one.
-static bool start_copy(Decoder *decoder, Image *result) {
+bool decoder_start_copy(Decoder *decoder, Image *result) {
     if (!decoder_reserve(decoder, &decoder->spare, image_bytes(result)))
         return false;
     Buffer fresh = decoder->spare;
@@ -19,7 +18,7 @@ static bool start_copy(Decoder *decoder, Image *result) {
 // Each new pixel is the mean of a block. Blocks differ in size by a pixel, so that together they span the image.
 static bool shrink(Decoder *decoder, Image *image, int reduction) {
     Image small = {divide_up(image->width, reduction), divide_up(image->height, reduction), image->channels, NULL};
-    if (!start_copy(decoder, &small))
+    if (!decoder_start_copy(decoder, &small))
         return false;
     for (int y = 0; y < small.height; y++) {
         int top = y * image->height / small.height, bottom = (y + 1) * image->height / small.height;
@@ -45,7 +44,7 @@ static bool turn_upright(Decoder *decoder, Image *image, int orientation) {
     bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
     Image upright = {sideways ? image->height : image->width, sideways ? image->width : image->height, image->channels,
                      NULL};
-    if (!start_copy(decoder, &upright))
+    if (!decoder_start_copy(decoder, &upright))
         return false;
     for (int y = 0; y < upright.height; y++) {
         for (int x = 0; x < upright.width; x++) {
@@ -64,7 +63,7 @@ static bool turn_upright(Decoder *decoder, Image *image, int orientation) {
 
 bool decoder_convert(Decoder *decoder, Image *image, int channels) {
     Image converted = {image->width, image->height, channels, NULL};
-    if (!start_copy(decoder, &converted))
+    if (!decoder_start_copy(decoder, &converted))
         return false;
     for (size_t i = 0; i < (size_t)image->width * (size_t)image->height; i++) {
         if (channels == 1)

@@ -5,6 +5,8 @@
 
 // The image's pixels belong to the decoder, and last until its next use.
 bool decode_image(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target, Image *image);
+// Makes `result` a blank image in the decoder's spare buffer, and that buffer the current one.
+bool decoder_start_copy(Decoder *decoder, Image *result);
 // Converts an image to the other count of channels. It must not lie in the decoder's `spare`.
 bool decoder_convert(Decoder *decoder, Image *image, int channels);
 // At full size. The error names the path.

@@ -26,6 +26,7 @@ void decoder_free(Decoder *decoder) {
     free(decoder->file.bytes);
     free(decoder->pixels.bytes);
     free(decoder->spare.bytes);
+    free(decoder->filter.bytes);
 }
 
 bool read_exactly(int descriptor, uint8_t *bytes, size_t size, size_t offset) {
@@ -86,6 +87,8 @@ int reduction_for(const DecodeTarget *target, int width, int height, int orienta
         return 1;
     int across = is_sideways(orientation) ? height : width, down = is_sideways(orientation) ? width : height;
     int most = MIN(across / target->least_width, down / target->least_height), reduction = 1;
+    if (target->antialias) // The filter does the last halving, so that the result is close to that of inference.
+        most /= 2;
     while (2 * reduction <= MIN(most, MAX_REDUCTION))
         reduction *= 2;
     return reduction;

@@ -10,7 +10,7 @@ typedef struct {
 
 // Starts as zeros. One thread uses it at a time.
 typedef struct {
-    Buffer file, pixels, spare;
+    Buffer file, pixels, spare, filter;
     size_t file_size;
     size_t library_bytes; // about the most that libjpeg or stb_image has taken for itself
     bool starved;         // A failure came from a lack of memory, and is no fault of the image.
@@ -24,6 +24,8 @@ typedef struct {
     int channels, least_width, least_height;
     WindowFinder *find_window; // With one, the pixels outside the window may be left undefined.
     const void *context;
+    bool antialias; // A larger image is then filtered down to the least size that `fit` needs.
+    Fit fit;
     bool known_valid; // The file has been decoded to its end before, so this time may stop below the window.
 } DecodeTarget;
 

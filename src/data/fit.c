@@ -2,8 +2,7 @@
 
 #include "base/error.h"
 #include "data/decode.h"
-
-#include <stdlib.h>
+#include "data/filter.h"
 
 static const float LETTERBOX_GREY = 0.5f;
 
@@ -55,15 +54,7 @@ static inline float blend(float first, float second, float share) {
     return (1 - share) * first + share * second;
 }
 
-void fit_image(const Image *image, const InputShape *input, float *pixels) {
-    if (image->width == input->width && image->height == input->height) {
-        size_t count = image_bytes(image);
-#pragma omp simd
-        for (size_t i = 0; i < count; i++)
-            pixels[i] = (float)image->pixels[i] / 255;
-        return;
-    }
-    Resized resized = resized_size(input, (ImageSize){image->width, image->height});
+static void fit_as_darknet(const Image *image, const InputShape *input, Resized resized, float *pixels) {
     Axis across = axis_of(image->width, resized.width, input->width);
     Axis down = axis_of(image->height, resized.height, input->height);
     int channels = image->channels;
@@ -83,14 +74,81 @@ void fit_image(const Image *image, const InputShape *input, float *pixels) {
     }
 }
 
-bool load_input(const char *path, const InputShape *input, float *pixels, ImageSize *size) {
-    Image image;
-    if (!image_read(path, input->channels, &image))
-        return false;
-    fit_image(&image, input, pixels);
-    *size = (ImageSize){image.width, image.height};
-    free(image.pixels);
+typedef struct {
+    float *first;
+    size_t stride;
+} FloatRows;
+
+static void store_floats(void *context, int row, const float *values, size_t count) {
+    const FloatRows *rows = context;
+    float *to = rows->first + (size_t)row * rows->stride;
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        to[i] = values[i] / 255;
+}
+
+static bool fit_with_filter(Decoder *decoder, const Image *image, const InputShape *input, Resized resized,
+                            float *pixels) {
+    int64_t left = (resized.width - input->width) / 2, top = (resized.height - input->height) / 2;
+    Resizing resizing = {resized.width,
+                         resized.height,
+                         MAX(left, 0),
+                         MAX(top, 0),
+                         (int)MIN(resized.width, input->width),
+                         (int)MIN(resized.height, input->height)};
+    size_t stride = (size_t)input->width * (size_t)input->channels;
+    for (size_t i = 0; input->fit == FIT_LETTERBOX && i < stride * (size_t)input->height; i++)
+        pixels[i] = LETTERBOX_GREY;
+    FloatRows rows = {pixels + MAX(-top, 0) * stride + MAX(-left, 0) * input->channels, stride};
+    return filter_image(decoder, image, resizing, store_floats, &rows);
+}
+
+bool fit_image(Decoder *decoder, const Image *image, const InputShape *input, float *pixels) {
+    if (image->width == input->width && image->height == input->height) {
+        size_t count = image_bytes(image);
+#pragma omp simd
+        for (size_t i = 0; i < count; i++)
+            pixels[i] = (float)image->pixels[i] / 255;
+        return true;
+    }
+    Resized resized = resized_size(input, (ImageSize){image->width, image->height});
+    if (input->antialias)
+        return fit_with_filter(decoder, image, input, resized, pixels);
+    fit_as_darknet(image, input, resized, pixels);
     return true;
+}
+
+static void store_bytes(void *image, int row, const float *values, size_t count) {
+    uint8_t *to = pixel_at(image, 0, row);
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        to[i] = (uint8_t)(int)(values[i] + 0.5f);
+}
+
+bool shrink_to_target(Decoder *decoder, const DecodeTarget *target, Image *image) {
+    InputShape least = {target->least_width, target->least_height, .fit = target->fit};
+    Resized resized = resized_size(&least, (ImageSize){image->width, image->height});
+    Image small = {(int)MIN(resized.width, image->width), (int)MIN(resized.height, image->height), image->channels,
+                   NULL};
+    if (small.width == image->width && small.height == image->height)
+        return true;
+    Resizing whole = {small.width, small.height, 0, 0, small.width, small.height};
+    if (!decoder_start_copy(decoder, &small) || !filter_image(decoder, image, whole, store_bytes, &small))
+        return false;
+    *image = small;
+    return true;
+}
+
+bool load_input(const char *path, const InputShape *input, float *pixels, ImageSize *size) {
+    Decoder decoder = {0};
+    Image image = {0};
+    bool ok = decoder_read(&decoder, path) &&
+              decode_image(&decoder, decoder.file.bytes, decoder.file_size,
+                           &(DecodeTarget){.channels = input->channels}, &image) &&
+              fit_image(&decoder, &image, input, pixels);
+    *size = (ImageSize){image.width, image.height};
+    decoder_free(&decoder);
+    return ok || fail("%s: %s", path, error_message());
 }
 
 Box box_on_image(Box box, const InputShape *input, ImageSize size) {

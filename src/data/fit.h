@@ -1,23 +1,24 @@
-// Darknet's preprocessing for inference.
+// Resizes an image for the network: by darknet's arithmetic, or with a filter.
 #pragma once
 
 #include "backends/math/truth.h"
-#include "data/image.h"
+#include "data/decoder.h"
 
 // The network's input, and how an image is made to fit it for inference.
-typedef enum { FIT_COVER, FIT_STRETCH, FIT_LETTERBOX } Fit; // classifiers cover
-
 typedef struct {
     int width, height, channels; // 1 or 3 channels
     Fit fit;
+    bool antialias;
 } InputShape;
 
 typedef struct {
     int width, height; // of the image itself, upright; both 0 for one that could not be read
 } ImageSize;
 
-// The image has the input's channels.
-void fit_image(const Image *image, const InputShape *input, float *pixels);
+// The image has the input's channels. Both fail only when the decoder can get no working memory.
+bool fit_image(Decoder *decoder, const Image *image, const InputShape *input, float *pixels);
+// For training, with the same filter. The result belongs to the decoder, and the image may not lie in its `spare`.
+bool shrink_to_target(Decoder *decoder, const DecodeTarget *target, Image *image);
 // Reads and fits one file. It may be called from a task.
 bool load_input(const char *path, const InputShape *input, float *pixels, ImageSize *size);
 

@@ -19,6 +19,9 @@ typedef struct {
     int left, top, right, bottom; // The last two are just outside.
 } Area;
 
+// How an image is resized to a shape other than its own. Classifiers cover.
+typedef enum { FIT_COVER, FIT_STRETCH, FIT_LETTERBOX } Fit;
+
 static inline size_t image_bytes(const Image *image) {
     return (size_t)image->width * (size_t)image->height * (size_t)image->channels;
 }

@@ -135,8 +135,7 @@ static const char *last_image_folder(const char *path) {
     return last;
 }
 
-// Without a stream, errno is ENOENT if there is no such file in any of the places.
-static FILE *open_label_file(const char *image, Path *path) {
+FILE *open_label_file(const char *image, Path *path) {
     static const char *const extensions[] = {".txt", ".TXT"}, *const folders[] = {NULL, "labels", "Labels", "LABELS"};
     const char *stop = path_extension(image), *folder = last_image_folder(image);
     for (int i = 0; i < COUNT_OF(extensions); i++) {

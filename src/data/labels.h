@@ -16,6 +16,8 @@ typedef struct {
     bool has_class_zero, has_class_past_end;
 } Labels;
 
+// Without a stream, errno is ENOENT if the image has no label file in any of the usual places.
+FILE *open_label_file(const char *image, Path *path);
 // Adds the file's boxes, and its faults. False only when memory runs out.
 bool labels_read(Labels *labels, FILE *stream, const char *name);
 void labels_free(Labels *labels);

@@ -28,17 +28,20 @@ static bool read_data_file(const char *path, const DataRequest *request, Layout 
     if (!config)
         return false;
     Section *section = config_section(config, 0);
-    layout->home = path_folder(path);
+    Path home = layout->home = path_folder(path);
+    read_path(section, "home", request->train || request->valid, layout, &home);
+    layout->hold_out = section_flag(section, "hold_out", request->hold_out) && !section_text(section, "valid", "")[0];
     layout->classes = section_int(section, "classes", 0, 1, MAX_CLASSES);
-    read_path(section, "train", request->train, layout, &layout->train);
+    read_path(section, "train", request->train || (request->valid && layout->hold_out), layout, &layout->train);
     read_path(section, "valid", request->valid, layout, &layout->valid);
     read_path(section, "names", true, layout, &layout->names);
     read_path(section, "labels", request->train || request->valid || !layout->names.text[0], layout, &layout->labels);
     if (!path_exists(layout->labels.text))
         layout->labels.text[0] = '\0';
-    if (request->train && !layout->train.text[0])
+    layout->home = home;
+    if ((request->train || (request->valid && layout->hold_out)) && !layout->train.text[0])
         section_fault(section, "train", "there are no training images; add train = a list, a folder or an IDX file");
-    if (request->valid && !request->train && !layout->valid.text[0])
+    if (request->valid && !request->train && !layout->valid.text[0] && !layout->hold_out)
         section_fault(section, "valid", "there are no validation images; add valid = a list, a folder or an IDX file");
     settings->top = section_int(section, "top", 0, 1, MAX_CLASSES);
     settings->save_last = section_int(section, "savelast", 0, 1, INT32_MAX);

@@ -9,6 +9,7 @@ typedef struct {
     uint64_t seed; // splits a folder that has no validation images of its own
     // The splits to open. Asking for `valid` alone makes its absence an error.
     bool train, valid;
+    bool hold_out;             // Also split a .data file's training images, if it names no validation images.
     const char *classes_place; // where the cfg sets `classes`, for a message; NULL or "" if unknown
 } DataRequest;
 
@@ -22,10 +23,10 @@ typedef struct {
 typedef struct {
     Path train, valid;
     Path names, labels; // Darknet shows the first, and looks for the second in a classifier's paths.
-    Path home;
-    Path unread;   // a .data file inside a folder that was given in its place
-    bool hold_out; // Validation images are to be taken from `train`.
-    int classes;   // 0 where it is not stated
+    Path home;          // where a list's paths may start
+    Path unread;        // a .data file inside a folder that was given in its place
+    bool hold_out;      // Validation images are to be taken from `train`.
+    int classes;        // 0 where it is not stated
 } Layout;
 
 bool layout_find(const char *path, const DataRequest *request, Layout *layout, DataSettings *settings);

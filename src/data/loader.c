@@ -101,7 +101,8 @@ static int choose_images(const Loader *loader, uint64_t number, Sample *sample, 
 static bool add_image(Loader *loader, Sample *sample, int index) {
     Store *store = &loader->store;
     DecodeTarget target = loader->target;
-    target.find_window = sample->detector ? NULL : sample_window; // A detector needs the mean of the whole image.
+    // A detector needs the mean of the whole image, and the filter changes its size.
+    target.find_window = sample->detector || target.antialias ? NULL : sample_window;
     target.context = sample;
     int size = store->split->size;
     Image image;
@@ -178,9 +179,9 @@ static bool load_fitted(const Job *job, Worker *worker, int position) {
         store_read_ahead(store, worker, index + job->count);
     Image image;
     Fetch fetch = store_fetch(store, worker, index, (DecodeTarget){.channels = input->channels}, &image);
-    if (fetch == FETCH_DONE)
-        fit_image(&image, input, pixels);
-    else
+    if (fetch == FETCH_DONE && !fit_image(&worker->decoder, &image, input, pixels))
+        return false;
+    if (fetch != FETCH_DONE)
         memset(pixels, 0, floats * sizeof *pixels);
     job->sizes[position] = fetch == FETCH_DONE ? (ImageSize){image.width, image.height} : (ImageSize){0, 0};
     return fetch != FETCH_FAILED;
@@ -221,7 +222,8 @@ static Probe probe(const Split *split, DecodeTarget target) {
     }
     Decoder *decoder = &worker.decoder;
     size_t pixels = MAX(decoder->pixels.capacity, decoder->spare.capacity); // Turning an image takes two copies.
-    Probe result = {count ? total / count : 0, decoder->file.capacity + 2 * pixels + decoder->library_bytes};
+    Probe result = {count ? total / count : 0,
+                    decoder->file.capacity + 2 * pixels + decoder->filter.capacity + decoder->library_bytes};
     decoder_free(decoder);
     return result;
 }

@@ -30,7 +30,7 @@ size_t loader_full_cache_bytes(const Split *split, const LoaderOptions *options)
 
 // A broken image is named once and another stands in for it. Past 1% of a large split that is an error.
 bool load_training(Loader *loader, const TrainingBatch *batch);
-// Images first to first + count - 1 of the split, as dense fp32 HWC, preprocessed as darknet does. A broken image is
+// Images first to first + count - 1 of the split, as dense fp32 HWC, resized by fit_image(). A broken image is
 // named once and has a size of 0: leave it out of the score.
 bool load_inference(Loader *loader, int first, int count, float *pixels, ImageSize *sizes);
 

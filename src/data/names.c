@@ -2,7 +2,9 @@
 
 #include "base/files.h"
 #include "base/lines.h"
+#include "base/memory.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_NAME_BYTES = 1024 };
@@ -36,6 +38,35 @@ bool read_names_beside(const char *weights, const char *cfg, int classes, String
                      path.text, names->count, classes));
     }
     return true;
+}
+
+static int compare_places(const void *left, const void *right, void *names) {
+    int a = *(const int *)left, b = *(const int *)right, order = strcmp(strings_at(names, a), strings_at(names, b));
+    return order ? order : a - b;
+}
+
+static int *sorted_places(const Strings *names) {
+    int *places = allocate((size_t)names->count, sizeof *places);
+    for (int i = 0; places && i < names->count; i++)
+        places[i] = i;
+    if (places)
+        qsort_r(places, (size_t)names->count, sizeof *places, compare_places, (void *)names);
+    return places;
+}
+
+// Equal names are paired in their order.
+bool match_names(const Strings *names, const Strings *known, int *places) {
+    int *ours = sorted_places(names), *theirs = sorted_places(known);
+    bool ok = ours && theirs;
+    for (int i = 0, j = 0; ok && i < names->count; i++) {
+        const char *name = strings_at(names, ours[i]);
+        while (j < known->count && strcmp(strings_at(known, theirs[j]), name) < 0)
+            j++;
+        places[ours[i]] = j < known->count && strcmp(strings_at(known, theirs[j]), name) == 0 ? theirs[j++] : -1;
+    }
+    free(ours);
+    free(theirs);
+    return ok;
 }
 
 bool number_classes(Strings *names, int classes) {

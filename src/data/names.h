@@ -8,5 +8,7 @@ enum { MAX_CLASSES = 1000000 };
 bool read_names(const char *path, Strings *names); // one name on each line
 // Those that training wrote beside a weights file. It adds none if there is no such file.
 bool read_names_beside(const char *weights, const char *cfg, int classes, Strings *names);
+// For each of `names`, its place among `known`, or -1.
+bool match_names(const Strings *names, const Strings *known, int *places);
 // Names the classes that the list lacks by their numbers.
 bool number_classes(Strings *names, int classes);

@@ -22,6 +22,8 @@ typedef struct {
     // A Gaussian of 2 * radius + 1 taps. `rows` has room for 2 * (width + radius) pixels of floats.
     void (*blur)(const Image *source, int radius, float *rows, const Image *result);
     void (*add_noise)(uint8_t *pixels, size_t count, float deviation, uint64_t key);
+    // For each column of the area, the sum of its pixels times a weight for each row.
+    void (*sum_rows)(const Image *source, Area area, const float *weights, float *sums);
 } PixelKernels;
 
 ISA_DECLARE(PixelKernels, pixel_kernels);

@@ -63,9 +63,7 @@ static bool read_idx_image(const Idx *idx, Worker *worker, int item, int channel
 }
 
 // The file is read whole before decoding starts, so all waiting for the disk counts as reading.
-bool read_split_image(const Split *split, Worker *worker, int index, const DecodeTarget *target, Image *image) {
-    if (split->catalog->idx)
-        return read_idx_image(split->catalog->idx, worker, split_member(split, index), target->channels, image);
+static bool read_image_file(const Split *split, Worker *worker, int index, const DecodeTarget *target, Image *image) {
     Decoder *decoder = &worker->decoder;
     double start = clock_seconds();
     Path path = split_path(split, index);
@@ -79,6 +77,18 @@ bool read_split_image(const Split *split, Worker *worker, int index, const Decod
         worker->usage.decode_seconds += clock_seconds() - read;
     }
     return ok || fail("%s: %s", path.text, error_message());
+}
+
+bool read_split_image(const Split *split, Worker *worker, int index, const DecodeTarget *target, Image *image) {
+    const Idx *idx = split->catalog->idx;
+    bool ok = idx ? read_idx_image(idx, worker, split_member(split, index), target->channels, image)
+                  : read_image_file(split, worker, index, target, image);
+    if (!ok || !target->antialias)
+        return ok;
+    double start = clock_seconds();
+    ok = shrink_to_target(&worker->decoder, target, image);
+    worker->usage.decode_seconds += clock_seconds() - start;
+    return ok;
 }
 
 size_t cache_cost(const Image *image) {

@@ -2,6 +2,8 @@
 
 #include "base/files.h"
 #include "base/memory.h"
+#include "formats/pretrained.h"
+#include "model/class_layers.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -159,6 +161,13 @@ static bool count_layers(const Network *network, size_t bytes, Dialect dialect, 
                             layer, network->layer_count, cfg);
 }
 
+static int classes_that_fit(const Network *network, size_t bytes) {
+    int64_t per_class = (int64_t)(floats_per_class(network) * sizeof(float));
+    int64_t excess = (int64_t)bytes - (int64_t)weights_array_bytes(network);
+    int64_t classes = per_class > 0 && excess % per_class == 0 ? network->classes + excess / per_class : 0;
+    return classes > 0 && classes <= MAX_CHANNELS && classes != network->classes ? (int)classes : 0;
+}
+
 static void warn_of_misplaced_layers(const Network *network) {
     for (int i = 0, skipped = -1; i < network->layer_count; i++) {
         const Layer *layer = &network->layers[i];
@@ -173,10 +182,13 @@ static void warn_of_misplaced_layers(const Network *network) {
     }
 }
 
-static bool read_open_weights(const Network *network, FILE *stream, bool training, StateArray to, WeightsInfo *info) {
+static bool read_open_weights(const Network *network, FILE *stream, const char *path, bool training, StateArray to,
+                              WeightsInfo *info) {
     struct stat status;
     if (fstat(fileno(stream), &status) != 0 || !S_ISREG(status.st_mode))
         return fail("this is not a file; name a .weights file");
+    if (is_safetensors(path, stream))
+        return pretrained_read(network, stream, training, to, &info->layers_loaded, &info->checksum);
     int32_t version[3];
     if (!read_header(stream, version, &info->seen))
         return false;
@@ -187,16 +199,25 @@ static bool read_open_weights(const Network *network, FILE *stream, bool trainin
                        .obey_dont_load = training || !whole}; // A layer that was trained afresh is wanted afterwards.
     if (training && whole)
         warn_of_misplaced_layers(network);
-    info->checksum = 0;
-    return count_layers(network, bytes, dialect, training, &info->layers_loaded) &&
-           read_layers(network, stream, info->layers_loaded, dialect, to, &info->checksum);
+    if (count_layers(network, bytes, dialect, training, &info->layers_loaded))
+        return read_layers(network, stream, info->layers_loaded, dialect, to, &info->checksum);
+    const char *cfg = config_path(network->config);
+    info->other_classes = classes_that_fit(network, bytes);
+    if (info->other_classes)
+        error_set("its size shows that it was made for %d classes, but %s has %d; %s", info->other_classes, cfg,
+                  network->classes,
+                  training ? "to start from these weights, run" : "use the cfg that it was trained with");
+    if (info->other_classes && training)
+        error_set("%s `trainer new NEW.cfg --data PATH --from %s --weights %s`", error_message(), cfg, path);
+    return false;
 }
 
 bool weights_read(const Network *network, const char *path, bool training, StateArray to, WeightsInfo *info) {
     FILE *stream = open_to_read(path);
     if (!stream)
         return false;
-    bool ok = read_open_weights(network, stream, training, to, info);
+    *info = (WeightsInfo){0};
+    bool ok = read_open_weights(network, stream, path, training, to, info);
     fclose(stream);
     return ok || fail("%s: %s", path, error_message());
 }

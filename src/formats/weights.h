@@ -9,12 +9,13 @@ typedef struct {
     uint64_t seen;     // images trained on
     int layers_loaded; // Loading stopped before this layer; the network's layer_count if it did not.
     uint32_t checksum; // of the parameters that were read
+    int other_classes; // After a failure: the number of classes with which the network would fit the file, or 0.
 } WeightsInfo;
 
 // What the functions below take while they work: the largest layer, in both orders.
 size_t weights_staging_floats(const Network *network);
 
-// A file that ends between two layers is a backbone, which only `training` accepts.
+// A file that ends between two layers is a backbone, which only `training` accepts. It also reads safetensors.
 bool weights_read(const Network *network, const char *path, bool training, StateArray to, WeightsInfo *info);
 // Writes the first `layer_count` layers, atomically. Refuses values that are not finite.
 bool weights_write(const Network *network, const char *path, int layer_count, uint64_t seen, StateArray from);

@@ -357,6 +357,8 @@ void layer_read(Layer *layer) {
     layer->rate_scale = section_float(section, "learning_rate", 1, 0, FLT_MAX);
     layer->dont_load = section_flag(section, "dontload", false);
     layer->stop_backward = section_int(section, "stopbackward", 0, 0, INT32_MAX);
+    // These are read only together with a safetensors file.
+    ignore_keys(section, (const char *const[]){"tensors", "torchvision_tensors", "input_mean", "input_std", NULL});
     refuse_keys(section, layer->type->refused);
     refuse_keys(section, REFUSED_EVERYWHERE);
 }

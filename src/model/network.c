@@ -156,15 +156,25 @@ static bool read_sections(Network *network, const Strings *overrides) {
     return config_ok(config);
 }
 
-Network *network_read(const char *path, const Strings *overrides) {
-    Network *network = allocate(1, sizeof *network);
-    if (!network)
+static Network *network_from(Config *config, const Strings *overrides) {
+    Network *network = config ? allocate(1, sizeof *network) : NULL;
+    if (!network) {
+        config_free(config);
         return NULL;
-    network->config = config_read(path, true);
-    if (network->config && read_sections(network, overrides) && lay_out(network) && find_heads(network))
+    }
+    network->config = config;
+    if (read_sections(network, overrides) && lay_out(network) && find_heads(network))
         return network;
     network_free(network);
     return NULL;
+}
+
+Network *network_read(const char *path, const Strings *overrides) {
+    return network_from(config_read(path, true), overrides);
+}
+
+Network *network_parse(const char *name, const char *text) {
+    return network_from(config_parse(name, text), NULL);
 }
 
 void network_free(Network *network) {

@@ -93,6 +93,7 @@ static void read_augmentation(Hyperparameters *hyper, Section *net) {
     augmentation->blur = section_int(net, "blur", 0, 0, 255);
     augmentation->gaussian_noise = section_int(net, "gaussian_noise", 0, 0, 255);
     augmentation->letter_box = section_flag(net, "letter_box", false);
+    hyper->antialias = section_flag(net, "antialias", false);
     hyper->resize_step = section_int(net, "resize_step", 32, 1, MAX_SIDE);
     hyper->max_truths = augmentation->mixup || augmentation->cutmix || augmentation->mosaic ? MAX_MIXED_LABELS : 1;
 }
@@ -112,7 +113,7 @@ bool hyper_read(Hyperparameters *hyper, const Network *network) {
     // These tune darknet's own use of a GPU, or its chart.
     static const char *const ignored[] = {"loss_scale",       "use_cuda_graph",          "max_chart_loss",
                                           "optimized_memory", "workspace_size_limit_MB", NULL};
-    *hyper = (Hyperparameters){0};
+    *hyper = (Hyperparameters){.start_weights = section_text(network->net, "start_weights", ""), .stretch = 1};
     read_batch(hyper, network->net);
     read_schedule(hyper, network->net);
     read_optimiser(hyper, network->net);
@@ -125,6 +126,25 @@ bool hyper_read(Hyperparameters *hyper, const Network *network) {
     ignore_keys(network->net, ignored);
     config_warn_unknown(network->config);
     return config_ok(network->config);
+}
+
+static int stretched(int steps, double factor) {
+    return steps > 0 ? (int)fmin(fmax(round(steps * factor), 1), INT32_MAX) : steps;
+}
+
+void hyper_stretch(Hyperparameters *hyper, int max_batches) {
+    double factor = hyper->max_batches > 0 ? (double)max_batches / hyper->max_batches : 1;
+    hyper->stretch *= factor;
+    hyper->max_batches = max_batches;
+    hyper->burn_in = stretched(hyper->burn_in, factor);
+    hyper->step = stretched(hyper->step, factor);
+    hyper->sgdr_cycle = stretched(hyper->sgdr_cycle, factor);
+    for (int i = 0; i < hyper->step_count; i++)
+        hyper->steps[i] = stretched(hyper->steps[i], factor);
+    if (hyper->policy == POLICY_EXP)
+        hyper->gamma = (float)pow(hyper->gamma, 1 / factor);
+    if (hyper->policy == POLICY_SIGMOID)
+        hyper->gamma = (float)(hyper->gamma / factor);
 }
 
 AveragingSteps averaging_steps(const Hyperparameters *hyper) {

@@ -30,6 +30,10 @@ typedef struct {
     Optimiser optimiser;
     float momentum, decay, beta1, beta2, epsilon, ema_alpha;
 
+    const char *start_weights; // the file that training starts from, relative to the cfg; or ""
+    double stretch;            // --epochs has made the cfg's schedule this many times as long
+
+    bool antialias;
     Augmentation augmentation;
     int max_truths;
     float size_range; // random: the input grows or shrinks by up to this factor; 0 keeps its size
@@ -38,6 +42,8 @@ typedef struct {
 
 // Reads the rest of the cfg, and then warns of its unknown keys.
 bool hyper_read(Hyperparameters *hyper, const Network *network);
+// Makes the run this many steps long, and moves every step that the schedule names in proportion.
+void hyper_stretch(Hyperparameters *hyper, int max_batches);
 // Of settings that are allowed, but that nobody who trains is likely to mean.
 void hyper_warn(const Hyperparameters *hyper, const Network *network);
 // One line of key=value words, which differs whenever the updates do.

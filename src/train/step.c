@@ -8,13 +8,14 @@ static PlanRequest request_for(const Stepper *stepper, int64_t step) {
     const Workload *work = &stepper->work;
     const Network *network = work->engine->network;
     Shape input = work->fixed_size ? network->input : input_at(work->hyper, network->input, work->seed, step);
-    int64_t last_step = work->hyper->max_batches ? work->hyper->max_batches : INT64_MAX;
+    int64_t last_step = work->hyper->max_batches ? work->hyper->max_batches : INT32_MAX;
+    int64_t cfgs_step = (int64_t)ceil((double)(step ? step : last_step) / work->hyper->stretch);
     return (PlanRequest){.training = true,
                          .batch = stepper->share.count,
                          .height = input.h,
                          .width = input.w,
                          .max_truths = work->hyper->max_truths,
-                         .frozen_layers = network_frozen_layers(network, step ? step : last_step)};
+                         .frozen_layers = network_frozen_layers(network, cfgs_step)};
 }
 
 // 0 where some rank would have none.
@@ -32,7 +33,7 @@ bool stepper_plan(Stepper *stepper, Workload work, bool enforce_memory) {
                     "or make batch a multiple of their number",
                     config_path(network->config), hyper->batch, hyper->subdivisions, ranks()->count);
     PlanRequest largest = request_for(stepper, 0);
-    InputShape input = {largest.width, largest.height, network->input.c, work.fit};
+    InputShape input = {largest.width, largest.height, network->input.c, work.fit, hyper->antialias};
     stepper->loader_options = (LoaderOptions){input, hyper->augmentation, work.seed, .max_truths = hyper->max_truths};
     TrainingNeeds needs = {
         .engine = work.engine,

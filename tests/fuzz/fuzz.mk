@@ -2,7 +2,7 @@
 # needs clang and its run-time libraries (Debian: libclang-rt-dev, libomp-dev). Findings land in build/fuzz/work/.
 #
 #   make fuzz FUZZ_PARSERS="cfg labels" FUZZ_SECONDS=60
-FUZZ_PARSERS ?= cfg data list labels idx exif weights checkpoint
+FUZZ_PARSERS ?= cfg data list labels idx exif weights checkpoint safetensors
 FUZZ_SECONDS ?= 600
 FUZZ_BUILD := build/fuzz
 FUZZ_WORK := $(FUZZ_BUILD)/work
@@ -16,6 +16,7 @@ FUZZ_SEEDS_idx := data/fashion-mnist/t10k-labels-idx1-ubyte.gz $(FUZZ_WORK)/plai
 FUZZ_SEEDS_exif := $(FUZZ_WORK)/*.tiff
 FUZZ_SEEDS_weights := tests/fixtures/checkpoint-v1/*.weights
 FUZZ_SEEDS_checkpoint := tests/fixtures/checkpoint-v1/*.checkpoint
+FUZZ_SEEDS_safetensors := $(FUZZ_WORK)/*.safetensors
 
 .PHONY: fuzz
 
@@ -30,6 +31,8 @@ $(FUZZ_WORK): FORCE
 	@cp tests/vectors/train-classifier-*/* $(FUZZ_WORK)
 	@cp tests/fixtures/checkpoint-v1/net.cfg $(FUZZ_WORK)/checkpoint.cfg
 	@printf '\0\0\10\3\0\0\0\2\0\0\0\2\0\0\0\2abcdefgh' > $(FUZZ_WORK)/plain.idx
+	@printf '\71\0\0\0\0\0\0\0{"w":{"dtype":"F16","shape":[2,3],"data_offsets":[0,12]}}abcdefghijkl' \
+	    > $(FUZZ_WORK)/half.safetensors
 	@printf 'II*\0\10\0\0\0\1\0\22\1\3\0\1\0\0\0\6\0\0\0' > $(FUZZ_WORK)/little.tiff
 	@printf 'MM\0*\0\0\0\10\0\1\1\22\0\3\0\0\0\1\0\6\0\0' > $(FUZZ_WORK)/big.tiff
 

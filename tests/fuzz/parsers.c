@@ -6,6 +6,7 @@
 #include "data/decode.h"
 #include "data/labels.h"
 #include "data/names.h"
+#include "formats/safetensors.h"
 #include "runtime/devices.h"
 #include "train/checkpoint.h"
 
@@ -93,6 +94,20 @@ static void fuzz_weights(const uint8_t *bytes, size_t size) {
     weights_read(engine.network, as_file(bytes, size), true, engine_array(&engine, STATE_PARAMETERS), &info);
 }
 
+static void fuzz_safetensors(const uint8_t *bytes, size_t size) {
+    FILE *stream = fopen(as_file(bytes, size), "rbe");
+    Safetensors file;
+    float values[6];
+    if (!stream)
+        abort();
+    if (safetensors_open(&file, stream)) {
+        safetensors_read(&file, "w", (TensorShape){2, {2, 3}}, values);
+        safetensors_unread(&file, 4);
+    }
+    safetensors_close(&file);
+    fclose(stream);
+}
+
 // With its checksum mended, or no change would get past that.
 static void fuzz_checkpoint(const uint8_t *bytes, size_t size) {
     uint8_t *copy = allocate(size, 1);
@@ -116,8 +131,15 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) { // NOLINT(readability-non-co
     static const struct {
         const char *name;
         void (*run)(const uint8_t *bytes, size_t size);
-    } parsers[] = {{"cfg", fuzz_cfg}, {"data", fuzz_data}, {"list", fuzz_list},       {"labels", fuzz_labels},
-                   {"idx", fuzz_idx}, {"exif", fuzz_exif}, {"weights", fuzz_weights}, {"checkpoint", fuzz_checkpoint}};
+    } parsers[] = {{"cfg", fuzz_cfg},
+                   {"data", fuzz_data},
+                   {"list", fuzz_list},
+                   {"labels", fuzz_labels},
+                   {"idx", fuzz_idx},
+                   {"exif", fuzz_exif},
+                   {"weights", fuzz_weights},
+                   {"checkpoint", fuzz_checkpoint},
+                   {"safetensors", fuzz_safetensors}};
     const char *name = getenv("FUZZ_PARSER");
     for (int i = 0; name && i < COUNT_OF(parsers); i++)
         if (strcmp(name, parsers[i].name) == 0)

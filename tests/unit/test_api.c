@@ -268,6 +268,24 @@ static void bench_takes_the_steps_asked_for_and_its_page_holds_the_rows(void **s
     assert_false(path_exists("other.html"));
 }
 
+static void a_new_project_trains_as_it_is(void **state) {
+    (void)state;
+    write_classifier();
+    Trainer *trainer = open_trainer(NULL, NULL);
+    const TrainerProject *project;
+    const TrainerRun *run;
+    OK(trainer_set(trainer, "epochs", "8"));
+    OK(trainer_set(trainer, "size", "16x8"));
+    OK(trainer_new_project(trainer, "mine.cfg", "net.cfg", NULL, &project));
+    assert_true(project->classes == 2 && project->width == 16 && project->height == 8 && project->steps == 2);
+    assert_int_equal(trainer_new_project(trainer, "mine.cfg", "net.cfg", NULL, &project), TRAINER_ERROR);
+    OK(trainer_load(trainer, "mine.cfg", NULL));
+    OK(trainer_train(trainer, &run));
+    assert_int_equal(run->steps, 2);
+    assert_string_equal(run->best_weights, "out/mine_best.weights");
+    trainer_free(trainer);
+}
+
 static char shown[256];
 
 static void show(const char *error) {
@@ -300,6 +318,7 @@ int main(void) {
         scratch_test(labels_are_cut_to_the_image),
         scratch_test(anchors_are_the_sizes_of_the_boxes),
         scratch_test(bench_takes_the_steps_asked_for_and_its_page_holds_the_rows),
+        scratch_test(a_new_project_trains_as_it_is),
         scratch_test(a_process_without_a_launcher_is_the_first_rank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -288,4 +288,15 @@ static void add_noise(uint8_t *pixels, size_t count, float deviation, uint64_t k
     }
 }
 
-const PixelKernels ISA_NAME(pixel_kernels) = {paint, average, blur, add_noise};
+static void sum_rows(const Image *source, Area area, const float *weights, float *restrict sums) {
+    ptrdiff_t length = (ptrdiff_t)(area.right - area.left) * source->channels;
+    memset(sums, 0, (size_t)length * sizeof *sums);
+    for (int y = area.top; y < area.bottom; y++) {
+        const uint8_t *restrict from = pixel_at(source, area.left, y);
+        float weight = weights[y - area.top];
+        for (ptrdiff_t i = 0; i < length; i++)
+            sums[i] += weight * (float)from[i];
+    }
+}
+
+const PixelKernels ISA_NAME(pixel_kernels) = {paint, average, blur, add_noise, sum_rows};

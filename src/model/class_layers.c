@@ -1,0 +1,36 @@
+#include "model/class_layers.h"
+
+int class_layer_filters(const Layer *head, int classes) {
+    return head->head ? head->head->mask_count * (classes + 5) : classes;
+}
+
+const Layer *class_layer_of(const Layer *head) {
+    if (!OP_TRAITS[head->operation.op].head || layer_is_inert(head))
+        return NULL;
+    const Layer *layer = head;
+    do { // past a pool or a dropout
+        if (layer->source_count != 1 || layer->sources[0] == NETWORK_INPUT)
+            return NULL;
+        layer += layer->sources[0] - layer->index;
+    } while (layer->array_count == 0);
+    int classes = head->head ? head->head->classes : head->out.c;
+    return layer->filters == class_layer_filters(head, classes) && layer->operation.window.groups == 1 ? layer : NULL;
+}
+
+bool is_class_layer(const Network *network, const Layer *layer) {
+    for (int i = layer->index + 1; i < network->layer_count; i++)
+        if (class_layer_of(&network->layers[i]) == layer)
+            return true;
+    return false;
+}
+
+size_t floats_per_class(const Network *network) {
+    size_t floats = 0;
+    for (const Layer *head = network->layers; head < network->layers + network->layer_count; head++) {
+        const Layer *layer = class_layer_of(head);
+        size_t rows = (size_t)(class_layer_filters(head, 1) - class_layer_filters(head, 0));
+        for (int i = 0; layer && i < layer->array_count; i++)
+            floats += rows * array_floats(&layer->arrays[i]) / (size_t)layer->filters;
+    }
+    return floats;
+}

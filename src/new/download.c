@@ -1,0 +1,95 @@
+#include "new/download.h"
+
+#include "base/process.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum { MOST_DOWNLOAD_SECONDS = 6 * 3600, MOST_CHECKSUM_SECONDS = 600 };
+
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value && value[0] ? value : NULL;
+}
+
+static bool find_cache(Path *folder) {
+    const char *cache = variable("XDG_CACHE_HOME"), *home = variable("HOME");
+    if (!cache && !home)
+        return fail("there is no folder for downloads; set HOME or XDG_CACHE_HOME, or name a file with --weights");
+    return path_format(folder, "%s%s/trainer", cache ? cache : home, cache ? "" : "/.cache");
+}
+
+static bool run_tool(const char *const *arguments, double seconds, ProgramResult *result) {
+    if (!run_program(arguments, seconds, result))
+        return false;
+    const char *errors = trim(result->errors);
+    return result->status == 0 ||
+           (errors[0] ? fail("%s", errors) : fail("%s ended with status %d", arguments[0], result->status));
+}
+
+static bool check_sha256(const char *path, const Download *download) {
+    ProgramResult result;
+    if (!run_tool((const char *[]){"sha256sum", "--", path, NULL}, MOST_CHECKSUM_SECONDS, &result))
+        return false;
+    const char *sum = result.output + (result.output[0] == '\\'); // That mark says that it has escaped the path.
+    return strncmp(sum, download->sha256, strlen(download->sha256)) == 0 ||
+           fail("its SHA-256 is %.64s, not %s", sum, download->sha256);
+}
+
+// The file gets its name only once it is whole and right.
+static bool download_to(const Download *download, const char *address, const char *path) {
+    Path partial;
+    ProgramResult result;
+    char bytes[32];
+    snprintf(bytes, sizeof bytes, "%zu", download->bytes);
+    if (!path_format(&partial, "%s.partial", path))
+        return false;
+    note("download  %s, from %s", format_bytes((double)download->bytes).text, address);
+    const char *const curl[] = {
+        "curl",  "--fail",       "--location", "--silent",       "--show-error", "--globoff", "--connect-timeout",
+        "20",    "--speed-time", "120",        "--max-filesize", bytes,          "--output",  partial.text,
+        "--url", address,        NULL};
+    bool ok = run_tool(curl, MOST_DOWNLOAD_SECONDS, &result) && check_sha256(partial.text, download) &&
+              move_file(partial.text, path);
+    if (!ok)
+        unlink(partial.text);
+    return ok;
+}
+
+// Commands that start together take turns, so that the file is fetched once.
+static bool download_once(const Download *download, const char *address, const char *path) {
+    Path folder = path_folder(path);
+    if (!make_folders(folder.text))
+        return false;
+    int lock = open(folder.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (lock >= 0)
+        (void)flock(lock, LOCK_EX); // Where the file system has no locks, the checksum still refuses a mixed file.
+    bool ok = path_exists(path) || download_to(download, address, path);
+    if (lock >= 0)
+        close(lock);
+    return ok;
+}
+
+bool fetch_weights(const Download *download, Path *path) {
+    const char *mirror = variable("HF_ENDPOINT");
+    Path folder, host, address;
+    if (!find_cache(&folder) || !path_format(path, "%s/%s.safetensors", folder.text, path_name(download->repository)) ||
+        !path_without_end_slashes(&host, mirror ? mirror : "https://huggingface.co") ||
+        !path_format(&address, "%s/%s/resolve/%s/model.safetensors", host.text, download->repository,
+                     download->revision))
+        return false;
+    if (path_exists(path->text))
+        return check_sha256(path->text, download) ||
+               fail("%s: this is not the published file: %s. Delete it to download it again, or name it with --weights "
+                    "to use it anyway",
+                    path->text, error_message());
+    return download_once(download, address.text, path->text) ||
+           fail("cannot download the weights: %s\nCheck the network and the free disk space. Or download this on "
+                "another computer:\n    %s\n"
+                "and save it here as\n    %s\nYou can also keep it anywhere, and name it with --weights.",
+                error_message(), address.text, path->text);
+}

@@ -1,0 +1,16 @@
+// How a new network is trained. docs/performance.md has the measurements behind each choice.
+#pragma once
+
+#include "new/survey.h"
+#include "new/transfer.h"
+
+typedef struct {
+    int batch, subdivisions, steps, warm_up;
+    double epochs, learning_rate;
+    bool fine_tunes; // or else it trains from random weights
+} Recipe;
+
+// `network` has the new size and classes. `epochs` is 0 to have them chosen.
+Recipe choose_recipe(const Network *network, const Source *source, const Survey *survey, double epochs);
+// Replaces the cfg's own schedule, optimiser and geometric augmentation.
+void write_recipe(CfgEditor *editor, const Network *network, const Source *source, const Recipe *recipe);

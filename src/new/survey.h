@@ -1,0 +1,19 @@
+// Looks at a data set: whether it has boxes, and how large its images and objects are.
+#pragma once
+
+#include "data/data.h"
+
+typedef struct {
+    Data *data;
+    bool detector;
+    int images;         // for training
+    double short_side;  // the median, in pixels
+    double aspect;      // the median of width over height
+    double small_box;   // A tenth of the boxes are smaller than this share of their image's side.
+    double image_boxes; // the mean number in an image
+} Survey;
+
+// Whether images from all over the data set have label files with boxes.
+bool has_boxes(const char *path);
+// Opens the data, and decodes a few images. The caller closes `data`, even after a failure.
+bool survey_data(const char *path, bool detector, uint64_t seed, Survey *survey);
