@@ -97,6 +97,8 @@ typedef struct {
     double mean_iou;
 } TrainerClassScore;
 
+enum { TRAINER_CURVE_POINTS = 51 };
+
 typedef struct {
     bool detector;
     int64_t images;
@@ -106,11 +108,15 @@ typedef struct {
     TrainerClassScore total; // the classes' mean AP, and their pooled counts
     int class_count;         // 0 in the result of a run that had finished before
     const TrainerClassScore *classes;
-    const int64_t *confusion; // [true class][predicted class], for a classifier of up to 256 classes; else NULL
+    const int64_t *confusion;    // [true class][predicted class], for a classifier of up to 256 classes; else NULL
+    double best_thresh, best_f1; // a detector's confidence threshold with the best F1 over all boxes, and that F1
+    const float *curves; // [class][point]: a detector's precision at recalls from 0 to 1, at an IoU of 0.5; else NULL
 } TrainerScore;
 
 // Scores the weights on the validation images.
 TrainerStatus trainer_evaluate(Trainer *trainer, const TrainerScore **score);
+// The same, and writes eval.html, with pictures of the worst mistakes, and eval.csv, with every answer, into a folder.
+TrainerStatus trainer_save_evaluation(Trainer *trainer, const char *folder, const TrainerScore **score);
 
 typedef struct {
     int64_t steps;         // of the whole run so far
@@ -132,7 +138,9 @@ typedef struct {
     int64_t score_step;       // the step that `score` is of, which after a stop may be before `steps`
     const char *best_weights; // the path of those with the best validation; NULL if there was none
     int64_t best_step;
-    double best_score; // top-1, or mAP@0.5
+    double best_score;            // top-1, or mAP@0.5
+    const char *learning;         // "guessing", "overfitting", "improving" or "settled"; "" if no step was ever trained
+    const char *learning_verdict; // the same as a sentence, with the next thing to try
 } TrainerRun;
 
 // Trains, fine-tunes or resumes. `result` is also set with TRAINER_STOPPED.
@@ -202,6 +210,15 @@ TrainerStatus trainer_save_labels(const TrainerPrediction *prediction, const cha
 
 // Writes the weights in darknet's format. A `layers` above 0 keeps that many, as a backbone that has seen no images.
 TrainerStatus trainer_save_weights(Trainer *trainer, const char *path, int layers);
+
+// Writes the network and its weights as an ONNX model, which docs/export.md describes. With `with_resize` the model
+// takes one picture of any size. A NULL `path` is that of the weights, ending in .onnx; `*written` is the one used.
+TrainerStatus trainer_export(Trainer *trainer, const char *path, bool with_resize, const char **written);
+
+// Reads the reports of runs. Each path is a run's folder, one of its files, or the start of their names. `*json` is an
+// array with an object for each run, as `trainer compare --json` prints. It also writes `page`, unless that is NULL.
+TrainerStatus trainer_compare(Trainer *trainer, const char *const *paths, int count, const char *page,
+                              const char **json);
 
 typedef struct {
     int count;

@@ -21,7 +21,7 @@ $(STAGE)/libtrainer.so.0: $(BUILD)/libtrainer.a
 # The commands' own help is the manual's reference part, so the two cannot differ.
 $(STAGE)/trainer.1: docs/trainer.1.in $(PROGRAM)
 	@mkdir -p $(@D)
-	{ sed 's/@VERSION@/$(VERSION)/' $<; for command in new train eval predict check bench submit info; do \
+	{ sed 's/@VERSION@/$(VERSION)/' $<; for command in new train eval predict export compare check bench submit info; do \
 	    printf '.SS %s\n' $$command; "$(abspath $(PROGRAM))" $$command --help | \
 	    sed -e 's/\\/\\e/g; s/^$$/.PP/' -e 's/^  \(--[a-z-]*\( [^ ]\+\)\?\)  */.TP\n.B \1\n\\\&/'; done; } > $@
 
@@ -38,7 +38,7 @@ install: all $(STAGE)/trainer $(STAGE)/libtrainer.so.0 $(STAGE)/trainer.1
 	    [ ! -f "$$file" ] || install -m 755 "$$file" "$(ROOT)/lib/trainer" || exit; done
 	install -m 644 include/trainer.h "$(ROOT)/include"
 	install -m 644 $(STAGE)/trainer.1 "$(ROOT)/share/man/man1"
-	install -m 644 LICENSE docs/*.md docs/*.png docs/example.c "$(ROOT)/share/doc/trainer"
+	install -m 644 LICENSE docs/*.md docs/*.png docs/example.* "$(ROOT)/share/doc/trainer"
 	install -m 644 cfg/* "$(ROOT)/share/trainer/cfg"
 	install -m 644 data/README.md data/*.names "$(ROOT)/share/trainer/data"
 	install -m 644 data/fashion-mnist/* "$(ROOT)/share/trainer/data/fashion-mnist"

@@ -156,7 +156,8 @@ TrainerStatus trainer_bench(Trainer *trainer, const TrainerTiming **timing) {
     if (!begin_network_call(trainer))
         return TRAINER_ERROR;
     Stepper stepper = {0};
-    Data *data = trainer->options.data ? open_data(trainer, true, false) : NULL;
+    DataRequest request = data_request(trainer, true, false);
+    Data *data = trainer->options.data ? open_data(trainer, &request) : NULL;
     bool ok = (data || !trainer->options.data) && bench(trainer, &stepper, data);
     stepper_free(&stepper);
     data_close(data);

@@ -19,6 +19,8 @@ void drop_results(Trainer *trainer) {
     strings_free(&trainer->faults);
     free((void *)trainer->check.faults);
     trainer->check.faults = NULL;
+    free(trainer->comparison);
+    trainer->comparison = NULL;
     while (trainer->owned_count > 0)
         free(trainer->owned[--trainer->owned_count]);
 }
@@ -75,6 +77,7 @@ bool begin_network_call(Trainer *trainer) {
 
 bool load_weights(Trainer *trainer, bool training, WeightsInfo *info) {
     trainer->weights_ready = false;
+    trainer->trained_path.text[0] = '\0';
     bool ok = engine_load_weights(&trainer->engine, &trainer->budget, trainer->options.seed, trainer->weights_path,
                                   training, info);
     trainer->seen = info->seen;
@@ -106,13 +109,17 @@ DataRequest data_request(const Trainer *trainer, bool train, bool valid) {
                          trainer->options.seed,
                          train,
                          valid,
-                         .classes_place = network->classes_place};
+                         .classes_place = network->classes_place,
+                         .all = trainer->options.all};
 }
 
-Data *open_data(Trainer *trainer, bool train, bool valid) {
+const char *weights_file(const Trainer *trainer) {
+    return trainer->trained_path.text[0] ? trainer->trained_path.text : trainer->weights_path;
+}
+
+Data *open_data(Trainer *trainer, const DataRequest *request) {
     Path path;
-    DataRequest request = data_request(trainer, train, valid);
-    Data *data = find_data(trainer, &path) ? data_open(path.text, &request) : NULL;
+    Data *data = find_data(trainer, &path) ? data_open(path.text, request) : NULL;
     if (!data)
         return NULL;
     strings_free(&trainer->names);

@@ -14,6 +14,7 @@ struct Trainer {
     Network *network;
     Hyperparameters cfg_hyper, hyper; // as the cfg has them, and after the "epochs" option
     char *weights_path;
+    Path trained_path;  // the file of the weights that the last training left on the device; empty for any others
     bool weights_ready; // The device holds a whole network's weights, read or trained.
     uint64_t seen;      // the images that they were trained on
     Strings names;      // of the classes, once they are known
@@ -31,6 +32,7 @@ struct Trainer {
     TrainerAnchors anchors;
     Path folder, base, start_weights, result_path, best_path;
     Project project;
+    char *comparison;
     void *owned[4];
     int owned_count;
 };
@@ -59,4 +61,6 @@ bool load_inference_weights(Trainer *trainer);
 bool find_data(const Trainer *trainer, Path *path);
 DataRequest data_request(const Trainer *trainer, bool train, bool valid);
 // Also takes its class names.
-Data *open_data(Trainer *trainer, bool train, bool valid);
+Data *open_data(Trainer *trainer, const DataRequest *request);
+// The file that the weights on the device are from, or NULL.
+const char *weights_file(const Trainer *trainer);

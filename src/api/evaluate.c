@@ -1,7 +1,9 @@
 // Scores weights, and finds anchors.
+#include "api/origin.h"
 #include "api/settings.h"
 #include "eval/anchors.h"
 #include "report/listeners.h"
+#include "report/score_page.h"
 
 // The batch changes no score, so it is whatever keeps the team busy and fits.
 static bool plan_evaluator(Evaluator *evaluator, Trainer *trainer, const Data *data) {
@@ -15,18 +17,52 @@ static bool plan_evaluator(Evaluator *evaluator, Trainer *trainer, const Data *d
     return false;
 }
 
-TrainerStatus trainer_evaluate(Trainer *trainer, const TrainerScore **score) {
-    *score = &trainer->score;
+typedef struct {
+    Evaluator *evaluator;
+    TrainerScore *score;
+} Scoring;
+
+static bool write_answers(FILE *stream, const void *context) {
+    const Scoring *scoring = context;
+    Evaluator *evaluator = scoring->evaluator;
+    evaluator->table = (AnswerTable){stream, evaluator->options.names};
+    table_heading(&evaluator->table, evaluator->network->detector);
+    return evaluator_run(evaluator, scoring->score) == OUTCOME_DONE;
+}
+
+static bool score_into(Trainer *trainer, Evaluator *evaluator, const Data *data, const char *folder) {
+    Path table, page;
+    evaluator->alone = folder != NULL;
+    if (!folder || !is_first_rank())
+        return evaluator_run(evaluator, &trainer->score) == OUTCOME_DONE;
+    if (!path_format(&table, "%s/eval.csv", folder) || !path_format(&page, "%s/eval.html", folder))
+        return false;
+    ScoreView view = {&trainer->score, evaluator->mistakes, data->valid, evaluator->options.map.confidence_threshold};
+    return make_folders(folder) && write_file(table.text, write_answers, &(Scoring){evaluator, &trainer->score}) &&
+           write_score_page(page.text, &view, weights_file(trainer), data->description);
+}
+
+static TrainerStatus evaluate(Trainer *trainer, const char *folder) {
     if (!begin_network_call(trainer) || !load_inference_weights(trainer))
         return TRAINER_ERROR;
-    Data *data = open_data(trainer, false, true);
+    Data *data = open_scoring_data(trainer);
     hear_all_ranks();
     Evaluator evaluator = {0};
-    bool ready = data && plan_evaluator(&evaluator, trainer, data) && evaluator_prepare(&evaluator);
-    Outcome outcome = ready ? evaluator_run(&evaluator, &trainer->score) : OUTCOME_FAILED;
+    bool ok = data && plan_evaluator(&evaluator, trainer, data) && evaluator_prepare(&evaluator) &&
+              score_into(trainer, &evaluator, data, folder);
     evaluator_free(&evaluator);
     data_close(data);
-    return status_of(outcome == OUTCOME_DONE);
+    return status_of(ok);
+}
+
+TrainerStatus trainer_evaluate(Trainer *trainer, const TrainerScore **score) {
+    *score = &trainer->score;
+    return evaluate(trainer, NULL);
+}
+
+TrainerStatus trainer_save_evaluation(Trainer *trainer, const char *folder, const TrainerScore **score) {
+    *score = &trainer->score;
+    return evaluate(trainer, folder);
 }
 
 TrainerStatus trainer_anchors(Trainer *trainer, int count, int width, int height, const TrainerAnchors **anchors) {

@@ -13,7 +13,8 @@
 
 Options default_options(void) {
     RunSettings run = {.walltime = INFINITY, .checkpoint_seconds = 300};
-    run.score.map = (MapOptions){.iou_threshold = 0.5, .confidence_threshold = PREDICTION_THRESHOLD};
+    run.score.map =
+        (MapOptions){.iou_threshold = 0.5, .confidence_threshold = PREDICTION_THRESHOLD, .nms = NMS_THRESHOLD};
     return (Options){.seed = 1, .run = run, .validate_every = -1, .validate_epochs = 1};
 }
 
@@ -175,6 +176,10 @@ static const Option OPTIONS[] = {
      "the lowest confidence of a detection; mAP does not use it (default: 0.25)"},
     {"iou-thresh", read_double, FIELD(run.score.map.iou_threshold), 0, 1, "P",
      "the IoU above which a detection is right (default: 0.5)"},
+    {"nms", read_double, FIELD(run.score.map.nms), 0, 1, "IOU",
+     "remove a box that overlaps a more confident one of its class by more than this (default: 0.45)"},
+    {"all", read_flag, FIELD(all), 0, 0, NULL,
+     "score every image of a folder that has no validation part (default: those that the run held out)"},
     {"points", read_int, FIELD(run.score.map.points), 0, 10001, "N",
      "average the precision at N recalls, such as 11 or 101 (default: 0, the area)"},
     {"top", read_int, FIELD(run.score.top), 1, INT32_MAX, "K", "use a classifier's K most likely classes (default: 5)"},

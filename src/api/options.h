@@ -17,6 +17,7 @@ typedef struct {
     double validate_epochs;
     bool darknet; // Name, keep and resume a run's files by darknet's rules.
     bool letter_box;
+    bool all;       // Score all the images of data that has no validation part.
     double epochs;  // 0 keeps the cfg's schedule
     ImageSize size; // of a new network; zeros let the data decide
 

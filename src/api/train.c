@@ -1,4 +1,5 @@
 // Trains, or only plans to.
+#include "api/origin.h"
 #include "api/settings.h"
 #include "train/loop.h"
 
@@ -13,7 +14,7 @@ static bool plan_run(Trainer *trainer, Run *run, Data **data, bool enforce_memor
     RunSettings settings;
     if (!begin_network_call(trainer))
         return false;
-    *data = open_data(trainer, true, trainer->options.validate_every != 0);
+    *data = open_training_data(trainer);
     if (!*data)
         return false;
     apply_epochs(trainer, *data);
@@ -31,6 +32,7 @@ static void take_result(Trainer *trainer, Run *run) {
     trainer->score = run->state.score;
     run->state.score = (TrainerScore){0}; // Its tables are the Trainer's now.
     trainer->result_path = run_file(&run->files, run->stop_cause ? "_last.weights" : "_final.weights");
+    trainer->trained_path = trainer->result_path;
     result->steps = run->state.step;
     result->steps_trained = run->state.step - run->first_step;
     result->loss = run->state.average_loss;
@@ -48,7 +50,7 @@ TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result) {
     Data *data = NULL;
     Outcome outcome = OUTCOME_FAILED;
     trainer->weights_ready = false;
-    trainer->summary = (JobSummary){.run.bottleneck = ""};
+    trainer->summary = (JobSummary){.run = {.bottleneck = "", .learning = ""}};
     if (plan_run(trainer, &run, &data, true) && run_start(&run))
         outcome = run_train(&run, &trainer->summary);
     if (outcome != OUTCOME_FAILED)
@@ -57,6 +59,7 @@ TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result) {
     data_close(data);
     stop_requested = false;
     trainer->summary.run.verdict = trainer->summary.verdict;
+    trainer->summary.run.learning_verdict = trainer->summary.learning_verdict;
     *result = &trainer->summary.run;
     return outcome == OUTCOME_INTERRUPTED ? TRAINER_STOPPED : status_of(outcome == OUTCOME_DONE);
 }

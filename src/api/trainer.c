@@ -39,6 +39,7 @@ static void unload(Trainer *trainer) {
     strings_free(&trainer->names);
     trainer->network = NULL;
     trainer->weights_path = NULL;
+    trainer->trained_path.text[0] = '\0';
     trainer->weights_ready = false;
 }
 

@@ -115,6 +115,11 @@ FILE *open_to_read(const char *path) {
     return stream;
 }
 
+FILE *open_ordinary_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "rbe") : NULL;
+}
+
 uint8_t *read_file(const char *path, size_t limit, size_t *size) {
     FILE *stream = open_to_read(path);
     if (!stream)

@@ -25,6 +25,8 @@ bool same_file(const char *a, const char *b); // or folder
 bool make_folders(const char *path);
 
 FILE *open_to_read(const char *path);
+// NULL, with no error, for anything but an ordinary file. A named pipe would hang its reader.
+FILE *open_ordinary_file(const char *path);
 // The file's bytes and a zero after them, to be freed. A file over `limit` bytes is refused unread.
 uint8_t *read_file(const char *path, size_t limit, size_t *size);
 

@@ -44,8 +44,8 @@ static void list_flags(const Command *command, FlagList *list) {
     list->count = 0;
     add_flags(list, command->flags);
     add_flags(list, command->shared_flags);
-    snprintf(list->options, sizeof list->options, "%s", command->options);
-    for (char *rest = list->options, *name; (name = strsep(&rest, " "));)
+    snprintf(list->options, sizeof list->options, "%s", command->options ? command->options : "");
+    for (char *rest = list->options, *name; (name = strsep(&rest, " ")) && name[0];)
         add_flag(list, (Flag){.name = name, .option = name});
     add_flags(list, COMMON_FLAGS);
 }

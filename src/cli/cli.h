@@ -46,8 +46,8 @@ typedef struct {
     bool notes_to_stdout;             // The library's notes are this command's output, unless --json is given.
 } Command;
 
-extern const Command new_command, train_command, eval_command, predict_command, check_command, bench_command,
-    submit_command, info_command;
+extern const Command new_command, train_command, eval_command, predict_command, export_command, compare_command,
+    check_command, bench_command, submit_command, info_command;
 
 // arguments.c. Parses the arguments, and runs the command or prints its help. A failure is recorded with fail(), as in
 // the library, and main() prints it.

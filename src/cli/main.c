@@ -7,8 +7,9 @@
 #include <stdio.h>
 #include <string.h>
 
-static const Command *const COMMANDS[] = {&new_command,   &train_command, &eval_command,   &predict_command,
-                                          &check_command, &bench_command, &submit_command, &info_command};
+static const Command *const COMMANDS[] = {&new_command,    &train_command,   &eval_command,  &predict_command,
+                                          &export_command, &compare_command, &check_command, &bench_command,
+                                          &submit_command, &info_command};
 
 static void print_help(FILE *stream) {
     fputs("trainer trains darknet-style classifiers and YOLO detectors inside one budget of threads.\n\nUsage:\n",

@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 
+#include "base/csv.h"
 #include "base/files.h"
 
 #include <search.h>
@@ -7,15 +8,16 @@
 #include <string.h>
 #include <strings.h>
 
-enum { DEFAULT_TOP = 5 };
+enum { DEFAULT_TOP = 5, BOX_COLUMNS = 8 };
 
 static const Flag FLAGS[] = {
     {"data", "PATH", "take the class names from this data (default: the .names file beside the weights)", "data"},
     {"save", "DIR", "write each picture with its boxes and names drawn, and a detector's label file", NULL},
+    {"csv", NULL, "print a CSV table, with a row for each image or box", NULL},
     {0}};
 
 typedef struct {
-    bool json;
+    bool json, csv, has_heading;
     const char *save_folder;
     void *saved_names; // a search tree
 } Printer;
@@ -63,6 +65,36 @@ static void print_prediction(const TrainerPrediction *prediction) {
         puts("  nothing found");
 }
 
+static void print_csv_row(const TrainerPrediction *prediction, int label, const float *values, int count) {
+    int column = 0;
+    csv_text(stdout, &column, prediction->file);
+    if (count > 0) {
+        csv_number(stdout, &column, label);
+        csv_text(stdout, &column, prediction->names[label]);
+    }
+    for (int i = 0; i < count; i++)
+        csv_number(stdout, &column, values[i]);
+    csv_end(stdout, &column, prediction->detector ? BOX_COLUMNS : 0);
+}
+
+// An image without a box still gets a row.
+static void print_prediction_csv(Printer *printer, const TrainerPrediction *prediction) {
+    if (!printer->has_heading)
+        csv_heading(stdout, prediction->detector ? CSV_BOX_COLUMNS : CSV_CLASS_COLUMNS);
+    printer->has_heading = true;
+    if (!prediction->detector) {
+        int best = next_likeliest(prediction, -1);
+        print_csv_row(prediction, best, &prediction->probabilities[best], 1);
+    } else if (prediction->detection_count == 0) {
+        print_csv_row(prediction, 0, NULL, 0);
+    }
+    for (int i = 0; i < prediction->detection_count; i++) {
+        const TrainerDetection *found = &prediction->detections[i];
+        const float values[] = {found->confidence, found->x, found->y, found->w, found->h};
+        print_csv_row(prediction, found->class_index, values, COUNT_OF(values));
+    }
+}
+
 static int compare_names(const void *left, const void *right) {
     return strcmp(left, right);
 }
@@ -98,7 +130,9 @@ static TrainerStatus show_prediction(const TrainerPrediction *prediction, void *
     TrainerStatus status = printer->save_folder ? save_prediction(printer, prediction) : TRAINER_OK;
     if (status == TRAINER_OK && printer->json)
         return print_prediction_json(prediction);
-    if (status == TRAINER_OK)
+    if (status == TRAINER_OK && printer->csv)
+        print_prediction_csv(printer, prediction);
+    else if (status == TRAINER_OK)
         print_prediction(prediction);
     return status;
 }
@@ -122,6 +156,9 @@ static TrainerStatus check_save_folder(const Arguments *arguments, const char *f
 
 static TrainerStatus predict(Trainer *trainer, const Arguments *arguments) {
     Printer printer = {.json = arguments->json, .save_folder = flag_value(arguments, "save")};
+    printer.csv = flag_value(arguments, "csv") != NULL;
+    if (printer.csv && printer.json)
+        return usage_error("--csv and --json both print to standard output; choose one");
     TrainerStatus status = trainer_load(trainer, arguments->words[0], arguments->words[1]);
     if (status == TRAINER_OK && printer.save_folder)
         status = make_folders(printer.save_folder) ? check_save_folder(arguments, printer.save_folder) : TRAINER_ERROR;
@@ -135,5 +172,5 @@ const Command predict_command = {.name = "predict",
                                  .words = "CFG WEIGHTS IMAGE|DIR...",
                                  .summary = "Classify images, or find the objects in them",
                                  .run = predict,
-                                 .options = "thresh top " NETWORK_OPTIONS,
+                                 .options = "thresh nms top " NETWORK_OPTIONS,
                                  .flags = FLAGS};

@@ -31,6 +31,8 @@ void add_score(cJSON *object, const TrainerScore *score) {
     if (score->detector) {
         json_add_figure(object, "map50", score->map50);
         json_add_figure(object, "map50_95", score->map50_95);
+        json_add_figure(object, "best_thresh", score->best_thresh);
+        json_add_figure(object, "best_f1", score->best_f1);
     } else {
         json_add_figure(object, "top1", score->top1);
         json_add_figure(object, "top_k", score->top_k);

@@ -24,6 +24,8 @@ static TrainerStatus print_run_json(const TrainerRun *run, const TrainerInfo *in
     }
     json_add_string(object, "bottleneck", run->bottleneck);
     json_add_string(object, "verdict", run->verdict);
+    json_add_string(object, "learning", run->learning);
+    json_add_string(object, "learning_verdict", run->learning_verdict);
     cJSON *split = json_add_object(object, "split");
     for (int i = 0; i < COUNT_OF(run->split) && run->split[i].name; i++)
         json_add_figure(split, run->split[i].name, run->split[i].seconds);

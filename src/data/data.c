@@ -6,11 +6,12 @@
 #include "data/classes.h"
 #include "data/labels.h"
 #include "data/names.h"
+#include "data/validation.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { SHOWN_FAULTS = 10 };
+enum { SHOWN_FAULTS = 10, SHOWN_NAMES = 10 };
 
 typedef struct {
     const char *path;
@@ -18,6 +19,7 @@ typedef struct {
     Layout *layout; // the data's
     Strings labels; // what a classifier's paths are matched with, where that is not the data's `names`
     bool classes_are_folders;
+    int *known_places; // the run's number for each of the data's classes, or NULL where they keep their own
     Data *data;
     Strings *faults;
 } Opening;
@@ -47,10 +49,59 @@ static bool find_names(Opening *opening) {
                                              classes_from_folders(data->train->catalog, &data->names));
 }
 
+static bool are_numbers(const Strings *names) {
+    int64_t number;
+    for (int i = 0; i < names->count; i++)
+        if (!parse_integer(strings_at(names, i), &number) || number != i)
+            return false;
+    return true;
+}
+
+// Where no image is scored, a file of names only says what to show, and may well be a translation.
+static bool match_known_names(Opening *opening) {
+    const Strings *known = opening->request->known_names, *names = &opening->data->names;
+    if (!known || known->count == 0 || names->count == 0 ||
+        (!opening->classes_are_folders && (!opening->request->valid || are_numbers(known))))
+        return true;
+    int *places = opening->known_places = allocate((size_t)names->count, sizeof *places);
+    if (!places || !match_names(names, known, places))
+        return false;
+    for (int i = 0; i < names->count; i++) {
+        if (places[i] >= 0)
+            continue;
+        char list[512] = "";
+        for (int j = 0; j < MIN(known->count, SHOWN_NAMES); j++)
+            append_text(list, sizeof list, "%s%s", j ? ", " : "", strings_at(known, j));
+        return fail("%s: the weights were not trained on a class \"%s\". Their classes are %s%s. Give it the name that "
+                    "it had in training, or remove it",
+                    opening->classes_are_folders ? opening->layout->train.text : opening->layout->names.text,
+                    strings_at(names, i), list, known->count > SHOWN_NAMES ? " and more" : "");
+    }
+    return true;
+}
+
+static void renumber(Catalog *catalog, const int *places, int count) {
+    size_t truths = catalog->truth_starts ? catalog->truth_starts[catalog->size] : (size_t)catalog->size;
+    for (Truth *truth = catalog->truths; truth < catalog->truths + truths; truth++)
+        truth->label = truth->label < count ? places[truth->label] : 0;
+}
+
+static bool take_known_names(const Opening *opening) {
+    Data *data = opening->data;
+    if (!opening->known_places)
+        return true;
+    if (data->valid)
+        renumber(data->valid->catalog, opening->known_places, data->names.count);
+    strings_free(&data->names);
+    data->classes = opening->request->known_names->count;
+    return strings_add_all(&data->names, opening->request->known_names);
+}
+
 // Leaves 0 where only the labels can tell.
 static bool settle_class_count(Opening *opening) {
     const Layout *layout = opening->layout;
-    int network = opening->request->classes, stated = layout->classes, named = opening->data->names.count;
+    int network = opening->known_places ? 0 : opening->request->classes, stated = layout->classes,
+        named = opening->data->names.count;
     int classes = opening->data->classes = named ? named : stated ? stated : network;
     if ((!network || network == classes) && (!stated || stated == classes))
         return true;
@@ -119,21 +170,19 @@ static bool open_splits(Opening *opening) {
     if (unstated && classes_in_labels(data->train) < data->classes)
         warn("%s: the network has %d outputs, but the labels go only up to %d", layout->train.text, data->classes,
              classes_in_labels(data->train) - 1);
-    if (data->train && layout->hold_out && !split_hold_out(data->train, data->classes, request->seed, &data->valid))
+    if (data->train && layout->hold_out && !choose_validation(data, request, opening->path))
         return false;
-    if (data->train && data->valid && layout->hold_out && !request->train)
-        warn(
-            "%s has no validation folder, so this uses %d of its %d images, chosen with seed %llu. If you trained with "
-            "another --seed, give it here. To use all the images, name the folder as valid= in a .data file",
-            opening->path, data->valid->size, data->valid->size + data->train->size, (unsigned long long)request->seed);
     return request->train || !request->valid || data->valid ||
-           fail("%s: there are too few images to keep some for validation; add a val/ folder", opening->path);
+           fail("%s: there are too few images to keep some for validation; add a val/ folder, or pass --all",
+                opening->path);
 }
 
 // Two splits may share a catalog, which then passes to the one that stays.
 static void drop_unwanted_splits(Data *data, const DataRequest *request) {
+    data->held_out = request->train && data->layout.hold_out ? data->valid : NULL;
     if (!request->valid) {
-        split_close(data->valid);
+        if (!data->held_out)
+            split_close(data->valid);
         data->valid = NULL;
     }
     if (!request->train && data->train && data->valid) {
@@ -147,7 +196,7 @@ static void drop_unwanted_splits(Data *data, const DataRequest *request) {
 static bool finish(const Opening *opening) {
     Data *data = opening->data;
     drop_unwanted_splits(data, opening->request);
-    if (!number_classes(&data->names, data->classes))
+    if (!take_known_names(opening) || !number_classes(&data->names, data->classes))
         return false;
     char *text = data->description;
     size_t capacity = sizeof data->description;
@@ -170,8 +219,10 @@ Data *data_open_leniently(const char *path, const DataRequest *request, Strings 
     Opening opening = {.path = path, .request = request, .data = allocate(1, sizeof(Data)), .faults = faults};
     opening.layout = opening.data ? &opening.data->layout : NULL;
     bool ok = opening.data && layout_find(path, request, opening.layout, &opening.data->settings) &&
-              find_names(&opening) && settle_class_count(&opening) && open_splits(&opening) && finish(&opening);
+              find_names(&opening) && match_known_names(&opening) && settle_class_count(&opening) &&
+              open_splits(&opening) && finish(&opening);
     strings_free(&opening.labels);
+    free(opening.known_places);
     if (ok)
         return opening.data;
     data_close(opening.data);
@@ -200,12 +251,12 @@ void data_close(Data *data) {
     if (!data)
         return;
     split_close(data->train);
-    split_close(data->valid);
+    split_close(data->valid ? data->valid : data->held_out);
     strings_free(&data->names);
     free(data->settings.backup);
     free(data);
 }
 
 size_t data_bytes(const Data *data) {
-    return data->names.text_size + split_bytes(data->train) + split_bytes(data->valid);
+    return data->names.text_size + split_bytes(data->train) + split_bytes(data->valid ? data->valid : data->held_out);
 }

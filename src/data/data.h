@@ -9,6 +9,7 @@ typedef struct {
     Strings names; // one for each class; numbers where the data has no names
     // NULL where it was not asked for. `valid` is also NULL for a .data file that names none.
     Split *train, *valid;
+    Split *held_out;       // those that the seed took from `train`, or NULL. They are `valid` if that was asked for.
     char description[256]; // such as "10000 training and 2000 validation images in 10 classes (IDX)"
     // Of the training images' names, labels and order. It does not depend on where the data set lies.
     uint64_t fingerprint;

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "data/decode.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -127,6 +128,20 @@ static bool write_jpeg(FILE *stream, const void *context) {
     return stbi_write_jpg_to_func(put_bytes, stream, image->width, image->height, image->channels, image->pixels,
                                   JPEG_QUALITY) ||
            fail("an empty image cannot be written as a JPEG");
+}
+
+uint8_t *image_as_jpeg(const Image *image, int quality, size_t *size) {
+    char *bytes = NULL;
+    FILE *stream = open_memstream(&bytes, size);
+    bool ok = stream &&
+              stbi_write_jpg_to_func(put_bytes, stream, image->width, image->height, image->channels, image->pixels,
+                                     quality) &&
+              !ferror(stream);
+    if (stream && fclose(stream) == 0 && ok)
+        return (uint8_t *)bytes;
+    free(bytes);
+    error_set("out of memory while writing a JPEG");
+    return NULL;
 }
 
 bool image_write(const char *path, const Image *image) {

@@ -12,5 +12,7 @@ void draw_caption(Image *image, int line, int label, const char *caption);
 // Lays `count` images of one size out in a grid, on a new image.
 bool image_grid(const Image *images, int count, Image *grid);
 
+// The bytes of a JPEG file, to be freed.
+uint8_t *image_as_jpeg(const Image *image, int quality, size_t *size);
 // Atomically. A path that ends in .jpg or .jpeg gets a JPEG, and any other a PNG.
 bool image_write(const char *path, const Image *image);

@@ -4,8 +4,6 @@
 #include "data/decode.h"
 #include "data/filter.h"
 
-static const float LETTERBOX_GREY = 0.5f;
-
 // The image's size once it is resized; a cover of a very thin image can pass 32 bits.
 typedef struct {
     int64_t width, height;

@@ -4,6 +4,8 @@
 #include "backends/math/truth.h"
 #include "data/decoder.h"
 
+#define LETTERBOX_GREY 0.5f
+
 // The network's input, and how an image is made to fit it for inference.
 typedef struct {
     int width, height, channels; // 1 or 3 channels

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/files.h"
+#include "base/string_list.h"
 
 typedef struct {
     bool detector;
@@ -11,6 +12,11 @@ typedef struct {
     bool train, valid;
     bool hold_out;             // Also split a .data file's training images, if it names no validation images.
     const char *classes_place; // where the cfg sets `classes`, for a message; NULL or "" if unknown
+    bool all;                  // In place of splitting the images, validate on them all.
+    // What is known of the run that made the weights. Each may be absent.
+    const Strings *known_names; // The data's classes are matched with these, and take their numbers. Not for training.
+    const char *record;         // the path of its record of the split
+    uint64_t fingerprint;       // of its training images, if it held some out with `seed` and has no record
 } DataRequest;
 
 // What only a .data file gives; NULL or 0 where it gives none.

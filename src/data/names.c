@@ -24,20 +24,26 @@ bool read_names(const char *path, Strings *names) {
            (names->count > 0 || fail("%s: the file is empty; put one class name on each line", path));
 }
 
-// Training writes <base>.names beside <base>_final.weights and the other weights files.
-bool read_names_beside(const char *weights, const char *cfg, int classes, Strings *names) {
-    Path stems[] = {path_stem(weights), path_stem(weights), path_stem(cfg)}, path;
+// Training writes its other files beside <base>_final.weights and the other weights files.
+bool find_beside(const char *weights, const char *cfg, const char *extension, Path *path) {
+    Path stems[] = {path_stem(weights), path_stem(weights), path_stem(cfg ? cfg : weights)};
     char *suffix = strrchr(stems[0].text, '_');
     stems[0].text[suffix ? suffix - stems[0].text : 0] = '\0';
-    for (int i = 0; i < COUNT_OF(stems); i++) {
-        if (!path_format(&path, "%s/%s.names", path_folder(weights).text, stems[i].text) || !path_exists(path.text))
-            continue;
-        return read_names(path.text, names) &&
-               (names->count == classes ||
-                fail("%s: there are %d names for the network's %d classes; fix the file, or name others with --data",
-                     path.text, names->count, classes));
-    }
-    return true;
+    for (int i = 0; i < COUNT_OF(stems); i++)
+        if (path_format(path, "%s/%s%s", path_folder(weights).text, stems[i].text, extension) &&
+            path_exists(path->text))
+            return true;
+    return false;
+}
+
+bool read_names_beside(const char *weights, const char *cfg, int classes, Strings *names) {
+    Path path;
+    if (!find_beside(weights, cfg, ".names", &path))
+        return true;
+    return read_names(path.text, names) &&
+           (names->count == classes ||
+            fail("%s: there are %d names for the network's %d classes; fix the file, or name others with --data",
+                 path.text, names->count, classes));
 }
 
 static int compare_places(const void *left, const void *right, void *names) {

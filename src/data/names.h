@@ -1,6 +1,7 @@
 // The names of classes. Each function adds to a list, which the caller frees even after a failure.
 #pragma once
 
+#include "base/files.h"
 #include "base/string_list.h"
 
 enum { MAX_CLASSES = 1000000 };
@@ -12,3 +13,5 @@ bool read_names_beside(const char *weights, const char *cfg, int classes, String
 bool match_names(const Strings *names, const Strings *known, int *places);
 // Names the classes that the list lacks by their numbers.
 bool number_classes(Strings *names, int classes);
+// Looks for the file with this extension of the run that wrote the weights. With a cfg it also tries that one's name.
+bool find_beside(const char *weights, const char *cfg, const char *extension, Path *path);

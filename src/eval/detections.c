@@ -16,26 +16,56 @@ static float input_floor(const Head *head, float probability) {
     return probability <= 0 ? -INFINITY : probability >= 1 ? INFINITY : logf(probability / (1 - probability));
 }
 
+static bool is_full(const Detections *detections) {
+    return detections->most > 0 && detections->count >= detections->most;
+}
+
+// A full list is a heap, with its least confident candidate first.
+static void sift_down(Detections *detections, size_t place, Detection item) {
+    Detection *items = detections->items;
+    for (size_t child; (child = 2 * place + 1) < detections->count; place = child) {
+        child += child + 1 < detections->count && items[child + 1].confidence < items[child].confidence;
+        if (items[child].confidence >= item.confidence)
+            break;
+        items[place] = items[child];
+    }
+    items[place] = item;
+}
+
+static bool add_candidate(Detections *detections, Detection candidate) {
+    if (is_full(detections)) {
+        if (candidate.confidence > detections->items[0].confidence)
+            sift_down(detections, 0, candidate);
+        return true;
+    }
+    if (!RESERVE(detections->items, detections->capacity, MAX(detections->count + 1, detections->most)))
+        return false;
+    detections->items[detections->count++] = candidate;
+    for (size_t place = is_full(detections) ? detections->count / 2 : 0; place-- > 0;)
+        sift_down(detections, place, detections->items[place]);
+    return true;
+}
+
 static bool add_slot(Detections *detections, const HeadInput *input, int cell, int slot, float threshold) {
     const Head *head = input->head;
     const float *values = slot_values(input, cell, slot);
     float objectness = head_logistic(head, values[SLOT_OBJECTNESS]);
+    if (is_full(detections))
+        threshold = detections->items[0].confidence;
     // Only a region without softmax can have a "probability" above 1.
     if (!(objectness > threshold) && (!head->region || head->softmax))
         return true;
     Box box = decode_box(input, cell, slot);
     if (!isfinite(box.x + box.y + box.w * box.h))
         return true;
-    if (!RESERVE(detections->items, detections->capacity, detections->count + (size_t)head->classes))
-        return false;
     ClassScale scale = class_scale_of(head, values);
     float least = input_floor(head, threshold / objectness);
     for (int label = 0; label < head->classes; label++) {
         if (values[SLOT_CLASSES + label] <= least)
             continue;
         float confidence = objectness * class_probability(head, values, scale, label);
-        if (confidence > threshold)
-            detections->items[detections->count++] = (Detection){box, label, confidence};
+        if (confidence > threshold && !add_candidate(detections, (Detection){box, label, confidence}))
+            return false;
     }
     return true;
 }
@@ -67,11 +97,11 @@ static int by_class(const void *left, const void *right) {
     return a->label != b->label ? a->label - b->label : by_confidence(left, right);
 }
 
-static bool overlaps(const Head *head, Box a, Box b) {
+static bool overlaps(const Head *head, Box a, Box b, float threshold) {
     float iou = box_iou(a, b);
-    if (iou <= NMS_THRESHOLD || head->nms_kind == NMS_DEFAULT)
-        return iou > NMS_THRESHOLD;
-    return iou - powf(centre_separation(a, b), head->nms_kind == NMS_DIOU ? head->beta_nms : 0.6f) > NMS_THRESHOLD;
+    if (iou <= threshold || head->nms_kind == NMS_DEFAULT)
+        return iou > threshold;
+    return iou - powf(centre_separation(a, b), nms_exponent(head)) > threshold;
 }
 
 // The kept boxes of one class, filed by their centres. A young network makes nearly every slot a candidate, and
@@ -79,6 +109,7 @@ static bool overlaps(const Head *head, Box a, Box b) {
 enum { MAX_GRID_SIDE = 48 };
 
 typedef struct {
+    float iou; // above which a box is suppressed
     int side;
     int newest[MAX_GRID_SIDE * MAX_GRID_SIDE]; // in each square; -1 for none
     int *older;                                // for each kept box, the next in its square
@@ -91,13 +122,13 @@ static int square_of(const Grid *grid, float place) {
 
 static bool is_suppressed(const Grid *grid, const Head *head, Box box) {
     // An IoU above t keeps two centres within (1 - t) / 2t of either box's side. The rest is room for rounding.
-    const float reach = 1.01f * (1 - NMS_THRESHOLD) / (2 * NMS_THRESHOLD);
+    float reach = 1.01f * (1 - grid->iou) / greater(2 * grid->iou, 1e-20f);
     int left = square_of(grid, box.x - reach * box.w), right = square_of(grid, box.x + reach * box.w);
     int top = square_of(grid, box.y - reach * box.h), bottom = square_of(grid, box.y + reach * box.h);
     for (int row = top; row <= bottom; row++)
         for (int column = left; column <= right; column++)
             for (int i = grid->newest[row * grid->side + column]; i >= 0; i = grid->older[i])
-                if (overlaps(head, grid->kept[i].box, box))
+                if (overlaps(head, grid->kept[i].box, box, grid->iou))
                     return true;
     return false;
 }
@@ -120,11 +151,11 @@ static int suppress_class(Grid *grid, const Head *head, const Detection *candida
     return kept;
 }
 
-bool detections_suppress(Detections *detections, const Head *head) {
+bool detections_suppress(Detections *detections, const Head *head, float iou) {
     if (detections->count == 0)
         return true;
     Detection *items = detections->items;
-    Grid grid = {.older = allocate(detections->count, sizeof *grid.older), .kept = items};
+    Grid grid = {.iou = iou, .older = allocate(detections->count, sizeof *grid.older), .kept = items};
     if (!grid.older)
         return false;
     qsort(items, detections->count, sizeof *items, by_class);
@@ -137,4 +168,9 @@ bool detections_suppress(Detections *detections, const Head *head) {
     detections->count = (size_t)(grid.kept - items);
     qsort(items, detections->count, sizeof *items, by_confidence);
     return true;
+}
+
+// The list may have grown to twice its need, and qsort() takes a copy.
+size_t detections_bytes(size_t most) {
+    return most * (3 * sizeof(Detection) + sizeof(int));
 }

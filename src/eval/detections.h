@@ -20,11 +20,16 @@ typedef struct {
 typedef struct {
     Detection *items;
     size_t count, capacity;
+    size_t most; // If this is not 0, only so many of the most confident candidates are kept.
 } Detections;
 
 // Adds every pair of a finite box and a class whose confidence is above `threshold`.
 bool detections_add_head(Detections *detections, const HeadInput *input, float threshold);
 
-// Removes each detection that overlaps a kept, more confident one of its class, by the head's nms_kind. The rest are
-// left most confident first, in an order that does not depend on the one that they came in.
-bool detections_suppress(Detections *detections, const Head *head);
+// Removes each detection that overlaps a kept, more confident one of its class by more than `iou`, as the head's
+// nms_kind measures it. The rest are left most confident first, in an order that does not depend on the one that they
+// came in.
+bool detections_suppress(Detections *detections, const Head *head, float iou);
+
+// The memory of a list with this `most`, and of its suppression.
+size_t detections_bytes(size_t most);

@@ -3,11 +3,12 @@
 #include "base/memory.h"
 #include "base/team.h"
 #include "dist/ranks.h"
+#include "eval/match_pool.h"
 
 #include <float.h>
 #include <stdlib.h>
 
-enum { MOST_CONFUSION_CLASSES = 256 };
+enum { MOST_CONFUSION_CLASSES = 256, CANDIDATES_PER_IMAGE = 4096, CANDIDATES_PER_TRUTH = 64 };
 
 bool evaluator_plan(Evaluator *evaluator, Engine *engine, const Split *split, const ScoreOptions *options, int batch) {
     *evaluator = (Evaluator){.network = engine->network, .split = split, .options = *options};
@@ -15,95 +16,119 @@ bool evaluator_plan(Evaluator *evaluator, Engine *engine, const Split *split, co
 }
 
 bool evaluator_prepare(Evaluator *evaluator) {
-    size_t batch = (size_t)evaluator->inference.runner.plan.batch;
+    int batch = evaluator->inference.runner.plan.batch;
     evaluator->loader = loader_open(evaluator->split, &(LoaderOptions){.input = evaluator->options.input});
-    evaluator->sizes = allocate(batch, sizeof *evaluator->sizes);
-    evaluator->detections = allocate(batch, sizeof *evaluator->detections);
-    evaluator->matches = allocate(batch, sizeof *evaluator->matches);
-    if (!evaluator->loader || !evaluator->sizes || !evaluator->detections || !evaluator->matches)
+    evaluator->sizes = allocate((size_t)batch, sizeof *evaluator->sizes);
+    evaluator->mistakes = allocate(1, sizeof *evaluator->mistakes);
+    evaluator->boxes = allocate((size_t)team_size(), sizeof *evaluator->boxes);
+    if (!evaluator->loader || !evaluator->sizes || !evaluator->mistakes || !evaluator->boxes)
         return false;
+    evaluator->box_count = team_size();
     return inference_prepare(&evaluator->inference) &&
            ranks_match((uint64_t)split_size(evaluator->split), "validation images");
 }
 
 void evaluator_free(Evaluator *evaluator) {
-    for (int i = 0; evaluator->detections && evaluator->matches && i < evaluator->inference.runner.plan.batch; i++) {
-        free(evaluator->detections[i].items);
-        free(evaluator->matches[i].items);
+    for (int i = 0; i < evaluator->box_count; i++) {
+        free(evaluator->boxes[i].detections.items);
+        free(evaluator->boxes[i].matches.items);
     }
-    free(evaluator->matches);
-    free(evaluator->detections);
+    free(evaluator->boxes);
+    free(evaluator->mistakes);
     free(evaluator->sizes);
     loader_close(evaluator->loader);
     inference_free(&evaluator->inference);
     *evaluator = (Evaluator){0};
 }
 
-// What a classifier made of one image.
-typedef struct {
-    int label, predicted, rank;
-    float probability; // of the label
-} Answer;
+// A trained detector has far fewer. A young one makes a candidate of every class in every slot.
+static size_t most_candidates(int truth_count) {
+    return CANDIDATES_PER_IMAGE + CANDIDATES_PER_TRUTH * (size_t)truth_count;
+}
+
+size_t scoring_bytes(const Network *network, const Split *split, int threads) {
+    size_t classes = (size_t)network->classes, copies = (size_t)ranks()->count;
+    size_t tables = (2 + copies) * sizeof(Mistakes) + classes * sizeof(TrainerClassScore);
+    if (!network->detector)
+        return tables +
+               MIN(classes * classes, (size_t)MOST_CONFUSION_CLASSES * MOST_CONFUSION_CLASSES) * sizeof(int64_t) +
+               MIN(copies, 2) * (size_t)split->size * sizeof(Answer);
+    int most_truths = 0;
+    for (int i = 0, count; i < split->size; i++, most_truths = MAX(most_truths, count))
+        split_truths(split, i, &count);
+    size_t candidates = most_candidates(most_truths);
+    size_t image = detections_bytes(candidates) + 2 * (candidates + (size_t)most_truths) * sizeof(Match);
+    return tables + classes * TRAINER_CURVE_POINTS * sizeof(float) + (size_t)threads * image +
+           copies * pool_bytes(split, network->classes);
+}
 
 // One run over the split.
 typedef struct {
     Evaluator *evaluator;
     int first; // of the batch, in the split
+    int group; // the first of the images that the team works on, in the batch
     int64_t images;
-    Matches matches;
+    MatchPool pool;
     Answer *answers;
     size_t answer_count;
 } Tally;
 
-static Answer answer_for(const Tally *tally, int image) {
-    const Evaluator *evaluator = tally->evaluator;
-    const float *probabilities = inference_probabilities(&evaluator->inference, image);
-    int classes = evaluator->network->classes, truth_count, predicted = 0, rank = 0;
-    int label = split_truths(evaluator->split, tally->first + image, &truth_count)->label;
-    for (int i = 0; i < classes; i++) {
-        predicted = probabilities[i] > probabilities[predicted] ? i : predicted;
-        rank += i < label ? !(probabilities[i] < probabilities[label]) : probabilities[i] > probabilities[label];
-    }
-    return (Answer){label, predicted, rank, probabilities[label]};
-}
-
-static bool match_image(void *context, int image, int worker) {
+static bool find_boxes(void *context, int task, int worker) {
     (void)worker;
     const Tally *tally = context;
     const Evaluator *evaluator = tally->evaluator;
-    int truth_count;
-    const Truth *truths = split_truths(evaluator->split, tally->first + image, &truth_count);
-    Detections *detections = &evaluator->detections[image];
-    evaluator->matches[image].count = 0;
-    return evaluator->sizes[image].width == 0 ||
-           (inference_detections(&evaluator->inference, image, evaluator->sizes[image], EVALUATION_THRESHOLD,
-                                 detections) &&
-            matches_add_image(&evaluator->matches[image], detections, truths, truth_count, &evaluator->options.map));
+    const MapOptions *options = &evaluator->options.map;
+    BoxAnswer *answer = &evaluator->boxes[task];
+    int image = tally->group + task;
+    if (evaluator->sizes[image].width == 0)
+        return true;
+    answer->truths = split_truths(evaluator->split, tally->first + image, &answer->truth_count);
+    answer->detections.most = most_candidates(answer->truth_count);
+    answer->matches.count = 0;
+    return inference_detections(&evaluator->inference, image, evaluator->sizes[image], EVALUATION_THRESHOLD,
+                                (float)options->nms, &answer->detections) &&
+           matches_add_image(&answer->matches, &answer->detections, answer->truths, answer->truth_count, options);
+}
+
+static void tally_image(Tally *tally, int image) {
+    const Evaluator *evaluator = tally->evaluator;
+    const AnswerTable *table = &evaluator->table;
+    Mistake mistake = {.image = tally->first + image};
+    if (evaluator->network->detector) {
+        const BoxAnswer *answer = &evaluator->boxes[image - tally->group];
+        pool_add(&tally->pool, answer->matches.items, answer->matches.count);
+        box_mistake(answer, &evaluator->options.map, &mistake);
+        if (table->stream)
+            table_add_boxes(table, split_path(evaluator->split, mistake.image).text, answer, &evaluator->options.map);
+    } else {
+        Answer *answer = &tally->answers[tally->answer_count++];
+        *answer = answer_from(inference_probabilities(&evaluator->inference, image), evaluator->network->classes,
+                              split_truths(evaluator->split, mistake.image, &(int){0})->label);
+        answer_mistake(answer, &mistake);
+        if (table->stream)
+            table_add_answer(table, split_path(evaluator->split, mistake.image).text, answer);
+    }
+    mistakes_offer(evaluator->mistakes, &mistake);
+    tally->images++;
 }
 
 static Outcome tally_batch(Tally *tally, int count) {
     Evaluator *evaluator = tally->evaluator;
-    bool detector = evaluator->network->detector;
     Batch batch;
     if (!runner_borrow_batch(&evaluator->inference.runner, &batch))
         return OUTCOME_FAILED;
     if (!load_inference(evaluator->loader, tally->first, count, batch.floats, evaluator->sizes))
         return OUTCOME_FAILED;
     Outcome outcome = inference_run(&evaluator->inference);
-    if (outcome != OUTCOME_DONE)
-        return outcome;
-    if (detector && !team_try("match", count, match_image, tally))
-        return OUTCOME_FAILED;
-    for (int image = 0; image < count; image++) {
-        if (evaluator->sizes[image].width == 0)
-            continue;
-        tally->images++;
-        if (!detector)
-            tally->answers[tally->answer_count++] = answer_for(tally, image);
-        else if (!matches_append(&tally->matches, evaluator->matches[image].items, evaluator->matches[image].count))
+    for (tally->group = 0; outcome == OUTCOME_DONE && tally->group < count; tally->group += evaluator->box_count) {
+        int size = MIN(evaluator->box_count, count - tally->group);
+        if (evaluator->network->detector && !team_try("match", size, find_boxes, tally))
             return OUTCOME_FAILED;
+        for (int image = tally->group; image < tally->group + size; image++)
+            if (evaluator->sizes[image].width > 0)
+                tally_image(tally, image);
     }
-    return OUTCOME_DONE;
+    return outcome;
 }
 
 static void finish_class(TrainerClassScore *score) {
@@ -138,6 +163,8 @@ static void score_classifier(const Tally *tally, TrainerScore *score, TrainerCla
 void score_free(TrainerScore *score) {
     free((void *)score->classes);
     free((void *)score->confusion);
+    free((void *)score->curves);
+    score->curves = NULL;
     score->classes = NULL;
     score->confusion = NULL;
     score->class_count = 0;
@@ -156,11 +183,16 @@ static bool write_score(Tally *tally, TrainerScore *score) {
     *score = (TrainerScore){.detector = network->detector, .images = tally->images, .class_count = network->classes};
     score->classes = classes;
     score->confusion = confusion;
-    if (!classes || (has_confusion && !confusion))
+    float *curves = network->detector ? allocate(count * TRAINER_CURVE_POINTS, sizeof *curves) : NULL;
+    score->curves = curves;
+    if (!classes || (has_confusion && !confusion) || (network->detector && !curves))
         return false;
-    score->loss = score->top1 = score->top_k = score->map50 = score->map50_95 = NAN;
+    score->loss = score->top1 = score->top_k = score->map50 = score->map50_95 = score->best_thresh = score->best_f1 =
+        NAN;
     if (network->detector) {
-        score->total = measure_map(&tally->matches, &evaluator->options.map, network->classes, classes);
+        pool_finish(&tally->pool);
+        score->total = measure_map(&tally->pool.matches, &evaluator->options.map, network->classes, classes, curves);
+        score->best_f1 = best_f1(&tally->pool.matches, &score->best_thresh);
         score->map50 = score->total.ap50;
         score->map50_95 = score->total.ap50_95;
     } else {
@@ -172,33 +204,66 @@ static bool write_score(Tally *tally, TrainerScore *score) {
     return true;
 }
 
-static Outcome pool_ranks(Tally *tally, bool interrupted) {
+static bool gather_mistakes(Mistakes *mistakes) {
+    size_t count = 1;
+    Mistakes *all = allocate(count, sizeof *all);
+    if (all)
+        *all = *mistakes;
+    bool ok = all && ranks_gather(&all, &count, sizeof *all);
+    mistakes->count = 0;
+    for (size_t rank = 0; ok && rank < count; rank++)
+        for (int i = 0; i < all[rank].count; i++)
+            mistakes_offer(mistakes, &all[rank].items[i]);
+    free(all);
+    return ok;
+}
+
+static bool open_pool(Tally *tally) {
+    const Evaluator *evaluator = tally->evaluator;
+    return pool_open(&tally->pool, evaluator->split, evaluator->network->classes, &evaluator->options.map);
+}
+
+static bool gather_matches(Tally *tally) {
+    pool_finish(&tally->pool);
+    Matches all = tally->pool.matches;
+    tally->pool.matches.items = NULL;
+    pool_free(&tally->pool);
+    bool ok = ranks_gather(&all.items, &all.count, sizeof(Match)) && open_pool(tally);
+    if (ok)
+        pool_add(&tally->pool, all.items, all.count);
+    free(all.items);
+    return ok;
+}
+
+static Outcome gather_ranks(Tally *tally, bool interrupted) {
     double images = (double)tally->images;
     if (!ranks_any(&interrupted) || !ranks_sum(&images, 1))
         return OUTCOME_FAILED;
     if (interrupted)
         return OUTCOME_INTERRUPTED;
     tally->images = (int64_t)images;
-    if (!ranks_gather(&tally->answers, &tally->answer_count, sizeof(Answer)))
-        return OUTCOME_FAILED;
-    return ranks_gather(&tally->matches.items, &tally->matches.count, sizeof(Match)) ? OUTCOME_DONE : OUTCOME_FAILED;
+    bool ok = tally->evaluator->network->detector ? gather_matches(tally)
+                                                  : ranks_gather(&tally->answers, &tally->answer_count, sizeof(Answer));
+    return ok && gather_mistakes(tally->evaluator->mistakes) ? OUTCOME_DONE : OUTCOME_FAILED;
 }
 
 Outcome evaluator_run(Evaluator *evaluator, TrainerScore *score) {
-    int first = rank_boundary(split_size(evaluator->split), false);
-    int end = rank_boundary(split_size(evaluator->split), true), batch = evaluator->inference.runner.plan.batch;
-    Tally tally = {evaluator, .answers = allocate((size_t)(end - first), sizeof(Answer))};
-    Outcome outcome = tally.answers ? OUTCOME_DONE : OUTCOME_FAILED;
+    bool shared = ranks()->count > 1 && !evaluator->alone, detector = evaluator->network->detector;
+    int size = split_size(evaluator->split), batch = evaluator->inference.runner.plan.batch;
+    int first = shared ? rank_boundary(size, false) : 0, end = shared ? rank_boundary(size, true) : size;
+    Tally tally = {evaluator, .answers = allocate(detector ? 0 : (size_t)(end - first), sizeof(Answer))};
+    Outcome outcome = tally.answers && (!detector || open_pool(&tally)) ? OUTCOME_DONE : OUTCOME_FAILED;
+    evaluator->mistakes->count = 0;
     for (tally.first = first; outcome == OUTCOME_DONE && tally.first < end; tally.first += batch) {
         outcome = tally_batch(&tally, MIN(batch, end - tally.first));
         int done = outcome == OUTCOME_DONE ? MIN(tally.first + batch, end) : end;
         report_progress("validating", (size_t)done, (size_t)end);
     }
-    if (outcome != OUTCOME_FAILED)
-        outcome = pool_ranks(&tally, outcome == OUTCOME_INTERRUPTED);
+    if (outcome != OUTCOME_FAILED && shared)
+        outcome = gather_ranks(&tally, outcome == OUTCOME_INTERRUPTED);
     if (outcome == OUTCOME_DONE && !write_score(&tally, score))
         outcome = OUTCOME_FAILED;
     free(tally.answers);
-    free(tally.matches.items);
+    pool_free(&tally.pool);
     return outcome;
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "data/loader.h"
+#include "eval/answers.h"
 #include "eval/inference.h"
-#include "eval/map.h"
 
 typedef struct {
     InputShape input;
@@ -18,16 +18,21 @@ typedef struct {
     ScoreOptions options;
     Inference inference;
     Loader *loader;
-    // One for each image of a batch.
-    ImageSize *sizes;
-    Detections *detections;
-    Matches *matches;
+    ImageSize *sizes; // one for each image of a batch
+    BoxAnswer *boxes; // one for each image that the team works on at once
+    int box_count;
+    Mistakes *mistakes; // of the last run
+    bool alone;         // This rank scores the whole split.
+    AnswerTable table;  // With a stream, a rank that is alone writes its answers there.
 } Evaluator;
 
 // Free it even after a failure. Planning takes no device memory.
 bool evaluator_plan(Evaluator *evaluator, Engine *engine, const Split *split, const ScoreOptions *options, int batch);
 bool evaluator_prepare(Evaluator *evaluator);
 void evaluator_free(Evaluator *evaluator);
+
+// What scoring takes of the host's memory, beside the network and the loader.
+size_t scoring_bytes(const Network *network, const Split *split, int threads);
 
 // Replaces the score, which starts as zeros. If any rank is interrupted, the score stays as it was on all.
 Outcome evaluator_run(Evaluator *evaluator, TrainerScore *score);

@@ -40,7 +40,7 @@ const float *inference_probabilities(const Inference *inference, int image) {
     return inference->outputs + (size_t)image * inference->runner.engine->network->classes;
 }
 
-bool inference_detections(const Inference *inference, int image, ImageSize size, float threshold,
+bool inference_detections(const Inference *inference, int image, ImageSize size, float threshold, float nms,
                           Detections *detections) {
     const Plan *plan = &inference->runner.plan;
     const float *values = inference->outputs;
@@ -59,5 +59,5 @@ bool inference_detections(const Inference *inference, int image, ImageSize size,
     }
     for (size_t i = 0; i < detections->count; i++)
         detections->items[i].box = box_on_image(detections->items[i].box, &inference->input, size);
-    return detections_suppress(detections, head);
+    return detections_suppress(detections, head, nms);
 }

@@ -21,5 +21,5 @@ Outcome inference_run(Inference *inference);
 
 // Of one image of that batch. Both may be called from tasks.
 const float *inference_probabilities(const Inference *inference, int image);
-bool inference_detections(const Inference *inference, int image, ImageSize size, float threshold,
+bool inference_detections(const Inference *inference, int image, ImageSize size, float threshold, float nms,
                           Detections *detections);

@@ -21,8 +21,10 @@ void predictor_free(Predictor *predictor) {
     *predictor = (Predictor){0};
 }
 
-static bool list_detections(Predictor *predictor, ImageSize size, float threshold, TrainerPrediction *prediction) {
-    if (!inference_detections(&predictor->inference, 0, size, threshold, &predictor->found) ||
+static bool list_detections(Predictor *predictor, ImageSize size, const MapOptions *options,
+                            TrainerPrediction *prediction) {
+    if (!inference_detections(&predictor->inference, 0, size, (float)options->confidence_threshold, (float)options->nms,
+                              &predictor->found) ||
         !RESERVE(predictor->detections, predictor->capacity, predictor->found.count))
         return false;
     for (size_t i = 0; i < predictor->found.count; i++) {
@@ -35,7 +37,7 @@ static bool list_detections(Predictor *predictor, ImageSize size, float threshol
     return true;
 }
 
-bool predictor_run(Predictor *predictor, const char *path, float threshold, TrainerPrediction *prediction) {
+bool predictor_run(Predictor *predictor, const char *path, const MapOptions *options, TrainerPrediction *prediction) {
     Inference *inference = &predictor->inference;
     const Network *network = inference->runner.engine->network;
     Batch batch;
@@ -49,7 +51,7 @@ bool predictor_run(Predictor *predictor, const char *path, float threshold, Trai
     *prediction =
         (TrainerPrediction){path, size.width, size.height, network->detector, .class_count = network->classes};
     if (network->detector)
-        return list_detections(predictor, size, threshold, prediction);
+        return list_detections(predictor, size, options, prediction);
     prediction->probabilities = inference_probabilities(inference, 0);
     return true;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "eval/inference.h"
-#include "trainer.h"
+#include "eval/map.h"
 
 // Starts all zeros, and keeps its plan from one image to the next.
 typedef struct {
@@ -16,4 +16,4 @@ typedef struct {
 bool predictor_open(Predictor *predictor, Engine *engine, const Budget *budget, InputShape input);
 void predictor_free(Predictor *predictor);
 // Gives all of the prediction but `names` and `top`. It lasts until the next call.
-bool predictor_run(Predictor *predictor, const char *path, float threshold, TrainerPrediction *prediction);
+bool predictor_run(Predictor *predictor, const char *path, const MapOptions *options, TrainerPrediction *prediction);

@@ -4,6 +4,8 @@
 
 #include <float.h>
 
+const char *const NMS_KIND_NAMES[3] = {"default", "greedynms", "diounms"};
+
 static float read_weight(Section *section, const char *key, float fallback) {
     return section_float(section, key, fallback, 0, FLT_MAX);
 }
@@ -37,7 +39,6 @@ static void read_mask(Head *head, Section *section) {
 }
 
 static Head *read_head(Layer *layer, Section *section, bool region) {
-    static const char *const nms_kinds[] = {"default", "greedynms", "diounms"};
     Head *head = layer->head = allocate(1, sizeof *head);
     layer->operation.head = head;
     if (!head) {
@@ -48,7 +49,7 @@ static Head *read_head(Layer *layer, Section *section, bool region) {
     head->classes = section_int(section, "classes", 20, 1, MAX_CHANNELS);
     read_anchors(head, section);
     read_mask(head, section);
-    head->nms_kind = section_choice(section, "nms_kind", NMS_DEFAULT, nms_kinds, COUNT_OF(nms_kinds));
+    head->nms_kind = section_choice(section, "nms_kind", NMS_DEFAULT, NMS_KIND_NAMES, COUNT_OF(NMS_KIND_NAMES));
     head->beta_nms = read_weight(section, "beta_nms", 0.6f);
     head->scale_x_y = 1;
     // The first four steer augmentation, and count only in the last head. Darknet reads the rest and does nothing.

@@ -55,14 +55,14 @@ static bool open_users_cfg(Draft *draft) {
     const Network *network = draft->source.network = network_read(request->from, NULL);
     if (network && network->head_count == 0)
         return fail("%s: the network has no head; end it with [softmax], [cost], [yolo] or [region]", request->from);
-    return network && survey_data(request->data, network->detector, request->seed, &draft->survey) &&
+    return network && survey_data(request->data, network->detector, request->seed, request->weights, &draft->survey) &&
            editor_open(&draft->editor, request->from, NULL);
 }
 
 static bool open_model(Draft *draft) {
     const ProjectRequest *request = draft->request;
     const Model *model = draft->model = find_model(request->from, has_boxes(request->data));
-    if (!model || !survey_data(request->data, model->detector, request->seed, &draft->survey))
+    if (!model || !survey_data(request->data, model->detector, request->seed, request->weights, &draft->survey))
         return false;
     draft->source.network = network_parse(model->cfg_name, model->cfg_text);
     return draft->source.network && editor_open(&draft->editor, model->cfg_name, model->cfg_text);

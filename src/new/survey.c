@@ -92,8 +92,10 @@ static bool measure_boxes(Survey *survey, const char *path) {
     return ok;
 }
 
-bool survey_data(const char *path, bool detector, uint64_t seed, Survey *survey) {
+bool survey_data(const char *path, bool detector, uint64_t seed, const char *weights, Survey *survey) {
     DataRequest request = {.detector = detector, .seed = seed, .train = true, .valid = true, .hold_out = true};
+    Path record;
+    request.record = weights && find_beside(weights, NULL, ".split", &record) ? record.text : NULL;
     *survey = (Survey){.data = data_open(path, &request), .detector = detector};
     if (!survey->data)
         return false;

@@ -15,5 +15,5 @@ typedef struct {
 
 // Whether images from all over the data set have label files with boxes.
 bool has_boxes(const char *path);
-// Opens the data, and decodes a few images. The caller closes `data`, even after a failure.
-bool survey_data(const char *path, bool detector, uint64_t seed, Survey *survey);
+// Opens the data, and decodes a few images. `weights` may be NULL. The caller closes `data`, even after a failure.
+bool survey_data(const char *path, bool detector, uint64_t seed, const char *weights, Survey *survey);

@@ -37,7 +37,7 @@ static void announce_memory(const RunFacts *facts) {
     note("memory    %s", text);
 }
 
-void announce_run(const RunFacts *facts, const Augmentation *augmentation, bool random_size) {
+void announce_run(const RunFacts *facts, bool random_size) {
     const Engine *engine = facts->engine;
     char text[256];
     note("device    %s: %s, %s", engine->name, engine->info.name, engine->info.libraries);
@@ -46,7 +46,7 @@ void announce_run(const RunFacts *facts, const Augmentation *augmentation, bool 
     note("budget    %d thread%s for the loader, BLAS and OpenMP together, from %s", facts->budget->threads,
          facts->budget->threads == 1 ? "" : "s", facts->budget->source);
     announce_layers(engine->network);
-    describe_augmentation(augmentation, engine->network->detector, text, sizeof text);
+    describe_augmentation(facts->augmentation, engine->network->detector, text, sizeof text);
     note("data      %s", facts->data->description);
     note("augment   %s%s", text, random_size ? "; random input size" : "");
     announce_memory(facts);

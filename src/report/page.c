@@ -9,11 +9,15 @@
 __asm__(".pushsection .rodata\n"
         "PAGE_START: .incbin \"src/report/template/page.html\"\n.byte 0\n"
         "PAGE_SCRIPTS: .incbin \"src/report/template/charts.js\"\n"
+        ".incbin \"src/report/template/score.js\"\n"
         ".incbin \"src/report/template/run.js\"\n"
+        ".incbin \"src/report/template/compare.js\"\n"
         ".incbin \"src/report/template/bench.js\"\n.byte 0\n"
         ".popsection");
 extern const char PAGE_START[] __attribute__((visibility("hidden")));
 extern const char PAGE_SCRIPTS[] __attribute__((visibility("hidden")));
+
+enum { MOST_PAGE_BYTES = 1 << 28 };
 
 static bool write_page(FILE *stream, const void *json) {
     fputs(PAGE_START, stream);
@@ -34,4 +38,15 @@ bool page_write(const char *path, const cJSON *figures) {
     bool ok = json && write_file(path, write_page, json);
     free(json);
     return ok;
+}
+
+cJSON *page_read(const char *path) {
+    static const char opening[] = "<script type=\"application/json\" id=\"figures\">";
+    char *text = (char *)read_file(path, MOST_PAGE_BYTES, &(size_t){0});
+    const char *start = text ? strstr(text, opening) : NULL;
+    cJSON *figures = start ? cJSON_Parse(start + strlen(opening)) : NULL;
+    if (text && !figures)
+        error_set("%s: this is not a page that trainer wrote", path);
+    free(text);
+    return figures;
 }

@@ -4,3 +4,5 @@
 #include "base/json.h"
 
 bool page_write(const char *path, const cJSON *figures);
+// The figures of a page that page_write() made, or NULL.
+cJSON *page_read(const char *path);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "dist/ranks.h"
+#include "report/learning.h"
 #include "report/listeners.h"
 #include "report/run_page.h"
 #include "report/trace.h"
@@ -29,6 +30,7 @@ struct Reporter {
     Profile warm_profile; // after this job's first step, which pays for first touches and a GPU's tuning
     History history;
     RunPage page;
+    Yardstick yardstick;
     double page_due;
     Moment start, warm;
     Moment older, newer; // Recent speed is measured since the older, which is renewed every second or two.
@@ -53,6 +55,20 @@ static void take_snapshot(Reporter *reporter, Snapshot now) {
     progress->epochs = (double)now.seen / split_size(reporter->facts->data->train);
 }
 
+static bool find_yardstick(const RunFacts *facts, Yardstick *yardstick) {
+    const Data *data = facts->data;
+    *yardstick = (Yardstick){facts->engine->network->detector, data->valid ? split_size(data->valid) : 0, 0};
+    int64_t *counts = allocate((size_t)data->classes, sizeof *counts);
+    if (!counts)
+        return false;
+    if (data->valid)
+        split_count_classes(data->valid, data->classes, counts);
+    for (int i = 0; data->valid && i < data->classes; i++)
+        yardstick->commonest = fmax(yardstick->commonest, (double)counts[i] / yardstick->images);
+    free(counts);
+    return true;
+}
+
 bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler, Snapshot start, int64_t logged_step,
                    bool resumed) {
     Reporter *reporter = *opened = is_first_rank() ? allocate(1, sizeof *reporter) : NULL;
@@ -64,6 +80,8 @@ bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler,
     reporter->progress.images_per_second = reporter->progress.cores_used = reporter->progress.gpu_utilisation = NAN;
     take_snapshot(reporter, start);
     if (!history_open(&reporter->history, path_with_suffix(facts->prefix, ".csv").text, logged_step))
+        return false;
+    if (!find_yardstick(facts, &reporter->yardstick))
         return false;
     if (facts->trace && !trace_open(facts->trace))
         return false;
@@ -109,6 +127,8 @@ static void summarise(Reporter *reporter, bool aloud) {
     run->images_per_second = (double)(now.step - start.step) * reporter->facts->batch / run->seconds;
     run->cores_used = (now.cpu - start.cpu) / run->seconds;
     run->bottleneck = find_bottleneck(reporter, summary->verdict, sizeof summary->verdict);
+    run->learning = judge_learning(&reporter->history, reporter->yardstick, summary->learning_verdict,
+                                   sizeof summary->learning_verdict);
     if (aloud && summary->verdict[0]) {
         char text[256];
         describe_split(parts, text, sizeof text);
@@ -227,7 +247,7 @@ bool reporter_step(Reporter *reporter, Snapshot now, const StepReport *report, b
     return true;
 }
 
-bool reporter_validation(Reporter *reporter, Snapshot now, const TrainerScore *score) {
+bool reporter_validation(Reporter *reporter, Snapshot now, const TrainerScore *score, const Mistakes *mistakes) {
     if (!reporter)
         return true;
     take_snapshot(reporter, now);
@@ -236,7 +256,8 @@ bool reporter_validation(Reporter *reporter, Snapshot now, const TrainerScore *s
     progress.score = score;
     progress.best = now.best_step == now.step;
     send_progress(&progress);
-    run_page_score(&reporter->page, score, now.step);
+    if (progress.best)
+        run_page_score(&reporter->page, reporter->facts, score, mistakes, now.step);
     return log_row(reporter, score);
 }
 
@@ -249,6 +270,8 @@ void reporter_finish(Reporter *reporter, const char *stop_cause, JobSummary *sum
         return;
     reporter->finished = true;
     summarise(reporter, true);
+    if (!stop_cause && reporter->summary.learning_verdict[0])
+        note("learning  %s", reporter->summary.learning_verdict);
     if (write_page(reporter, stop_cause ? "stopped" : "finished", stop_cause ? stop_cause : ""))
         note("report    %s.html", reporter->facts->prefix);
     *summary = reporter->summary;
@@ -269,4 +292,12 @@ void reporter_close(Reporter *reporter) {
     cJSON_Delete(reporter->page.figures);
     history_close(&reporter->history);
     free(reporter);
+}
+
+void recall_learning(const char *prefix, JobSummary *summary) {
+    cJSON *figures = run_page_figures(prefix);
+    summary->run.learning = learning_word(json_string(figures, "learning"));
+    snprintf(summary->learning_verdict, sizeof summary->learning_verdict, "%s",
+             json_string(figures, "learning_verdict"));
+    cJSON_Delete(figures);
 }

@@ -2,8 +2,10 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "data/augment.h"
 #include "dist/ranks.h"
 #include "report/page.h"
+#include "report/score_page.h"
 
 #include <stdlib.h>
 #include <sys/utsname.h>
@@ -41,8 +43,36 @@ static void describe_job(cJSON *job, const RunFacts *facts) {
     add_command(json_add_array(job, "command"));
 }
 
+// For `trainer compare`, which also takes the schedule, the seed and the data from the job.
+static void describe_setup(cJSON *setup, const RunFacts *facts) {
+    const Network *network = facts->engine->network;
+    char text[256];
+    uint64_t layers = 0;
+    double flop = 0;
+    for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++) {
+        layers = 31 * layers + layer_fingerprint(layer);
+        flop += layer_flop(layer);
+    }
+    snprintf(text, sizeof text, "%d layers, %.3g GFLOP (%04x)", network->layer_count, flop / 1e9, (uint16_t)layers);
+    json_add_string(setup, "network", text);
+    snprintf(text, sizeof text, "%dx%dx%d", network->input.w, network->input.h, network->input.c);
+    json_add_string(setup, "input", text);
+    snprintf(text, sizeof text, "%d", network_frozen_layers(network, 1));
+    json_add_string(setup, "frozen_layers", text);
+    describe_augmentation(facts->augmentation, network->detector, text, sizeof text);
+    json_add_string(setup, "augmentation", text);
+    json_add_string(setup, "start_weights", facts->weights ? facts->weights : "none");
+    json_add_string(setup, "training_images", facts->data->layout.train.text);
+}
+
+// Release 0.1.0 kept them only in the page.
+cJSON *run_page_figures(const char *prefix) {
+    cJSON *figures = json_read(path_with_suffix(prefix, ".report.json").text);
+    return figures ? figures : page_read(path_with_suffix(prefix, ".html").text);
+}
+
 void run_page_open(RunPage *page, const RunFacts *facts, int64_t first_step, bool resumed) {
-    cJSON *figures = resumed ? json_read(path_with_suffix(facts->prefix, ".report.json").text) : NULL;
+    cJSON *figures = resumed ? run_page_figures(facts->prefix) : NULL;
     if (!cJSON_IsArray(cJSON_GetObjectItem(figures, "jobs"))) {
         cJSON_Delete(figures);
         figures = cJSON_CreateObject();
@@ -52,6 +82,7 @@ void run_page_open(RunPage *page, const RunFacts *facts, int64_t first_step, boo
     page->job = json_add_object(cJSON_GetObjectItem(figures, "jobs"), NULL);
     json_add_number(page->job, "first_step", first_step);
     describe_job(page->job, facts);
+    describe_setup(json_add_object(figures, "setup"), facts);
     json_add_string(figures, "kind", facts->engine->network->detector ? "detector" : "classifier");
     json_add_string(figures, "name", path_name(facts->prefix));
     json_add_number(figures, "max_batches", facts->max_batches);
@@ -59,24 +90,10 @@ void run_page_open(RunPage *page, const RunFacts *facts, int64_t first_step, boo
     json_add_number(figures, "parameters", facts->engine->network->learned_count);
 }
 
-void run_page_score(RunPage *page, const TrainerScore *score, int64_t step) {
-    cJSON *object = json_add_object(page->figures, "score"), *classes = json_add_array(object, "classes");
-    json_add_number(object, "step", step);
-    json_add_number(object, "images", score->images);
-    for (const TrainerClassScore *one = score->classes; one < score->classes + score->class_count; one++) {
-        const double cells[] = {(double)one->truths, one->recall, one->precision, one->ap50, one->ap50_95};
-        cJSON *row = json_add_array(classes, NULL);
-        json_add_string(row, NULL, one->name);
-        for (int i = 0; i < COUNT_OF(cells) - (score->detector ? 0 : 2); i++)
-            json_add_number(row, NULL, cells[i]);
-    }
-    // Cells and their counts, in pairs, since most of a large matrix is empty.
-    cJSON *confusion = score->confusion ? json_add_array(object, "confusion") : NULL;
-    for (int cell = 0; score->confusion && cell < score->class_count * score->class_count; cell++)
-        if (score->confusion[cell] > 0) {
-            json_add_number(confusion, NULL, cell);
-            json_add_number(confusion, NULL, score->confusion[cell]);
-        }
+void run_page_score(RunPage *page, const RunFacts *facts, const TrainerScore *score, const Mistakes *mistakes,
+                    int64_t step) {
+    json_add_number(add_score_figures(page->figures, score, facts->threshold), "step", step);
+    page->mistakes = *mistakes;
 }
 
 static void add_sample(cJSON *figures, const char *key, const HistorySample *sample) {
@@ -98,6 +115,12 @@ bool run_page_write(RunPage *page, const RunFacts *facts, const Snapshot *now, c
     cJSON *figures = page->figures, *split = json_add_object(figures, "split");
     for (int i = 0; i < SPLIT_COUNT; i++)
         json_add_number(split, SPLIT_NAMES[i], history->earlier_parts[i] + run->split[i].seconds);
+    if (page->mistakes.count > 0)
+        mistakes_show(json_add_array(cJSON_GetObjectItem(figures, "score"), "mistakes"), &page->mistakes,
+                      facts->data->valid);
+    page->mistakes.count = 0;
+    json_add_string(figures, "learning", run->learning);
+    json_add_string(figures, "learning_verdict", summary->learning_verdict);
     json_add_string(figures, "state", state);
     json_add_string(figures, "reason", reason);
     json_add_number(figures, "written", read_clock(CLOCK_REALTIME));

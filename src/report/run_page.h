@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "report/history.h"
+#include "report/mistakes.h"
 #include "report/snapshot.h"
 
 // Starts all zeros. A report is never worth a run, so a failure here gives one warning.
@@ -10,10 +11,15 @@ typedef struct {
     cJSON *figures;
     cJSON *job; // this one, in `figures`
     bool warned;
+    Mistakes mistakes; // of the best score, until they are drawn
 } RunPage;
 
+// What the last job left, or NULL.
+cJSON *run_page_figures(const char *prefix);
 void run_page_open(RunPage *page, const RunFacts *facts, int64_t first_step, bool resumed);
-void run_page_score(RunPage *page, const TrainerScore *score, int64_t step);
+// The page shows one score, which is the best.
+void run_page_score(RunPage *page, const RunFacts *facts, const TrainerScore *score, const Mistakes *mistakes,
+                    int64_t step);
 // `state` is "running", "stopped", "finished" or "failed".
 bool run_page_write(RunPage *page, const RunFacts *facts, const Snapshot *now, const History *history,
                     const JobSummary *summary, const char *state, const char *reason);

@@ -12,6 +12,9 @@ typedef struct {
     const MemoryPlan *memory;
     const char *prefix; // of the run's files: <folder>/<base>
     const char *schedule, *trace;
+    const char *weights; // that it started from, or NULL
+    const Augmentation *augmentation;
+    double threshold; // of confidence, for a detector's counts
     uint64_t seed;
     int batch, max_batches;
     double walltime, deadline; // the job's seconds, and its end on clock_seconds(); infinity without a limit
@@ -27,8 +30,8 @@ typedef struct {
     LoaderUsage loader;
 } Snapshot;
 
-// How one job has gone so far. Of `run`, only the speed, the split, the ranks and the bottleneck are set.
+// How one job has gone so far. Of `run`, only the speed, the split, the ranks and the two words are set.
 typedef struct {
     TrainerRun run;
-    char verdict[1024];
+    char verdict[1024], learning_verdict[512];
 } JobSummary;

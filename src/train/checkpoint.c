@@ -144,7 +144,7 @@ static CheckpointVerdict inspect_stream(FILE *stream, const Network *network, Ru
     }
     if (!layers_match(stream, &header, network))
         return CHECKPOINT_REFUSED;
-    *state = (RunState){.score.detector = network->detector};
+    *state = (RunState){.score = {.detector = network->detector, .best_thresh = NAN, .best_f1 = NAN}};
     memcpy(state->schedule, header.schedule, sizeof header.schedule);
     for (int i = 0; i < COUNT_OF(FIELDS); i++)
         memcpy((char *)state + FIELDS[i].offset, &header.fields[i], FIELDS[i].size);

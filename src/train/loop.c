@@ -127,7 +127,7 @@ static bool validate(Run *run) {
         state->best_step = state->step;
         state->validations_since_best = 0;
     }
-    return reporter_validation(run->reporter, snapshot(run), &state->score);
+    return reporter_validation(run->reporter, snapshot(run), &state->score, run->evaluator.mistakes);
 }
 
 // One step, and whatever is due after it.
@@ -197,7 +197,7 @@ static bool begin(Run *run) {
     // Until one is timed: three copies of the weights, to a slow network disk.
     run->longest_save = 0.1 + 3 * (double)weights_array_bytes(run->work.engine->network) / 50e6;
     hear_all_ranks();
-    if (!run_files_begin(&run->files, &run->work.data->names, resumed))
+    if (!run_files_begin(&run->files, run->work.data, resumed))
         return false;
     int64_t logged_step = run->state.step - validation_owed;
     if (!reporter_open(&run->reporter, &run->facts, &run->stepper.profiler, snapshot(run), logged_step, resumed))
@@ -260,6 +260,8 @@ Outcome run_train(Run *run, JobSummary *summary) {
              (long long)state->step, state->step == run->work.hyper->max_batches ? "max_batches" : "--patience");
     else if (!train(run))
         return OUTCOME_FAILED;
+    if (had_finished)
+        recall_learning(run->files.prefix.text, summary);
     reporter_finish(run->reporter, run->stop_cause, summary);
     if (!ranks_meet())
         return OUTCOME_FAILED;

@@ -18,6 +18,9 @@ bool run_plan(Run *run, Workload work, const RunSettings *settings, bool enforce
         .prefix = run->files.prefix.text,
         .schedule = run->state.schedule,
         .trace = settings->trace,
+        .weights = settings->weights,
+        .augmentation = &work.hyper->augmentation,
+        .threshold = settings->score.map.confidence_threshold,
         .seed = work.seed,
         .batch = work.hyper->batch,
         .max_batches = work.hyper->max_batches,
@@ -175,7 +178,7 @@ static bool start_first_rank(Run *run) {
         return false;
     if (!take_memory(run))
         return false;
-    announce_run(&run->facts, &run->work.hyper->augmentation, run->work.hyper->size_range > 0);
+    announce_run(&run->facts, run->work.hyper->size_range > 0);
     if (ranks()->count > 1)
         announce_ranks(run);
     return run->checkpoint.text[0] ? resume(run) : start_from_weights(run, &weights);

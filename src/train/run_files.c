@@ -1,6 +1,7 @@
 #include "train/run_files.h"
 
 #include "base/text.h"
+#include "data/held_out.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -92,13 +93,16 @@ static bool set_aside(const RunFiles *files, const char *suffix) {
     return path_format(&aside, "%s.old", path.text) && move_file(path.text, aside.text);
 }
 
-bool run_files_begin(const RunFiles *files, const Strings *names, bool resumed) {
+bool run_files_begin(const RunFiles *files, const Data *data, bool resumed) {
     const char *const old[] = {PREVIOUS, CHECKPOINT};
     if (!files->writes)
         return true;
     if (!resumed && (!set_aside(files, "_best.weights") || !set_aside(files, "_final.weights")))
         return false;
-    if (!write_file(run_file(files, ".names").text, write_names, names))
+    if (!write_file(run_file(files, ".names").text, write_names, &data->names))
+        return false;
+    Path record = run_file(files, ".split");
+    if (!(resumed && path_exists(record.text)) && !record_write(record.text, data->train, data->held_out))
         return false;
     for (int i = 0; !resumed && i < COUNT_OF(old); i++)
         if (unlink(run_file(files, old[i]).text) != 0 && errno != ENOENT)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/files.h"
+#include "data/data.h"
 #include "train/checkpoint.h"
 
 typedef struct {
@@ -21,8 +22,9 @@ void run_files_close(RunFiles *files);
 
 // Reads the newest good checkpoint's state, and its path, which stays empty if there is none.
 bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, Path *path);
-// Writes the class names. Unless the run is `resumed`, it also drops old checkpoints and sets old results aside.
-bool run_files_begin(const RunFiles *files, const Strings *names, bool resumed);
+// Writes the class names and the record of the split. Unless the run is `resumed`, it also drops old checkpoints and
+// sets old results aside.
+bool run_files_begin(const RunFiles *files, const Data *data, bool resumed);
 bool save_weights(const RunFiles *files, Engine *engine, const RunState *state, const char *suffix);
 // Also writes _last.weights. Only a rank that `writes` may call it.
 bool save_checkpoint(RunFiles *files, Engine *engine, const RunState *state);

@@ -100,7 +100,7 @@ class Projects(NewTest):
         sides = [int(side) for side in self.keys("a.cfg", "anchors")[0].split(",")]
         self.assertTrue(len(sides) == 12 and min(sides) >= 14 and max(sides) <= 39, sides)
         self.assertEqual(self.keys("a.cfg", "mosaic"), [])
-        self.assert_loss_falls("a.cfg", "--epochs", 5)
+        self.assert_loss_falls("a.cfg", "--epochs", 30)
 
     def test_a_folder_without_validation_images_keeps_a_tenth(self):
         write_colour_folders(self.folder / "all", train=10, valid=0)

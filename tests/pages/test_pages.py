@@ -1,12 +1,15 @@
 """The pages, as Chromium draws them."""
 
 import csv
+import random
+import re
+import struct
 import unittest
 from urllib.parse import unquote
 
 from browser import CHROMIUM, Browser
 from scenes import detector_cfg, make_data
-from support import ProgramTest, write_colour_folders
+from support import TINY_CFG, ProgramTest, write_colour_folders
 from test_profiling import resume_long_history, rows_of
 
 HOSTILE_NAMES = ["<!--<script>", "<img src=x onerror=alert(1)>", "=1+1"]
@@ -23,12 +26,13 @@ class Pages(ProgramTest):
         """Every page must load quietly, ask for nothing but itself, show no NaN, and fit its window."""
         page = self.folder / name
         self.browser.open(page, width)
-        self.assertNotRegex(
-            self.browser.evaluate("document.querySelector('main').innerHTML"), "(?<!the loss is )NaN|undefined|Infinity"
-        )
+        markup = re.sub(r"base64,[^\"]*", "", self.browser.evaluate("document.querySelector('main').innerHTML"))
+        self.assertNotRegex(markup, "(?<!the loss is )NaN|undefined|Infinity")
         self.assertLessEqual(self.browser.evaluate("document.documentElement.scrollWidth"), width)
         self.assertEqual(self.browser.complaints(), [])
-        self.assertEqual([url for url in self.browser.requests() if url != "data:,"], [page.resolve().as_uri()])
+        self.assertEqual(
+            [url for url in self.browser.requests() if not url.startswith("data:")], [page.resolve().as_uri()]
+        )
 
     def each(self, selector, expression="e.textContent"):
         return self.browser.evaluate(f"[...document.querySelectorAll(`{selector}`)].map(e => {expression})")
@@ -63,9 +67,13 @@ class Pages(ProgramTest):
         ]
         self.assertEqual([y for _, y in heights], sorted((y for _, y in heights), reverse=True))
         self.assertEqual(len(self.curve("Cores", "used")), 30)
+        best = self.trainer_json("eval", "net.cfg", "out/net_best.weights", "--data", "colours")
         self.assertEqual(
-            self.each('[aria-label="By class"] td:nth-child(3)'), [f"{row['accuracy']:.1%}" for row in run["classes"]]
+            self.each('[aria-label="By class"] td:nth-child(3)'), [f"{row['accuracy']:.1%}" for row in best["classes"]]
         )
+        self.assertEqual(self.each(".tile b")[0], f"{best['top1']:.1%}")
+        self.assertEqual(self.each(".learning"), [run["learning_verdict"]])
+        self.assertEqual(self.each('[aria-label="Loss"] .axis'), ["step", "loss"])
         self.assertEqual(sum(map(int, self.each(".matrix text[style]"))), run["images"])
         self.assertEqual(self.each('[aria-label="Jobs"] td:nth-child(2)'), ["0", "10"])
         self.assertEqual(self.each(".verdict"), [run["verdict"]])
@@ -95,6 +103,36 @@ class Pages(ProgramTest):
         self.open("backup/scenes.html")
         self.assertEqual(len(self.curve("Validation mAP", "mAP@0.5")), 2)
         self.assertIn("AP@0.5:0.95", self.each("th"))
+        self.assertEqual(len(self.curve("Precision and recall", "dark blue")), 51)
+        self.assertIn("missed", self.each("figure g", "e.dataset.result"))
+
+    def test_many_classes_and_many_images_make_small_pages(self):
+        make_data(self.folder, detector=True, train=16, valid=8)
+        self.write("scenes.names", "".join(f"class {label}\n" for label in range(1000)))
+        self.write("scenes.data", (self.folder / "scenes.data").read_text().replace("classes=3", "classes=1000"))
+        self.write("labels/valid/0.txt", "".join(f"{label} .5 .5 .2 .2\n" for label in range(1000)))
+        self.write(
+            "scenes.cfg", detector_cfg(2).replace("classes=3", "classes=1000").replace("16\nsize=1", "2010\nsize=1")
+        )
+        self.trainer("train", "scenes.cfg")
+        self.open("backup/scenes.html")
+        self.assertEqual(len(self.each("option")), 1000)
+        noise = random.Random(1)
+        for name, count in (("train", 1000), ("t10k", 50000)):
+            images, labels = struct.pack(">4I", 0x803, count, 16, 16), struct.pack(">2I", 0x801, count)
+            (self.folder / f"{name}-images-idx3-ubyte").write_bytes(images + noise.randbytes(256 * count))
+            (self.folder / f"{name}-labels-idx1-ubyte").write_bytes(labels + noise.randbytes(count))
+        (self.folder / "scenes.names").unlink()
+        self.write("net.cfg", TINY_CFG.replace("output=3", "output=1000"))
+        self.trainer("train", "net.cfg", "--data", ".")
+        self.trainer("eval", "net.cfg", "backup/net_best.weights", "--data", ".", "--save", "backup")
+        for name in ("net", "eval"):
+            self.open(f"backup/{name}.html")
+            self.assertEqual(len(self.each("figure image")), 40)
+        self.trainer("compare", "backup", "--out", "backup/compare.html")
+        self.open("backup/compare.html")
+        self.assertEqual(self.each('[aria-label="Runs"] td:first-child'), ["backup/net", "backup/scenes"])
+        self.assertLess(max(page.stat().st_size for page in self.folder.glob("backup/*.html")), 3e6)
 
     def test_a_run_that_diverged(self):
         self.trainer(*self.tiny_job(), "--set", "learning_rate=1e30", status=1)

@@ -6,24 +6,15 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from peers import DARKNET, SHARED
 from program import trainer_json
+from published import CLASSIFIERS, DARKNET, DETECTORS, published_cfg, small_side
+from published import YOLO_FASTEST as MODEL
 from scenes import make_data, read_boxes
-
-MODEL = SHARED / "models/yolo-fastest-1.1"
-CLASSIFIERS = ("alexnet", "vgg-16", "darknet19", "darknet53", "resnet50", "resnext50", "densenet201", "efficientnet_b0")
-DETECTORS = ("yolov2-tiny", "yolov3", "yolov3-tiny", "yolov3-spp", "yolov4", "yolov4-csp")
-NOT_IN_DEBIAN = ("efficientnet_b0", "yolov4", "yolov4-csp")
-SIDES = {"alexnet": 99, "vgg-16": 224}  # These two have unpadded windows or a fixed crop.
 
 
 class Networks(unittest.TestCase):
     def check_training(self, name):
-        cfg = (SHARED / "darknet-cfgs" if name in NOT_IN_DEBIAN else DARKNET / "cfg") / f"{name}.cfg"
-        if not cfg.exists():
-            self.skipTest(
-                f"needs ../shared/darknet-cfgs/{cfg.name}" if name in NOT_IN_DEBIAN else "needs Debian's darknet"
-            )
+        cfg = published_cfg(name)
         with tempfile.TemporaryDirectory() as scratch:
             folder, classes = Path(scratch), 80 if name in DETECTORS else 1000
             make_data(folder, detector=name in DETECTORS, train=4, valid=1)
@@ -31,7 +22,7 @@ class Networks(unittest.TestCase):
                 names.writelines(f"unused{label}\n" for label in range(3, classes))
             data = folder / "scenes.data"
             data.write_text(re.sub(r"valid=.*\n", "", data.read_text()).replace("classes=3", f"classes={classes}"))
-            side = SIDES.get(name, 64)
+            side = small_side(name)
             keys = ("batch=2", "subdivisions=1", f"width={side}", f"height={side}", "max_batches=2")
             flags = [word for key in keys for word in ("--set", key)]
             (result,) = trainer_json("train", cfg, "--data", data, *flags, cwd=folder)

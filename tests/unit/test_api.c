@@ -286,6 +286,25 @@ static void a_new_project_trains_as_it_is(void **state) {
     trainer_free(trainer);
 }
 
+static void a_trained_model_is_shown_compared_and_exported(void **state) {
+    (void)state;
+    Trainer *trainer = trained_classifier();
+    const TrainerScore *score;
+    const char *text;
+    OK(trainer_save_evaluation(trainer, "shown", &score));
+    assert_near(score->top1, 1, 0);
+    assert_file_has("shown/eval.csv", "\"set/val/red/0.png\",1,\"red\",");
+    OK(trainer_compare(trainer, (const char *[]){"out/net", "out"}, 2, NULL, &text));
+    assert_contains(text, "{\"run\":\"out/net\",\"kind\":\"classifier\",\"state\":\"finished\",\"step\":40");
+    OK(trainer_export(trainer, NULL, false, &text));
+    assert_string_equal(text, "out/net_final.onnx");
+    size_t size;
+    char *model = content_of(text, &size);
+    assert_non_null(memmem(model, size, "[\"blue\",\"red\"]", 14));
+    free(model);
+    trainer_free(trainer);
+}
+
 static char shown[256];
 
 static void show(const char *error) {
@@ -319,6 +338,7 @@ int main(void) {
         scratch_test(anchors_are_the_sizes_of_the_boxes),
         scratch_test(bench_takes_the_steps_asked_for_and_its_page_holds_the_rows),
         scratch_test(a_new_project_trains_as_it_is),
+        scratch_test(a_trained_model_is_shown_compared_and_exported),
         scratch_test(a_process_without_a_launcher_is_the_first_rank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -68,8 +68,9 @@ static void each_kind_of_suppression_has_its_own_overlap(void **state) {
         Detection items[] = {{{0.4f, 0.5f, 0.3f, 0.3f}, 0, 0.6f},
                              {{0.5f, 0.5f, 0.3f, 0.3f}, 0, 0.8f},
                              {{0.5f, 0.5f, 0.3f, 0.3f}, 1, 0.9f}};
-        Detections found = {items, 3, 3};
-        assert_true(detections_suppress(&found, &(Head){.nms_kind = rows[i].kind, .beta_nms = rows[i].beta}));
+        Detections found = {items, 3, 3, 0};
+        assert_true(
+            detections_suppress(&found, &(Head){.nms_kind = rows[i].kind, .beta_nms = rows[i].beta}, NMS_THRESHOLD));
         assert_int_equal(found.count, rows[i].kept);
         assert_near(items[0].confidence, 0.9, 1e-6);
         assert_near(items[1].confidence, 0.8, 1e-6);
@@ -96,8 +97,8 @@ static void the_grid_agrees_with_comparing_all_pairs(void **state) {
         if (!suppressed)
             expected[kept++] = next;
     }
-    Detections found = {shuffled, MANY, MANY};
-    assert_true(detections_suppress(&found, &(Head){0}));
+    Detections found = {shuffled, MANY, MANY, 0};
+    assert_true(detections_suppress(&found, &(Head){0}, NMS_THRESHOLD));
     assert_in_range(kept, MANY / 10, MANY * 9 / 10);
     assert_int_equal(found.count, kept);
     assert_memory_equal(shuffled, expected, kept * sizeof *expected);
@@ -106,16 +107,37 @@ static void the_grid_agrees_with_comparing_all_pairs(void **state) {
 static void ties_do_not_depend_on_the_order_of_arrival(void **state) {
     (void)state;
     Detection a = {{0.5f, 0.5f, 0.3f, 0.3f}, 0, 0.5f}, b = {{0.51f, 0.5f, 0.3f, 0.3f}, 0, 0.5f};
-    Detections first = {(Detection[]){a, b}, 2, 2}, second = {(Detection[]){b, a}, 2, 2}, none = {0};
-    assert_true(detections_suppress(&first, &(Head){0}) && detections_suppress(&second, &(Head){0}));
+    Detections first = {(Detection[]){a, b}, 2, 2, 0}, second = {(Detection[]){b, a}, 2, 2, 0}, none = {0};
+    assert_true(detections_suppress(&first, &(Head){0}, NMS_THRESHOLD) &&
+                detections_suppress(&second, &(Head){0}, NMS_THRESHOLD));
     assert_int_equal(first.count + second.count, 2);
     assert_memory_equal(first.items, second.items, sizeof a);
-    assert_true(detections_suppress(&none, &(Head){0}));
+    assert_true(detections_suppress(&none, &(Head){0}, NMS_THRESHOLD));
+}
+
+static void a_limited_list_keeps_the_most_confident(void **state) {
+    (void)state;
+    enum { CELLS = 500, VALUES = 7, MOST = 20 };
+    static float values[CELLS * VALUES];
+    Random random = random_stream(4, RANDOM_SYNTHETIC, 0);
+    for (int i = 0; i < CELLS * VALUES; i++)
+        values[i] = random_uniform(&random, -2, 2);
+    Head head = {.classes = 2, .anchor_count = 1, .mask_count = 1, .anchors = {{8, 8}}, .scale_x_y = 1};
+    Detections lists[] = {{0}, {.most = MOST}};
+    for (int i = 0; i < 2; i++) {
+        assert_true(detections_add_head(&lists[i], &(HeadInput){&head, values, 1, CELLS, VALUES, 32, 32}, 0.005f));
+        assert_true(detections_suppress(&lists[i], &head, 1));
+    }
+    assert_true(lists[0].count == (size_t)2 * CELLS && lists[1].count == MOST);
+    assert_memory_equal(lists[0].items, lists[1].items, MOST * sizeof(Detection));
+    free(lists[0].items);
+    free(lists[1].items);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(yolo_is_decoded),
+        cmocka_unit_test(a_limited_list_keeps_the_most_confident),
         cmocka_unit_test(region_and_new_coords_are_decoded),
         cmocka_unit_test(each_kind_of_suppression_has_its_own_overlap),
         cmocka_unit_test(the_grid_agrees_with_comparing_all_pairs),

@@ -1,6 +1,7 @@
-#include "support/near.h"
+#include "support/scratch.h"
 
-#include "eval/map.h"
+#include "backends/math/random.h"
+#include "eval/match_pool.h"
 
 #include <stdlib.h>
 
@@ -10,32 +11,36 @@ static Box square_at(float x) {
 
 static void add(Matches *matches, Detection *items, size_t count, const Truth *truths, int truth_count,
                 const MapOptions *options) {
-    assert_true(matches_add_image(matches, &(Detections){items, count, count}, truths, truth_count, options));
+    assert_true(matches_add_image(matches, &(Detections){items, count, count, 0}, truths, truth_count, options));
 }
 
 // Class 0 has four truths, and its detections rank: right, a repeat, astray, right, right.
 // Class 1 has a detection and no truth, and class 2 one truth that is found.
 static Matches worked_example(const MapOptions *options) {
-    Matches first = {0}, second = {0};
-    add(&first,
+    Matches all = {0};
+    add(&all,
         (Detection[]){{square_at(0.2f), 0, 0.9f},
                       {square_at(0.21f), 0, 0.8f},
                       {square_at(0.6f), 1, 0.7f},
                       {square_at(0.6f), 0, 0.2f}},
         4, (Truth[]){{0, 0, square_at(0.2f)}, {0, 0, square_at(0.6f)}}, 2, options);
-    add(&second, (Detection[]){{square_at(0.9f), 0, 0.7f}, {square_at(0.2f), 0, 0.6f}, {square_at(0.9f), 2, 0.5f}}, 3,
+    add(&all, (Detection[]){{square_at(0.9f), 0, 0.7f}, {square_at(0.2f), 0, 0.6f}, {square_at(0.9f), 2, 0.5f}}, 3,
         (Truth[]){{0, 0, square_at(0.2f)}, {2, 0, square_at(0.9f)}}, 2, options);
-    add(&second, NULL, 0, (Truth[]){{0, 0, square_at(0.5f)}}, 1, options);
-    assert_true(matches_append(&second, first.items, first.count));
-    free(first.items);
-    return second;
+    add(&all, NULL, 0, (Truth[]){{0, 0, square_at(0.5f)}}, 1, options);
+    return all;
 }
 
 static void the_area_and_the_counts_are_as_worked_by_hand(void **state) {
     (void)state;
-    MapOptions options = {0.5f, PREDICTION_THRESHOLD, 0};
+    MapOptions options = {0.5f, PREDICTION_THRESHOLD, 0, NMS_THRESHOLD};
     Matches matches = worked_example(&options);
-    TrainerClassScore classes[4], all = measure_map(&matches, &options, 4, classes);
+    float curves[4 * TRAINER_CURVE_POINTS] = {0};
+    TrainerClassScore classes[4], all = measure_map(&matches, &options, 4, classes, curves);
+    assert_true(curves[12] == 1 && curves[13] == 0.6f && curves[37] == 0.6f && curves[38] == 0);
+    // All seven detections find four of the five truths.
+    double threshold;
+    assert_near(best_f1(&matches, &threshold), 2 * 4 / 12.0, 1e-12);
+    assert_true(threshold > EVALUATION_THRESHOLD && threshold < 0.2);
     const double ap = (1 + 0.6 + 0.6) / 4;
     assert_near(classes[0].ap, ap, 1e-12);
     assert_near(classes[0].ap50_95, ap, 1e-12);
@@ -52,7 +57,7 @@ static void the_area_and_the_counts_are_as_worked_by_hand(void **state) {
 
     // Recalls 0 to 0.2 have a precision of 1, 0.3 to 0.7 have 0.6, and the rest are never reached.
     options.points = 11;
-    measure_map(&matches, &options, 4, classes);
+    measure_map(&matches, &options, 4, classes, NULL);
     assert_near(classes[0].ap, (3 + 5 * 0.6) / 11, 1e-12);
     assert_near(classes[2].ap, 1, 1e-12);
     free(matches.items);
@@ -60,11 +65,11 @@ static void the_area_and_the_counts_are_as_worked_by_hand(void **state) {
 
 static TrainerClassScore measure_one_image(Detection *items, size_t count, const Truth *truths, int truth_count,
                                            float iou_threshold) {
-    MapOptions options = {iou_threshold, 0.25f, 0};
+    MapOptions options = {iou_threshold, 0.25f, 0, NMS_THRESHOLD};
     Matches matches = {0};
     add(&matches, items, count, truths, truth_count, &options);
     TrainerClassScore result;
-    measure_map(&matches, &options, 1, &result);
+    measure_map(&matches, &options, 1, &result, NULL);
     free(matches.items);
     return result;
 }
@@ -93,11 +98,56 @@ static void equal_confidences_make_one_point(void **state) {
     assert_near(measure_one_image(NULL, 0, NULL, 0, 0.5f).ap, 0, 0);
 }
 
+enum { TRUTHS = 200, FALSE_DETECTIONS = 300000 };
+
+static TrainerClassScore pooled_score(const Split *split, const Matches *matches, const MapOptions *options,
+                                      int parts) {
+    MatchPool whole, part;
+    assert_true(pool_open(&whole, split, 1, options));
+    for (size_t size = matches->count / (size_t)parts, i = (size_t)parts; i-- > 0;) {
+        assert_true(pool_open(&part, split, 1, options));
+        pool_add(&part, matches->items + i * size, size);
+        pool_finish(&part);
+        pool_add(&whole, part.matches.items, part.matches.count);
+        pool_free(&part);
+    }
+    pool_finish(&whole);
+    assert_in_range(whole.matches.count, 2 * TRUTHS, 25 * TRUTHS);
+    TrainerClassScore result;
+    measure_map(&whole.matches, options, 1, &result, NULL);
+    pool_free(&whole);
+    return result;
+}
+
+// Most right detections are confident, but some lie deep among the false ones.
+static void a_pool_is_small_and_gives_the_same_score_in_any_order(void **state) {
+    (void)state;
+    static Match records[2 * TRUTHS + FALSE_DETECTIONS];
+    static Truth truths[TRUTHS];
+    Random random = random_stream(5, RANDOM_SYNTHETIC, 0);
+    for (int i = TRUTHS; i < COUNT_OF(records); i++) {
+        bool right = i < 2 * TRUTHS;
+        float share = powf(random_uniform(&random, 0, 1), right ? 1 : 4000) + random_uniform(&random, 0, 0.04f);
+        records[i] = (Match){0, 0.005f + 0.95f * share, .right = right ? 0x7FF : 0, .kind = MATCH_DETECTION};
+    }
+    Catalog catalog = {.size = 1, .truths = truths, .truth_starts = (size_t[]){0, TRUTHS}};
+    Split split = {.catalog = &catalog, .size = 1};
+    MapOptions options = {0.5, 0.0213, 0, NMS_THRESHOLD};
+    Matches matches = {records, COUNT_OF(records), COUNT_OF(records)};
+    TrainerClassScore one = pooled_score(&split, &matches, &options, 1), exact;
+    TrainerClassScore four = pooled_score(&split, &matches, &options, 4);
+    measure_map(&matches, &options, 1, &exact, NULL);
+    assert_true(exact.ap > 0.3 && one.ap == four.ap);
+    assert_near(one.ap, exact.ap, 1e-4);
+    assert_true(one.detections == exact.detections && one.false_positives == exact.false_positives);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_area_and_the_counts_are_as_worked_by_hand),
         cmocka_unit_test(each_threshold_has_its_own_claims),
         cmocka_unit_test(a_late_claim_has_no_second_choice),
+        cmocka_unit_test(a_pool_is_small_and_gives_the_same_score_in_any_order),
         cmocka_unit_test(equal_confidences_make_one_point),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

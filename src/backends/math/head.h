@@ -29,3 +29,8 @@ typedef struct {
     float coord_scale, object_scale, noobject_scale, class_scale;
     bool softmax, bias_match, rescore;
 } Head;
+
+// Both kinds but the default subtract this power of the centres' separation from the IoU.
+SHARED float nms_exponent(const Head *head) {
+    return head->nms_kind == NMS_DIOU ? head->beta_nms : 0.6f;
+}

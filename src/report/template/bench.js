@@ -28,10 +28,10 @@ function benchCharts(groups) {
   // Each device has its own scale: a GPU's would flatten the CPU's curve.
   const speeds = groups.map(group => chart(`Images per second on ${group.name}, by threads`, [
     line(group, "images_per_second", {name: group.rows[0].with_data ? "with data" : "random data"}),
-    line(group, "loaded_images_per_second", {name: "with data", hue: "grey"})], options));
+    line(group, "loaded_images_per_second", {name: "with data", hue: "grey"})], {...options, yName: "images/s"}));
   const budget = {name: "budget", hue: "grey", dashed: true, points: xTicks.map(threads => [threads, threads])};
-  return grid(400, speeds, chart("Cores used, by threads", [...lines("cores_used"), budget], options),
-              chart("GPU utilisation, by threads", lines("gpu_utilisation"), {...options, percent: true, top: 1}));
+  return grid(400, speeds, chart("Cores used, by threads", [...lines("cores_used"), budget], {...options, yName: "cores"}),
+              chart("GPU utilisation, by threads", lines("gpu_utilisation"), {...options, percent: true, top: 1, yName: "busy"}));
 }
 
 function benchTable(groups) {

@@ -1,4 +1,4 @@
-// What both pages are made of. Text reaches the document only as text nodes, so users' names can never be markup.
+// What all pages are made of. Text reaches the document only as text nodes, so users' names can never be markup.
 "use strict";
 const figures = JSON.parse(document.getElementById("figures").textContent);
 const known = Number.isFinite;
@@ -91,10 +91,10 @@ function axes(lines, options, width, height) {
   const yTicks = log ? logTicks(low, high)
     : roundTicks(options.zoom ? low : Math.min(low, 0), Math.max(high, options.top || 0), height / 42);
   const xTicks = (options.xTicks || roundTicks(first, last, width / 90, 1)).filter(x => x >= first && x <= last);
-  const [bottom, top] = [warp(yTicks[0]), warp(yTicks[yTicks.length - 1])], [left, right] = [46, width - 10];
-  return {xTicks, yTicks, left, right, floor: height - 22,
+  const [bottom, top] = [warp(yTicks[0]), warp(yTicks[yTicks.length - 1])], [left, right] = [options.yName ? 62 : 46, width - 14], floor = height - 37;
+  return {xTicks, yTicks, left, right, floor,
           x: value => left + (right - left) * (last > first ? (value - first) / (last - first) : 0.5),
-          y: value => height - 22 - (height - 30) * (warp(value) - bottom) / (top - bottom)};
+          y: value => floor - (floor - 8) * (warp(value) - bottom) / (top - bottom)};
 }
 
 function drawLine(line, {x, y}) {
@@ -109,19 +109,21 @@ function drawLine(line, {x, y}) {
 function drawPlot(plot, lines, options) {
   const width = plot.clientWidth, scale = axes(lines, options, width, options.height), {x, y, left, right, floor} = scale;
   const rule = (x1, y1, x2, y2, hue, more) => svg("line", {x1, y1, x2, y2, stroke: colour(hue), ...more});
-  const yText = options.percent ? value => `${figure(100 * value)}%` : short;
+  const share = value => `${figure(100 * value)}%`, xText = options.xPercent ? share : short, yText = options.percent ? share : short;
   const cursor = rule(0, 8, 0, floor, "grey", {visibility: "hidden"}), tip = html("div", {class: "tip", hidden: ""});
   plot.replaceChildren(svg("svg", {width, height: options.height, role: "img"},
     scale.yTicks.map(tick => [rule(left, y(tick), right, y(tick), "rule"),
       svg("text", {x: left - 7, y: y(tick) + 4, "text-anchor": "end"}, yText(tick))]),
-    scale.xTicks.map(tick => svg("text", {x: x(tick), y: floor + 17, "text-anchor": "middle"}, short(tick))),
+    scale.xTicks.map(tick => svg("text", {x: x(tick), y: floor + 17, "text-anchor": "middle"}, xText(tick))),
+    svg("text", {class: "axis", x: (left + right) / 2, y: floor + 33, "text-anchor": "middle"}, options.xName),
+    svg("text", {class: "axis", transform: `translate(9 ${floor / 2}) rotate(-90)`, "text-anchor": "middle"}, options.yName),
     (options.marks || []).map(mark => rule(x(mark), 8, x(mark), floor, "grey", {"stroke-dasharray": "2 3"})),
     lines.map(line => drawLine(line, scale)), cursor), tip);
   plot.onpointermove = event => {
     const at = event.clientX - plot.getBoundingClientRect().left, shown = lines.filter(line => !line.pale);
     const nearest = points => points.reduce((a, b) => Math.abs(x(b[0]) - at) < Math.abs(x(a[0]) - at) ? b : a);
     const [place] = nearest(shown.map(line => nearest(line.points)));
-    tip.replaceChildren(faint(`${options.xName} ${whole(place)}`), ...shown.map(line => {
+    tip.replaceChildren(faint(`${options.xName} ${(options.xPercent ? percent : whole)(place)}`), ...shown.map(line => {
       const point = nearest(line.points), value = (options.percent ? percent : figure)(point[1]);
       return html("div", {}, key(line.hue, `${line.name} `, html("b", {}, value),
                                  point[0] !== place && faint(` at ${whole(point[0])}`)));

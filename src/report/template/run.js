@@ -2,7 +2,7 @@
 const PART_HUES = {reading: "red", decoding: "orange", augmenting: "gold", uploading: "pink", computing: "blue",
                    exchanging: "purple", validating: "green", saving: "teal", other: "grey"};
 const STATE_HUES = {running: "blue", stopped: "orange", finished: "green", failed: "red"};
-const MOST_CLASS_ROWS = 2000, MOST_LABELLED_CLASSES = 40;
+const LEARNING_HUES = {guessing: "red", overfitting: "orange", improving: "blue", settled: "green"};
 const when = seconds => new Date(1000 * seconds).toLocaleString(undefined, {dateStyle: "medium", timeStyle: "short"});
 
 function readHistory(csv) {
@@ -10,12 +10,26 @@ function readHistory(csv) {
   return rows.map(row => Object.fromEntries(names.map((name, i) => [name, parseFloat(row[i])])));
 }
 
+// A job that was killed may have left the figures of an earlier best, and older releases left those of the last score.
+function headlineTile() {
+  const {score, best_step: step} = figures, name = figures.kind === "detector" ? "mAP@0.5" : "accuracy";
+  if (score && score.step !== step && known(score.headline))
+    return tile(`Validation ${name}`, percent(score.headline), `at step ${whole(score.step)}`);
+  return step > 0 && tile(`Best ${name}`, percent(figures.best_score), `at step ${whole(step)}`);
+}
+
+const badge = (hue, text) => html("span", {class: "badge", style: `color: ${colour(hue)}`}, text);
+
+function sentences(kind, text, otherwise) {
+  const [finding, ...advice] = text.split(/(?<=\.) /);
+  return html("p", {class: kind}, finding || otherwise, " ", faint(advice.join(" ")));
+}
+
 function runTiles(steps, job) {
   const last = steps[steps.length - 1] || {}, split = Object.values(figures.split);
   const left = (figures.max_batches - figures.step) * figures.batch / job.images_per_second;
   return grid(150,
-    figures.best_step > 0 && tile(figures.kind === "detector" ? "Best mAP@0.5" : "Best accuracy",
-                                  percent(figures.best_score), `at step ${whole(figures.best_step)}`),
+    headlineTile(),
     tile("Training loss", figure(last.average_loss), `after ${figure(figures.epochs)} epochs`),
     tile("Images per second", figure(job.images_per_second), `in batches of ${whole(figures.batch)}`),
     tile("Cores used", fixed(2)(job.cores_used), `of ${job.ranks > 1 ? "each rank's" : "a budget of"} ${job.threads}`),
@@ -27,9 +41,8 @@ function runTiles(steps, job) {
 function timeCard(job) {
   const total = Object.values(figures.split).reduce((a, b) => a + b);
   const parts = Object.entries(figures.split).filter(([, seconds]) => seconds >= 0.0005 * total);
-  const [finding, ...advice] = job.verdict.split(/(?<=\.) /);
   return card("Where the time goes", null,
-    html("p", {class: "verdict"}, finding || "The run is too short for a verdict.", " ", faint(advice.join(" "))),
+    sentences("verdict", job.verdict, "The run is too short for a verdict."),
     html("div", {class: "stack"}, parts.map(([name, seconds]) => html("div",
       {style: `flex: ${1000 * seconds / total}; background: ${colour(PART_HUES[name])}`, title: `${name}: ${duration(seconds)}`}))),
     html("div", {class: "line"}, parts.map(([name, seconds]) => key(PART_HUES[name], `${name} `, faint(percent(seconds / total))))));
@@ -39,67 +52,21 @@ function runCharts(steps, validations) {
   const line = (rows, column, name, hue, style) => ({name, hue, points: rows.map(row => [row.step, row[column]]), ...style});
   const score = (column, name, hue) => line(validations, column, name, hue, {dots: true});
   const start = Math.min(figures.jobs[0].first_step, steps.length ? steps[0].step : 0);
-  const small = {xName: "step", height: 150, span: [start <= 100 ? 0 : start, figures.step],
-                 marks: figures.jobs.slice(1).map(job => job.first_step)}, large = {...small, height: 230};
+  const small = {xName: "step", height: 165, span: [start <= 100 ? 0 : start, figures.step],
+                 marks: figures.jobs.slice(1).map(job => job.first_step)}, large = {...small, height: 245};
   return [
     grid(400,
       chart("Loss", [line(steps, "loss", "each step", "blue", {pale: true}), line(steps, "average_loss", "training", "blue"),
-                     score("validation_loss", "validation", "orange")], {...large, log: true}),
+                     score("validation_loss", "validation", "orange")], {...large, log: true, yName: "loss"}),
       chart(figures.kind === "detector" ? "Validation mAP" : "Validation accuracy",
             [score("top1", "top-1", "green"), score("map50", "mAP@0.5", "green"), score("map50_95", "mAP@0.5:0.95", "purple")],
-            {...large, percent: true, zoom: true})),
+            {...large, percent: true, zoom: true, yName: figures.kind === "detector" ? "mAP" : "accuracy"})),
     grid(260,
-      chart("Learning rate", [line(steps, "learning_rate", "rate", "purple")], small),
-      chart("Images per second", [line(steps, "images_per_second", "images/s", "teal")], small),
-      chart("Cores", [line(steps, "cores_used", "used", "blue"), line(steps, "threads", "budget", "grey", {dashed: true})], small),
-      chart("GPU utilisation", [line(steps, "gpu_utilisation", "busy", "green")], {...small, percent: true, top: 1}))];
-}
-
-// A spreadsheet would run a cell that starts like a formula; the apostrophe keeps it text.
-function csvLink(titles, rows) {
-  const cell = value => typeof value !== "string" ? value ?? ""
-    : `"${value.replace(/^\s*[=+\-@]|^[\t\r]/, "'$&").replaceAll('"', '""')}"`;
-  const text = "\ufeff" + [titles, ...rows].map(row => row.map(cell).join(",") + "\r\n").join("");
-  return html("a", {href: `data:text/csv;charset=utf-8,${encodeURIComponent(text)}`,
-                    download: `${figures.name}_classes.csv`}, "Save as CSV");
-}
-
-function classCard({classes, step, images}) {
-  const detector = figures.kind === "detector", headline = detector ? 4 : 2;
-  const titles = detector ? ["Class", "Boxes", "Recall", "Precision", "AP@0.5", "AP@0.5:0.95"]
-                          : ["Class", "Images", "Accuracy", "Precision"];
-  const shows = [null, whole, percent, percent, percent, percent];
-  shows[headline] = value => meter(percent(value), value);
-  const many = classes.length > MOST_LABELLED_CLASSES;
-  const rows = many ? [...classes].sort((a, b) => (a[headline] ?? 2) - (b[headline] ?? 2)).slice(0, MOST_CLASS_ROWS) : classes;
-  const order = rows.length < classes.length ? `; the worst ${whole(rows.length)}` : many ? "; worst first" : "";
-  return card("By class", [faint(`step ${whole(step)}, ${counted(images, "image")}${order}`), csvLink(titles, classes)],
-    table(titles.map((title, i) => ({title, value: row => row[i], show: shows[i]})), rows),
-    !detector && !figures.score.confusion && faint("A confusion matrix is kept for up to 256 classes."));
-}
-
-function confusionCard({classes, confusion}) {
-  const count = classes.length, labelled = count <= MOST_LABELLED_CLASSES, margin = labelled ? 104 : 0;
-  const side = labelled ? Math.max(16, Math.min(64, 420 / count)) : 520 / count, size = side * count;
-  const name = i => classes[i][0].length > 14 ? `${classes[i][0].slice(0, 13)}…` : classes[i][0];
-  const middle = i => side * (i + 0.5), cells = [];
-  for (let i = 0; i < confusion.length; i += 2) {
-    const truth = Math.floor(confusion[i] / count), guess = confusion[i] % count, images = confusion[i + 1];
-    const share = images / classes[truth][1], depth = 0.06 + 0.94 * Math.sqrt(share);
-    cells.push(svg("rect", {x: side * guess, y: side * truth, width: side - labelled, height: side - labelled,
-                            rx: 3 * labelled, fill: colour(truth === guess ? "blue" : "orange"), opacity: depth},
-      svg("title", {}, `${classes[truth][0]} predicted as ${classes[guess][0]}: ${whole(images)} (${percent(share)})`)));
-    if (side >= 26)
-      cells.push(svg("text", {x: middle(guess), y: middle(truth) + 4, "text-anchor": "middle",
-                              style: `fill: ${colour(depth > 0.7 ? "card" : "ink")}`}, short(images)));
-  }
-  const labels = labelled && classes.map((_, i) => [
-    svg("text", {x: -8, y: middle(i) + 4, "text-anchor": "end"}, name(i)),
-    svg("text", {transform: `translate(${middle(i) + 3} ${size + 12}) rotate(-45)`, "text-anchor": "end"}, name(i))]);
-  const width = Math.max(size + margin, 480), left = margin + (width - size - margin) / 2;
-  return card("Confusion matrix", faint("rows are true classes, columns are predictions"),
-    svg("svg", {class: "matrix", viewBox: `${-left} 0 ${width} ${size + 0.8 * margin}`},
-      svg("rect", {width: size - labelled, height: size - labelled, rx: 3, fill: colour("page")}), cells, labels));
+      chart("Learning rate", [line(steps, "learning_rate", "rate", "purple")], {...small, yName: "rate"}),
+      chart("Images per second", [line(steps, "images_per_second", "images/s", "teal")], {...small, yName: "images/s"}),
+      chart("Cores", [line(steps, "cores_used", "used", "blue"), line(steps, "threads", "budget", "grey", {dashed: true})],
+            {...small, yName: "cores"}),
+      chart("GPU utilisation", [line(steps, "gpu_utilisation", "busy", "green")], {...small, percent: true, top: 1, yName: "busy"}))];
 }
 
 function jobCards(job) {
@@ -129,18 +96,21 @@ function showRun() {
   // A live run rewrites its page within five minutes or a step, and a killed one cannot say that it was.
   const live = state === "running" && Date.now() / 1000 - figures.written < 900;
   if (live) setTimeout(() => location.reload(), 30000);
+  const learning = state !== "failed" && figures.learning;
   const goal = figures.max_batches ? ` of ${whole(figures.max_batches)}` : "";
   show(figures.name,
     html("header", {},
       html("div", {class: "line"}, html("h1", {}, figures.name),
-        html("span", {class: "badge", style: `color: ${colour(STATE_HUES[state])}`},
-          state === "stopped" ? `stopped ${figures.reason}` : state === "running" && !live ? "running when last written" : state)),
+        badge(state === "finished" && figures.learning !== "settled" ? "grey" : STATE_HUES[state],
+          state === "stopped" ? `stopped ${figures.reason}` : state === "running" && !live ? "running when last written" : state),
+        learning && badge(LEARNING_HUES[learning], learning)),
       html("p", {class: "faint"},
         `Step ${whole(figures.step)}${goal} · ${figures.kind} · ${job.device}: ${job.device_name} · ${when(figures.written)}`)),
     state === "failed" && card("Why it failed", null, html("p", {}, figures.reason)),
-    runTiles(steps, job), timeCard(job), runCharts(steps, readHistory(figures.validations)),
-    score && grid(440, classCard(score), score.confusion && confusionCard(score)), jobCards(job));
+    runTiles(steps, job),
+    grid(400, learning && card("How it learns", null, sentences("learning", figures.learning_verdict)), timeCard(job)),
+    runCharts(steps, readHistory(figures.validations)), score && scoreCards(score), termsCard(), jobCards(job));
 }
 
-if (figures.kind !== "bench") showRun();
+if (figures.jobs) showRun();
 

@@ -1,0 +1,16 @@
+// Writes CSV that a spreadsheet opens as it was meant.
+#pragma once
+
+#include <stdio.h>
+
+// What the tables of `predict` and `eval` both start with.
+#define CSV_CLASS_COLUMNS "file,class,name,confidence"
+#define CSV_BOX_COLUMNS CSV_CLASS_COLUMNS ",x,y,width,height"
+
+// `names` has its commas already. The mark before it tells a spreadsheet that the file is UTF-8.
+void csv_heading(FILE *stream, const char *names);
+// Each writes a comma first, unless `column`, which it counts up, is 0.
+void csv_text(FILE *stream, int *column, const char *text);
+void csv_number(FILE *stream, int *column, double value); // NaN gives an empty field
+// Fills the row with empty fields up to `columns`, and ends it.
+void csv_end(FILE *stream, int *column, int columns);

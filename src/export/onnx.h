@@ -1,0 +1,18 @@
+// Writes a network with its weights as an ONNX model. docs/export.md describes the file.
+#pragma once
+
+#include "data/fit.h"
+#include "model/network.h"
+
+typedef struct {
+    const Network *network;
+    StateArray parameters;
+    const Strings *names; // of the classes
+    InputShape input;
+    bool with_resize;
+    double threshold, nms; // for the metadata
+} OnnxModel;
+
+bool onnx_write(const OnnxModel *model, const char *path);
+// Whether onnx_write() made this file.
+bool is_own_onnx(const char *path);

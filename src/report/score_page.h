@@ -1,0 +1,17 @@
+// A score as a page shows it: for each class, as curves, and with pictures of the worst mistakes.
+#pragma once
+
+#include "report/mistakes.h"
+#include "trainer.h"
+
+typedef struct {
+    const TrainerScore *score;
+    const Mistakes *mistakes;
+    const Split *split;
+    double threshold; // of confidence, for a detector's counts and mistakes
+} ScoreView;
+
+// Adds "score" to a page's figures, without the mistakes, and returns it.
+cJSON *add_score_figures(cJSON *figures, const TrainerScore *score, double threshold);
+// The page of `eval --save`.
+bool write_score_page(const char *path, const ScoreView *view, const char *weights, const char *data);
