@@ -65,6 +65,7 @@ VARIATIONS: dict[str, Edit] = {
     "nothing-frozen": freezing(0),
     "stage-3-frozen": freezing(24),
     "backbone-frozen": freezing(32),
+    "half-rate": scaling_kept_layers_rate(1 / 2),
     "third-of-rate": scaling_kept_layers_rate(1 / 3),
     "triple-rate": scaling_kept_layers_rate(3),
     "one-rate": replacing((LAYER_RATES, "")),
@@ -75,11 +76,12 @@ VARIATIONS: dict[str, Edit] = {
 }
 
 
-def score(variation: str, seed: int, new_flags: list[str]) -> float:
+def score(variations: list[str], seed: int, new_flags: list[str]) -> float:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         trainer("new", "net.cfg", *new_flags, "--seed", seed, cwd=folder)
-        VARIATIONS[variation](folder / "net.cfg")
+        for variation in variations:
+            VARIATIONS[variation](folder / "net.cfg")
         flags = ["--seed", seed, "--threads", 1, "--validate-every", 10**9, "--out", "out"]
         run = trainer_json("train", "net.cfg", *flags, cwd=folder)[0]
         return float(run.get("top1", run.get("map50")))
@@ -88,12 +90,16 @@ def score(variation: str, seed: int, new_flags: list[str]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `trainer new`, with full paths.")
     parser.add_argument("--variations", nargs="+", choices=VARIATIONS, default=["default"])
+    parser.add_argument("--base", choices=VARIATIONS, default="default", help="an edit to make before each variation")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     options, new_flags = parser.parse_known_args()
     seeds = range(1, options.seeds + 1)
     with ThreadPoolExecutor(options.jobs) as pool:
-        runs = {name: [pool.submit(score, name, seed, new_flags) for seed in seeds] for name in options.variations}
+        runs = {
+            name: [pool.submit(score, [options.base, name], seed, new_flags) for seed in seeds]
+            for name in options.variations
+        }
         for name, futures in runs.items():
             scores = [future.result() for future in futures]
             each = " ".join(f"{one:.4f}" for one in scores)

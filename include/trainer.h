@@ -39,7 +39,7 @@ Trainer *trainer_new(void); // NULL without memory
 void trainer_free(Trainer *trainer);
 
 // Options are the program's flags without their dashes, as docs/api.md lists them; one without a value takes "1" or
-// "0". Set "device", "precision", "isa" and "set" before any other call.
+// "0". An option takes effect in the next call. Only trainer_load() and a successful training replace trained weights.
 TrainerStatus trainer_set(Trainer *trainer, const char *option, const char *value);
 // The value of an option that is a quantity: "mem" in bytes, "walltime" in seconds. NaN for any other option.
 double trainer_get(const Trainer *trainer, const char *option);
@@ -153,6 +153,7 @@ typedef struct {
     size_t cache_bytes;  // what would hold every training image
     const char *folder;  // of the run's files
     const char *base;    // that their names start with
+    size_t thread_bytes; // what each further thread would add to `memory_bytes`
 } TrainerPlan;
 
 // Checks the cfg, the weights and the labels, and works out what training would need. It writes nothing, and leaves
@@ -204,7 +205,7 @@ typedef TrainerStatus TrainerPredictionHandler(const TrainerPrediction *predicti
 // warning, and TRAINER_ERROR after the rest.
 TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredictionHandler *handler, void *user);
 // For use in the handler. The first draws boxes and names, into a JPEG or PNG by the extension; the second writes a
-// detector's boxes as a label file.
+// detector's boxes as a label file. With a NULL path, that is the file which training reads for the image.
 TrainerStatus trainer_save_picture(const TrainerPrediction *prediction, const char *path);
 TrainerStatus trainer_save_labels(const TrainerPrediction *prediction, const char *path);
 

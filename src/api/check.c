@@ -52,7 +52,6 @@ static bool can_trace(const char *path) {
 
 static bool load_start_weights(Trainer *trainer) {
     const char *path;
-    trainer->weights_ready = false;
     return find_start_weights(trainer, &path) &&
            engine_load_weights(&trainer->engine, &trainer->budget, trainer->options.seed, path, true,
                                &(WeightsInfo){0});
@@ -135,7 +134,7 @@ static const TrainerCheck *give_result(Check *check) {
 TrainerStatus trainer_check(Trainer *trainer, const char *preview, const TrainerCheck **result) {
     Check check = {.trainer = trainer};
     *result = NULL;
-    if (begin_network_call(trainer)) {
+    if (begin_network_call(trainer) && keep_trained_weights(trainer)) {
         find_faults(&check, preview);
         *result = check.out_of_memory ? NULL : give_result(&check);
     }

@@ -4,7 +4,9 @@
 #include "base/team.h"
 #include "runtime/devices.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 void *allocate_result(Trainer *trainer, size_t count, size_t size) {
     if (trainer->owned_count == COUNT_OF(trainer->owned)) {
@@ -38,7 +40,7 @@ static bool open_device(Trainer *trainer) {
     return true;
 }
 
-void begin_host_call(Trainer *trainer) {
+bool begin_host_call(Trainer *trainer) {
     const Options *options = &trainer->options;
     const Budget *budget = &trainer->budget;
     drop_results(trainer);
@@ -50,10 +52,44 @@ void begin_host_call(Trainer *trainer) {
              budget->scheduler ? "the job may be killed" : "the threads will wait for each other");
         trainer->warned_of_budget = true;
     }
+    limit_decoding(budget->memory / 8 / (size_t)budget->threads, budget->memory / 3); // until a plan knows better
+    return team_start();
+}
+
+static bool read_cfg_again(Trainer *trainer) {
+    Hyperparameters hyper;
+    Network *network = network_read(config_path(trainer->network->config), &trainer->options.overrides);
+    bool ok = network && hyper_read(&hyper, network);
+    if (ok && trainer->kept_weights && weights_array_bytes(network) != weights_array_bytes(trainer->network))
+        ok = fail("%s: with these settings the trained weights no longer fit the network; save them, and call "
+                  "trainer_load() again",
+                  config_path(network->config));
+    network_free(ok ? trainer->network : network);
+    if (ok) {
+        trainer->network = network;
+        trainer->hyper = trainer->cfg_hyper = hyper;
+    }
+    return ok;
+}
+
+// Options that were set after the device was opened, or the cfg was read.
+static bool apply_changes(Trainer *trainer) {
+    if (!trainer->device_changed && !(trainer->overrides_changed && trainer->network))
+        return true;
+    if (!keep_trained_weights(trainer))
+        return false;
+    predictor_free(&trainer->predictor);
+    engine_close(&trainer->engine);
+    trainer->device_changed = false;
+    if (trainer->overrides_changed && trainer->network && !read_cfg_again(trainer))
+        return false;
+    trainer->overrides_changed = false;
+    return true;
 }
 
 bool begin_call(Trainer *trainer) {
-    begin_host_call(trainer);
+    if (!begin_host_call(trainer) || !apply_changes(trainer))
+        return false;
     if (!trainer->engine.device && !open_device(trainer))
         return false;
     return !trainer->network || engine_use_network(&trainer->engine, trainer->network);
@@ -75,19 +111,58 @@ bool begin_network_call(Trainer *trainer) {
     return begin_call(trainer);
 }
 
-bool load_weights(Trainer *trainer, bool training, WeightsInfo *info) {
+bool keep_trained_weights(Trainer *trainer) {
+    const Network *network = trainer->network;
+    if (trainer->weights_ready && trainer->trained_path.text[0] && !trainer->kept_weights) {
+        FILE *stream = tmpfile();
+        if (!stream ||
+            !weights_write_array(network, stream, network->layer_count,
+                                 engine_array(&trainer->engine, STATE_PARAMETERS), &(uint32_t){0}) ||
+            fflush(stream) != 0 || ferror(stream)) {
+            error_set("cannot keep the trained weights in a temporary file: %s; free some space in /tmp",
+                      strerror(errno));
+            if (stream)
+                fclose(stream);
+            return false;
+        }
+        trainer->kept_weights = stream;
+        trainer->kept_seen = trainer->seen;
+    }
     trainer->weights_ready = false;
-    trainer->trained_path.text[0] = '\0';
+    return true;
+}
+
+void forget_kept_weights(Trainer *trainer) {
+    if (trainer->kept_weights)
+        fclose(trainer->kept_weights);
+    trainer->kept_weights = NULL;
+}
+
+bool load_weights(Trainer *trainer, bool training, WeightsInfo *info) {
+    if (!keep_trained_weights(trainer))
+        return false;
     bool ok = engine_load_weights(&trainer->engine, &trainer->budget, trainer->options.seed, trainer->weights_path,
                                   training, info);
     trainer->seen = info->seen;
     return ok;
 }
 
+static bool restore_kept_weights(Trainer *trainer) {
+    Engine *engine = &trainer->engine;
+    trainer->seen = trainer->kept_seen;
+    return (fseeko(trainer->kept_weights, 0, SEEK_SET) == 0 ||
+            fail("cannot read the trained weights: %s", strerror(errno))) &&
+           engine_zero(engine, STATE_PARAMETERS) &&
+           weights_read_array(trainer->network, trainer->kept_weights, engine_array(engine, STATE_PARAMETERS),
+                              &(uint32_t){0});
+}
+
 bool load_inference_weights(Trainer *trainer) {
     WeightsInfo info;
     if (trainer->weights_ready)
         return true;
+    if (trainer->kept_weights)
+        return trainer->weights_ready = restore_kept_weights(trainer);
     if (!trainer->weights_path)
         return fail("there are no weights; name a .weights file, or train first");
     trainer->weights_ready = load_weights(trainer, false, &info) && ranks_match(info.checksum, "weights");

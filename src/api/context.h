@@ -16,10 +16,14 @@ struct Trainer {
     char *weights_path;
     Path trained_path;  // the file of the weights that the last training left on the device; empty for any others
     bool weights_ready; // The device holds a whole network's weights, read or trained.
-    uint64_t seen;      // the images that they were trained on
-    Strings names;      // of the classes, once they are known
+    FILE *kept_weights; // Trained weights wait here while the device is used for others.
+    uint64_t kept_seen;
+    uint64_t seen; // the images that they were trained on
+    Strings names; // of the classes, once they are known
     Predictor predictor;
-    int data_top; // for the predictor, from the .data file
+    bool names_found;                       // for prediction
+    bool device_changed, overrides_changed; // since the device was opened, and the cfg was read
+    int data_top;                           // for the predictor, from the .data file
 
     // Results that were handed out, by whichever call came last.
     TrainerInfo info;
@@ -43,7 +47,7 @@ static inline TrainerStatus status_of(bool ok) {
 
 bool has_network(const Trainer *trainer);
 // The first step of a call that needs no device: sizes the team, and drops the last call's results.
-void begin_host_call(Trainer *trainer);
+bool begin_host_call(Trainer *trainer);
 // The same, and opens the device.
 bool begin_call(Trainer *trainer);
 // The same for a call that runs the network, which needs a cfg with a head.
@@ -52,6 +56,9 @@ bool begin_network_call(Trainer *trainer);
 void *allocate_result(Trainer *trainer, size_t count, size_t size);
 void drop_results(Trainer *trainer);
 
+// Call it before other weights go to the device. Trained ones come back when they are next needed.
+bool keep_trained_weights(Trainer *trainer);
+void forget_kept_weights(Trainer *trainer);
 // Random weights, and over them those of the weights file if there is one. With `training` that may be a backbone.
 bool load_weights(Trainer *trainer, bool training, WeightsInfo *info);
 // Unless the device holds weights already, reads a whole file.

@@ -3,14 +3,19 @@
 #include "api/settings.h"
 #include "eval/anchors.h"
 #include "report/listeners.h"
+#include "report/page.h"
 #include "report/score_page.h"
 
 // The batch changes no score, so it is whatever keeps the team busy and fits.
 static bool plan_evaluator(Evaluator *evaluator, Trainer *trainer, const Data *data) {
     ScoreOptions options = score_options(trainer, data);
+    HostNeeds needs = {.bytes = report_bytes(trainer->network->classes, data)};
+    add_scoring_needs(&needs, trainer->network, data->valid);
+    if (!add_data_needs(&needs, data, &(LoaderOptions){.input = options.input}))
+        return false;
     for (int batch = MIN(MAX((1 << 20) / (options.input.height * options.input.width), 1), 64); batch > 0; batch /= 2) {
         bool planned = evaluator_plan(evaluator, &trainer->engine, data->valid, &options, batch);
-        if (planned && check_inference_memory(&evaluator->inference.runner, &trainer->budget))
+        if (planned && plan_inference_memory(&evaluator->inference.runner, &trainer->budget, &needs, &(size_t){0}))
             return true;
         evaluator_free(evaluator);
     }
@@ -38,7 +43,9 @@ static bool score_into(Trainer *trainer, Evaluator *evaluator, const Data *data,
     if (!path_format(&table, "%s/eval.csv", folder) || !path_format(&page, "%s/eval.html", folder))
         return false;
     ScoreView view = {&trainer->score, evaluator->mistakes, data->valid, evaluator->options.map.confidence_threshold};
-    return make_folders(folder) && write_file(table.text, write_answers, &(Scoring){evaluator, &trainer->score}) &&
+    static const char fix[] = "choose another folder with --save";
+    return may_replace(table.text, "true_class,true_name", fix) && may_replace(page.text, PAGE_MARK, fix) &&
+           make_folders(folder) && write_file(table.text, write_answers, &(Scoring){evaluator, &trainer->score}) &&
            write_score_page(page.text, &view, weights_file(trainer), data->description);
 }
 

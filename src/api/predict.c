@@ -2,6 +2,7 @@
 #include "api/origin.h"
 #include "api/settings.h"
 #include "data/folder.h"
+#include "data/labels.h"
 #include "report/pictures.h"
 
 #include <stdlib.h>
@@ -10,10 +11,12 @@
 static bool open_predictor(Trainer *trainer) {
     Predictor *predictor = &trainer->predictor;
     predictor->inference.input = input_shape(trainer);
+    if (!trainer->names_found && !find_class_names(trainer))
+        return false;
+    trainer->names_found = true;
     if (predictor->inference.outputs)
-        return true;
-    return find_class_names(trainer) &&
-           predictor_open(predictor, &trainer->engine, &trainer->budget, input_shape(trainer));
+        return predictor_fit(predictor, &trainer->budget);
+    return predictor_open(predictor, &trainer->engine, &trainer->budget, input_shape(trainer));
 }
 
 static bool list_files(const char *path, Strings *files) {
@@ -28,7 +31,8 @@ TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredict
         return TRAINER_ERROR;
     if (!open_predictor(trainer))
         return TRAINER_ERROR;
-    const char **names = strings_array(&trainer->names); // Not a result, since the handler may make other calls.
+    Strings own_names = {0}; // Not the Trainer's, since the handler may make other calls.
+    const char **names = strings_add_all(&own_names, &trainer->names) ? strings_array(&own_names) : NULL;
     const ScoreOptions *options = &trainer->options.run.score;
     Strings files = {0};
     int unreadable = 0;
@@ -50,6 +54,7 @@ TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredict
         status = status_of(
             fail("%s: %d of its %d images cannot be read; replace or remove them", path, unreadable, files.count));
     strings_free(&files);
+    strings_free(&own_names);
     free(names);
     return status;
 }
@@ -59,5 +64,7 @@ TrainerStatus trainer_save_picture(const TrainerPrediction *prediction, const ch
 }
 
 TrainerStatus trainer_save_labels(const TrainerPrediction *prediction, const char *path) {
-    return status_of(write_prediction_labels(prediction, path));
+    Path own;
+    return status_of((path || label_file_to_write(prediction->file, &own)) &&
+                     write_prediction_labels(prediction, path ? path : own.text));
 }

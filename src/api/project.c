@@ -9,7 +9,6 @@ TrainerStatus trainer_new_project(Trainer *trainer, const char *cfg, const char 
         error_set("there is no data; name a folder or a .data file with --data");
         return TRAINER_USAGE;
     }
-    begin_host_call(trainer);
     ProjectRequest request = {cfg, options->data, from, weights, options->epochs, options->size, options->seed};
-    return status_of(project_create(&request, &trainer->project));
+    return status_of(begin_host_call(trainer) && project_create(&request, &trainer->project));
 }

@@ -22,11 +22,12 @@ static bool plan_run(Trainer *trainer, Run *run, Data **data, bool enforce_memor
     if (!run_settings(trainer, *data, &settings))
         return false;
     settings.stop_requested = &stop_requested;
-    return run_plan(run, workload(trainer, *data), &settings, enforce_memory);
+    return keep_trained_weights(trainer) && run_plan(run, workload(trainer, *data), &settings, enforce_memory);
 }
 
 static void take_result(Trainer *trainer, Run *run) {
     TrainerRun *result = &trainer->summary.run;
+    forget_kept_weights(trainer);
     trainer->weights_ready = true;
     trainer->seen = run->state.seen;
     trainer->score = run->state.score;
@@ -49,7 +50,6 @@ TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result) {
     Run run = {0};
     Data *data = NULL;
     Outcome outcome = OUTCOME_FAILED;
-    trainer->weights_ready = false;
     trainer->summary = (JobSummary){.run = {.bottleneck = "", .learning = ""}};
     if (plan_run(trainer, &run, &data, true) && run_start(&run))
         outcome = run_train(&run, &trainer->summary);
@@ -67,13 +67,10 @@ TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result) {
 TrainerStatus trainer_plan(Trainer *trainer, const TrainerPlan **plan) {
     Run run = {0};
     Data *data = NULL;
-    bool ok = plan_run(trainer, &run, &data, false);
-    if (ok) {
-        trainer->weights_ready = false; // The starting weights take their place.
-        ok = run_find_start(&run, &(WeightsInfo){0});
-    }
+    bool ok = plan_run(trainer, &run, &data, false) && run_find_start(&run, &(WeightsInfo){0});
     const MemoryPlan *memory = &run.stepper.memory;
-    trainer->plan = (TrainerPlan){memory->host, memory->full_cache, trainer->folder.text, trainer->base.text};
+    trainer->plan =
+        (TrainerPlan){memory->host, memory->full_cache, trainer->folder.text, trainer->base.text, memory->per_thread};
     run_free(&run);
     data_close(data);
     *plan = &trainer->plan;

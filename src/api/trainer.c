@@ -8,6 +8,7 @@
 #include "runtime/devices.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 const char *trainer_version(void) {
     return TRAINER_VERSION;
@@ -32,6 +33,8 @@ Trainer *trainer_new(void) {
 }
 
 static void unload(Trainer *trainer) {
+    forget_kept_weights(trainer);
+    trainer->names_found = false;
     predictor_free(&trainer->predictor);
     engine_close(&trainer->engine);
     network_free(trainer->network);
@@ -53,7 +56,16 @@ void trainer_free(Trainer *trainer) {
 }
 
 TrainerStatus trainer_set(Trainer *trainer, const char *option, const char *value) {
-    return options_set(&trainer->options, option, value) ? TRAINER_OK : TRAINER_USAGE;
+    if (!options_set(&trainer->options, option, value))
+        return TRAINER_USAGE;
+    bool chooses_device =
+        strcmp(option, "device") == 0 || strcmp(option, "precision") == 0 || strcmp(option, "isa") == 0;
+    trainer->device_changed |= chooses_device && trainer->engine.device;
+    trainer->overrides_changed |= strcmp(option, "set") == 0;
+    trainer->names_found &= strcmp(option, "data") != 0;
+    if (strcmp(option, "walltime") == 0)
+        trainer->options.run.began = clock_seconds();
+    return TRAINER_OK;
 }
 
 double trainer_get(const Trainer *trainer, const char *option) {
@@ -63,6 +75,10 @@ double trainer_get(const Trainer *trainer, const char *option) {
 TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weights) {
     if (trainer->network)
         unload(trainer);
+    if (is_folder(cfg))
+        return status_of(fail(
+            "%s is a folder, not a cfg; to make a cfg for its images, run `trainer new my.cfg --data %s`", cfg, cfg));
+    trainer->overrides_changed = false;
     trainer->network = network_read(cfg, &trainer->options.overrides);
     trainer->weights_path = weights ? copy_string(weights) : NULL;
     if (trainer->network && (!weights || trainer->weights_path) && hyper_read(&trainer->cfg_hyper, trainer->network)) {
@@ -70,6 +86,8 @@ TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weight
         return TRAINER_OK;
     }
     unload(trainer);
+    if (path_exists(cfg))
+        lasting_failure();
     return TRAINER_ERROR;
 }
 

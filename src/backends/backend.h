@@ -8,7 +8,7 @@
 #include "backends/math/update.h"
 #include "base/plugin.h"
 
-enum { BACKEND_VERSION = 4 }; // Raise it when a type here changes, so that a stale plug-in is refused.
+enum { BACKEND_VERSION = 5 }; // Raise it when a type here changes, so that a stale plug-in is refused.
 
 enum {
     TENSOR_ALIGNMENT = 256,  // bytes; of each buffer in the arena
@@ -216,6 +216,8 @@ typedef struct {
 
     // The bytes that preparing this plan would take, arena included, without taking them.
     size_t (*footprint)(Device *device, const Plan *plan);
+    // Optional: the host's address space that it would also map, and hardly touch. It may map `spare` more, for speed.
+    size_t (*address_bytes)(Device *device, const Plan *plan, size_t spare);
     // Takes all that the plan's passes need. Programs share one arena and one workspace, which grow to fit the largest,
     // so a pass leaves nothing behind for another program. The plan outlives the program.
     Program *(*prepare)(Device *device, const Plan *plan);

@@ -23,6 +23,17 @@ const char *error_message(void) {
     return last_error;
 }
 
+static bool lasts;
+
+bool lasting_failure(void) {
+    __atomic_store_n(&lasts, true, __ATOMIC_RELAXED);
+    return false;
+}
+
+bool failure_lasts(void) {
+    return lasts;
+}
+
 void set_handlers(MessageHandler *message, TaskProgressHandler *progress) {
     message_handler = message;
     progress_handler = progress;

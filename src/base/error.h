@@ -22,6 +22,10 @@ static inline bool failed(void) {
     return false;
 }
 
+// Says that the same command would fail again, so that a chain of jobs need not try. It returns false, as fail() does.
+bool lasting_failure(void);
+bool failure_lasts(void);
+
 // For long work that may be told to stop. Only a failure records an error, and only a failure is false.
 typedef enum { OUTCOME_FAILED, OUTCOME_DONE, OUTCOME_INTERRUPTED } Outcome;
 

@@ -129,6 +129,27 @@ uint8_t *read_file(const char *path, size_t limit, size_t *size) {
     return bytes;
 }
 
+bool is_free_or_marked(const char *path, const char *mark) {
+    char start[1 << 16];
+    FILE *stream = open_ordinary_file(path);
+    if (!stream) // Writing refuses what is no ordinary file.
+        return !path_exists(path) || is_folder(path);
+    size_t size = fread(start, 1, sizeof start, stream);
+    bool empty = size == 0 && !ferror(stream);
+    fclose(stream);
+    return empty || memmem(start, size, mark, strlen(mark));
+}
+
+bool may_replace(const char *path, const char *mark, const char *fix) {
+    return is_free_or_marked(path, mark) || fail("%s exists already, and trainer did not write it; %s", path, fix);
+}
+
+Path path_sparing_others(const char *prefix, const char *extension, const char *mark) {
+    Path plain = path_with_suffix(prefix, extension), other;
+    (void)path_format(&other, "%s" SPARING_INFIX "%s", prefix, extension);
+    return !path_exists(other.text) && is_free_or_marked(plain.text, mark) ? plain : other;
+}
+
 static bool cannot_write(const char *path) {
     bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
     return fail("%s: cannot write: %s; %s", path, strerror(errno),

@@ -30,6 +30,14 @@ FILE *open_ordinary_file(const char *path);
 // The file's bytes and a zero after them, to be freed. A file over `limit` bytes is refused unread.
 uint8_t *read_file(const char *path, size_t limit, size_t *size);
 
+// Whether trainer may write here unasked: there is no file, or one whose start has this mark of trainer's own.
+bool is_free_or_marked(const char *path, const char *mark);
+// The same, with an error that ends in `fix`.
+bool may_replace(const char *path, const char *mark, const char *fix);
+// <prefix><extension>, or <prefix>.trainer<extension> where that exists or the first is someone else's file.
+Path path_sparing_others(const char *prefix, const char *extension, const char *mark);
+#define SPARING_INFIX ".trainer"
+
 // Stream errors stick, so a writer need not check each call: write_file() does. It returns false for its own errors.
 typedef bool FileWriter(FILE *stream, const void *context);
 // Writes beside `path`, syncs, then renames: after any crash the path holds the old file or the new one, whole.

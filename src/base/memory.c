@@ -41,7 +41,8 @@ bool grow_array(void *address, size_t *capacity, size_t needed, size_t item_size
     size_t larger = MAX(needed, *capacity + *capacity / 2 + 8);
     void *items;
     memcpy(&items, address, sizeof items);
-    items = checked(reallocarray(items, larger, item_size), (double)larger * (double)item_size);
+    items = checked(larger <= SIZE_MAX / item_size ? realloc(items, larger * item_size) : NULL,
+                    (double)larger * (double)item_size);
     if (!items)
         return false;
     memcpy(address, &items, sizeof items);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/threads.h"
 
 #include <omp.h>
 #include <stdatomic.h>
@@ -24,6 +25,19 @@ void team_resize(int threads) {
 
 int team_size(void) {
     return size;
+}
+
+bool team_start(void) {
+    static _Thread_local int started = 1; // libgomp keeps a pool for each thread that calls it.
+    if (size == 1 || size == started)
+        return true;
+    if (size > started && !can_start_threads(size - started))
+        return fail("cannot start %d threads: %s; lower --threads, or raise the limit (ulimit -u, -v or -d)", size,
+                    error_message());
+#pragma omp parallel num_threads(size)
+    __asm__ volatile(""); // The compiler would drop an empty region.
+    started = size;
+    return true;
 }
 
 void team_observe(TaskObserver *observer) {

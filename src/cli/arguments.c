@@ -44,8 +44,8 @@ static void list_flags(const Command *command, FlagList *list) {
     list->count = 0;
     add_flags(list, command->flags);
     add_flags(list, command->shared_flags);
-    snprintf(list->options, sizeof list->options, "%s", command->options ? command->options : "");
-    for (char *rest = list->options, *name; (name = strsep(&rest, " ")) && name[0];)
+    snprintf(list->options, sizeof list->options, "%s", command->options);
+    for (char *rest = list->options, *name; (name = strsep(&rest, " "));)
         add_flag(list, (Flag){.name = name, .option = name});
     add_flags(list, COMMON_FLAGS);
 }
@@ -56,9 +56,15 @@ bool takes_flag(const Command *command, const char *name) {
     return find_flag(&list, name) != NULL;
 }
 
+static const char *usage_of(const Command *command) {
+    static char text[128];
+    snprintf(text, sizeof text, "trainer %s %s%s%s%s[FLAGS]", command->name, command->words,
+             command->words[0] ? " " : "", command->required ? command->required : "", command->required ? " " : "");
+    return text;
+}
+
 static void print_help(const Command *command, const FlagList *list) {
-    printf("Usage: trainer %s %s%s[FLAGS]\n\n%s.\n\n", command->name, command->words, command->words[0] ? " " : "",
-           command->summary);
+    printf("Usage: %s\n\n%s.\n\n", usage_of(command), command->summary);
     for (const Flag *flag = list->items; flag < list->items + list->count; flag++) {
         char form[64];
         snprintf(form, sizeof form, "--%s %s", flag->name, flag->value ? flag->value : "");
@@ -133,8 +139,7 @@ bool read_count(const char *what, const char *text, int least, int most, int *co
 
 static TrainerStatus run_parsed(const Command *command, const Arguments *arguments) {
     if (!has_word_count(command, arguments->word_count))
-        return usage_error("usage: trainer %s %s%s[FLAGS]; `trainer %s --help` says more", command->name,
-                           command->words, command->words[0] ? " " : "", command->name);
+        return usage_error("usage: %s; `trainer %s --help` says more", usage_of(command), command->name);
     console_open(command->notes_to_stdout && !arguments->json);
     Trainer *trainer = trainer_new();
     TrainerStatus status = trainer ? TRAINER_OK : TRAINER_ERROR;

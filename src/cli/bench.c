@@ -223,6 +223,9 @@ static bool save(const char *folder, const char *base, const cJSON *rows) {
     Path page, saved;
     if (!path_format(&page, "%s/%s_bench.html", folder, base) || !path_format(&saved, "%s/%s_bench.json", folder, base))
         return false;
+    if (!may_replace(saved.text, "\"step_ms\"", "choose another --out") ||
+        !may_replace(page.text, "id=\"figures\"", "choose another --out"))
+        return false;
     char *json = json_save(saved.text, rows) ? json_text(rows, false) : NULL;
     bool ok = json && trainer_save_bench_page(json, page.text) == TRAINER_OK;
     if (ok)

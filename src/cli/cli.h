@@ -43,6 +43,7 @@ typedef struct {
     const char *options;              // Every command also takes --json and --help.
     const Flag *flags, *shared_flags; // Either may be NULL. A flag replaces an option of its name.
     int more_words;                   // beyond those that the help shows
+    const char *required;             // flags that it cannot do without, for its usage; or NULL
     bool notes_to_stdout;             // The library's notes are this command's output, unless --json is given.
 } Command;
 
@@ -80,7 +81,11 @@ int next_likeliest(const TrainerPrediction *prediction, int after);
 
 // process.c
 void relaunch_with_short_spins(char **argv);
-// TERM, INT, USR1 and USR2 then make training save and stop. A second INT ends the process at once.
+void return_freed_memory(void);
+void hold_standard_streams(void);
+// In a job that `submit` wrote, stops the rest of the chain if this error would only come again.
+void tell_chain(const char *error, bool usage);
+// TERM, INT, USR1, USR2, HUP and XCPU then make training save and stop. A second INT ends the process at once.
 TrainerStatus stop_on_signals(void);
 // `texts` is the command and its arguments. Afterwards only the first of a launcher's ranks has a standard output.
 TrainerStatus join_ranks(int count, char **texts);

@@ -66,6 +66,8 @@ int main(int argc, char **argv) {
         return TRAINER_USAGE;
     }
     relaunch_with_short_spins(argv);
+    hold_standard_streams();
+    return_freed_memory();
     setvbuf(stdout, NULL, _IOLBF, 0); // A log gets whole lines as they happen.
     signal(SIGXFSZ, SIG_IGN);         // A limit on file size is then an error that can be explained.
     put_command_first(argc - 1, argv + 1);
@@ -73,6 +75,8 @@ int main(int argc, char **argv) {
     if (status == TRAINER_OK)
         status = dispatch(argc - 1, argv + 1);
     console_clear();
+    if (status == TRAINER_ERROR || status == TRAINER_USAGE)
+        tell_chain(error_message(), status == TRAINER_USAGE);
     if (status == TRAINER_OK && (fflush(stdout) != 0 || ferror(stdout))) {
         error_set("cannot write to standard output; free some space there");
         status = TRAINER_ERROR;

@@ -50,6 +50,7 @@ static TrainerStatus create(Trainer *trainer, const Arguments *arguments) {
 
 const Command new_command = {.name = "new",
                              .words = "OUT.cfg",
+                             .required = "--data PATH",
                              .summary = "Write a cfg that fits your data, with pretrained weights to start from",
                              .run = create,
                              .options = "size seed threads",

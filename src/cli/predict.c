@@ -3,10 +3,13 @@
 #include "base/csv.h"
 #include "base/files.h"
 
+#include <math.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
+#include <time.h>
 
 enum { DEFAULT_TOP = 5, BOX_COLUMNS = 8 };
 
@@ -113,6 +116,19 @@ static bool choose_name(Printer *printer, const char *file, Path *name) {
     return fail("out of memory");
 }
 
+// Our pictures are known by the tables that stb writes. Their label file is written just after them, so one that is
+// much newer has been corrected by hand.
+static bool may_save(const char *picture, bool jpeg, const char *labels) {
+    static const char fix[] = "choose another folder with --save";
+    enum { SAVING_SECONDS = 3 };
+    struct stat drawn, listed;
+    if (!may_replace(picture, jpeg ? "\xFF\xC4\x01\xA2" : "IDAT\x78\x5E", fix))
+        return false;
+    return !labels || stat(labels, &listed) != 0 ||
+           (stat(picture, &drawn) == 0 && fabs(difftime(listed.st_mtime, drawn.st_mtime)) <= SAVING_SECONDS) ||
+           fail("%s exists already, and is not as trainer wrote it; %s", labels, fix);
+}
+
 static TrainerStatus save_prediction(Printer *printer, const TrainerPrediction *prediction) {
     const char *extension = path_extension(prediction->file), *folder = printer->save_folder;
     bool jpeg = strcasecmp(extension, ".jpg") == 0 || strcasecmp(extension, ".jpeg") == 0;
@@ -120,6 +136,7 @@ static TrainerStatus save_prediction(Printer *printer, const TrainerPrediction *
     if (!choose_name(printer, prediction->file, &name) ||
         !path_format(&picture, "%s/%s%s", folder, name.text, jpeg ? extension : ".png") ||
         !path_format(&labels, "%s/%s.txt", folder, name.text) ||
+        !may_save(picture.text, jpeg, prediction->detector ? labels.text : NULL) ||
         trainer_save_picture(prediction, picture.text) != TRAINER_OK)
         return TRAINER_ERROR;
     return prediction->detector ? trainer_save_labels(prediction, labels.text) : TRAINER_OK;

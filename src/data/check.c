@@ -24,8 +24,9 @@ static bool check_part(void *context, int task, int worker_index) {
     int first = task * IMAGES_PER_TASK, end = MIN(first + IMAGES_PER_TASK, check->split->size);
     for (int i = first; i < end; i++) {
         Image image;
-        if (!read_split_image(check->split, worker, i, &smallest, &image) &&
-            (worker->decoder.starved || !strings_add(&check->faults[task], error_message())))
+        bool read = read_split_image(check->split, worker, i, &smallest, &image);
+        decoder_release(&worker->decoder);
+        if (!read && !strings_add(&check->faults[task], error_message()))
             return false;
     }
     size_t count = (size_t)(end - first), done = atomic_fetch_add(&check->done, count) + count;

@@ -159,6 +159,9 @@ bool label_from_paths(Catalog *catalog, const Strings *classes, bool by_folder_o
 bool classes_from_folders(const Catalog *catalog, Strings *classes) {
     for (int i = 0; i < catalog->size; i++) {
         const char *path = strings_at(&catalog->paths, i), *slash = strchr(path, '/');
+        if (slash && strcspn(path, "\r\n") < (size_t)(slash - path))
+            return fail("%s: the name of the class folder \"%.*s\" has a line break; rename it", catalog->source.text,
+                        (int)(slash - path), path);
         if (slash && !in_same_top_folder(catalog, i) && !strings_format(classes, "%.*s", (int)(slash - path), path))
             return false;
     }

@@ -170,7 +170,8 @@ static bool open_splits(Opening *opening) {
     if (unstated && classes_in_labels(data->train) < data->classes)
         warn("%s: the network has %d outputs, but the labels go only up to %d", layout->train.text, data->classes,
              classes_in_labels(data->train) - 1);
-    if (data->train && layout->hold_out && !choose_validation(data, request, opening->path))
+    if (data->train && layout->hold_out &&
+        !choose_validation(data->train, data->classes, request, opening->path, &data->valid))
         return false;
     return request->train || !request->valid || data->valid ||
            fail("%s: there are too few images to keep some for validation; add a val/ folder, or pass --all",
@@ -240,6 +241,8 @@ Data *data_open(const char *path, const DataRequest *request) {
             append_text(text, sizeof text, "\nand %d more faults, which `trainer check` lists",
                         faults.count - SHOWN_FAULTS);
         error_set("%s%s%s", text, data ? "" : "\n", data ? "" : error_message());
+        if (data)
+            lasting_failure();
         data_close(data);
         data = NULL;
     }
@@ -259,4 +262,9 @@ void data_close(Data *data) {
 
 size_t data_bytes(const Data *data) {
     return data->names.text_size + split_bytes(data->train) + split_bytes(data->valid ? data->valid : data->held_out);
+}
+
+// Lists grow by half, and the labels are gathered in parts before they are joined. A record of the split is sorted.
+size_t data_opening_bytes(const Data *data) {
+    return 3 * data_bytes(data);
 }

@@ -22,7 +22,8 @@ Data *data_open(const char *path, const DataRequest *request);
 // As data_open(), but faults that leave the data usable for checking go to `faults`.
 Data *data_open_leniently(const char *path, const DataRequest *request, Strings *faults);
 void data_close(Data *data);
-size_t data_bytes(const Data *data); // the memory that it holds
+size_t data_bytes(const Data *data);         // the memory that it holds
+size_t data_opening_bytes(const Data *data); // and the most that it took while it was opened
 
 // Opens as data_open() does, then decodes every image on the team. False if there was any fault, with all of them
 // added to `faults` (a line each, naming the file); `*data` is NULL only where no split could be listed at all.

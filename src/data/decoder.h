@@ -12,8 +12,11 @@ typedef struct {
 typedef struct {
     Buffer file, pixels, spare, filter;
     size_t file_size;
-    size_t library_bytes; // about the most that libjpeg or stb_image has taken for itself
-    bool starved;         // A failure came from a lack of memory, and is no fault of the image.
+    size_t need;    // the most that the last image takes while it is decoded
+    bool measuring; // Decoding stops, and fails, as soon as `need` is known.
+    bool is_large;  // It holds the one place for a large image.
+    bool starved;   // A failure came from a lack of memory, and is no fault of the image.
+    int read_error; // the errno of a file that could not be read, or 0
 } Decoder;
 
 // Given the size of the decoded image, says which of its pixels will be looked at.
@@ -31,7 +34,16 @@ typedef struct {
 
 // These errors leave the naming of the file to the caller.
 bool decoder_read(Decoder *decoder, const char *path);
+bool decoder_read_start(Decoder *decoder, const char *path, size_t bytes); // `file_size` is still the whole file's.
+// Call it when an image has been used, or has failed. Another thread may be waiting to decode a large one.
+void decoder_release(Decoder *decoder);
 void decoder_free(Decoder *decoder);
+
+// For the whole process. Each decoder keeps at most `ordinary` bytes. Images that need more are decoded one at a time,
+// and one that needs more than `largest` fails.
+void limit_decoding(size_t ordinary, size_t largest);
+// A reader calls this once it knows the size of the image that it will give, and what its library will take.
+bool decoder_admit(Decoder *decoder, const Image *image, size_t library_bytes);
 
 // The orientation, from 1 to 8, in the TIFF structure of an EXIF block; 1 if it has none.
 int exif_orientation(const uint8_t *bytes, size_t size);

@@ -140,9 +140,9 @@ bool shrink_to_target(Decoder *decoder, const DecodeTarget *target, Image *image
 bool load_input(const char *path, const InputShape *input, float *pixels, ImageSize *size) {
     Decoder decoder = {0};
     Image image = {0};
+    DecodeTarget target = inference_target(input);
     bool ok = decoder_read(&decoder, path) &&
-              decode_image(&decoder, decoder.file.bytes, decoder.file_size,
-                           &(DecodeTarget){.channels = input->channels}, &image) &&
+              decode_image(&decoder, decoder.file.bytes, decoder.file_size, &target, &image) &&
               fit_image(&decoder, &image, input, pixels);
     *size = (ImageSize){image.width, image.height};
     decoder_free(&decoder);

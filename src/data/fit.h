@@ -17,6 +17,10 @@ typedef struct {
     int width, height; // of the image itself, upright; both 0 for one that could not be read
 } ImageSize;
 
+static inline DecodeTarget inference_target(const InputShape *input) {
+    return (DecodeTarget){.channels = input->channels};
+}
+
 // The image has the input's channels. Both fail only when the decoder can get no working memory.
 bool fit_image(Decoder *decoder, const Image *image, const InputShape *input, float *pixels);
 // For training, with the same filter. The result belongs to the decoder, and the image may not lie in its `spare`.

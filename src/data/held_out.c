@@ -10,6 +10,8 @@
 #include <string.h>
 #include <zlib.h>
 
+#define NAMES_LINE "# names "
+
 static uint64_t hash_of(const char *text) {
     uint64_t hash = 0;
     for (; *text; text++)
@@ -57,7 +59,7 @@ static uint64_t source_of(const Split *split) {
 
 typedef struct {
     const Split *train, *held_out;
-    uint32_t *checksums;
+    uint32_t *checksums, names_checksum;
 } Writing;
 
 static void take_checksum(void *context, int image, int worker) {
@@ -68,7 +70,8 @@ static void take_checksum(void *context, int image, int worker) {
 
 static bool write_lines(FILE *stream, const void *context) {
     const Writing *writing = context;
-    fputs("# trainer's record of the images that this run held out and trained on. `trainer eval` reads it.\n", stream);
+    fputs(RECORD_MARK " of the images that this run held out and trained on. `trainer eval` reads it.\n", stream);
+    fprintf(stream, NAMES_LINE "%" PRIx32 "\n", writing->names_checksum);
     if (!writing->held_out)
         fprintf(stream, "all %" PRIx64 "\n", source_of(writing->train));
     for (int i = 0; writing->held_out && i < writing->held_out->size; i++) {
@@ -81,14 +84,26 @@ static bool write_lines(FILE *stream, const void *context) {
     return true;
 }
 
-bool record_write(const char *path, const Split *train, const Split *held_out) {
+bool record_write(const char *path, const Split *train, const Split *held_out, uint32_t names_checksum) {
     int count = held_out ? held_out->size : 0;
-    Writing writing = {train, held_out, allocate((size_t)count, sizeof(uint32_t))};
+    Writing writing = {train, held_out, allocate((size_t)count, sizeof(uint32_t)), names_checksum};
     if (writing.checksums)
         team_run("record", count, take_checksum, &writing);
     bool ok = writing.checksums && write_file(path, write_lines, &writing);
     free(writing.checksums);
     return ok;
+}
+
+static bool read_names_line(void *checksum, char *line, int number) {
+    if (strncmp(line, NAMES_LINE, strlen(NAMES_LINE)) == 0)
+        *(uint32_t *)checksum = (uint32_t)strtoul(line + strlen(NAMES_LINE), NULL, 16);
+    return number < 2;
+}
+
+uint32_t recorded_names_checksum(const char *path) {
+    uint32_t checksum = 0;
+    (void)read_lines(path, read_names_line, &checksum);
+    return checksum;
 }
 
 // One sorted set holds all that a record says. A fact is a hash, mixed with what is said of it.

@@ -107,12 +107,13 @@ static bool read_pixels(Decoder *decoder, struct jpeg_decompress_struct *jpeg, c
     if (!inks)
         jpeg->out_color_space = target->channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
     size_t samples = (size_t)jpeg->image_width * jpeg->image_height * (size_t)jpeg->num_components;
-    if (jpeg_has_multiple_scans(jpeg))
-        decoder->library_bytes = MAX(decoder->library_bytes, samples * sizeof(JCOEF));
-    jpeg_start_decompress(jpeg);
-
+    size_t coefficients = jpeg_has_multiple_scans(jpeg) ? samples * sizeof(JCOEF) : 0;
+    jpeg_calc_output_dimensions(jpeg);
     Image *image = &stored->image;
     *image = (Image){(int)jpeg->output_width, (int)jpeg->output_height, jpeg->output_components, NULL};
+    if (!decoder_admit(decoder, image, coefficients))
+        return false;
+    jpeg_start_decompress(jpeg);
     if (!decoder_reserve(decoder, &decoder->pixels, image_bytes(image)))
         return false;
     image->pixels = decoder->pixels.bytes;

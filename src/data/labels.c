@@ -125,6 +125,7 @@ void labels_free(Labels *labels) {
     free(labels->truths);
     strings_free(&labels->faults);
     strings_free(&labels->first_dropped);
+    strings_free(&labels->first_doubled);
 }
 
 static const char *last_image_folder(const char *path) {
@@ -153,6 +154,35 @@ FILE *open_label_file(const char *image, Path *path) {
     return NULL;
 }
 
+// A file beside the image hides one in a labels/ folder.
+static bool hides_another(const char *image, const char *found, Path *other) {
+    const char *folder = last_image_folder(image), *tail = folder ? strchr(folder, '/') : NULL;
+    return folder && strncmp(found, image, (size_t)(tail - image)) == 0 &&
+           path_format(other, "%.*slabels%.*s.txt", (int)(folder - image), image, (int)(path_extension(image) - tail),
+                       tail) &&
+           path_exists(other->text) && !same_file(found, other->text);
+}
+
+// Without one, darknet writes beside the image, except in the layouts of VOC and COCO.
+bool label_file_to_write(const char *image, Path *path) {
+    static const char *const layouts[] = {"/JPEGImages/", "/images/train2014/", "/images/val2014/",
+                                          "/images/train2017/", "/images/val2017/"};
+    FILE *existing = open_label_file(image, path);
+    if (existing)
+        return fclose(existing) == 0;
+    Path stem;
+    if (!path_format(&stem, "%s%.*s", image[0] == '/' ? "" : "./", (int)(path_extension(image) - image), image))
+        return false;
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        const char *folder = strstr(stem.text, layouts[i]);
+        if (folder)
+            return path_format(path, "%.*s/labels%s.txt", (int)(folder - stem.text), stem.text,
+                               strchr(folder + 1, '/')) &&
+                   make_folders(path_folder(path->text).text);
+    }
+    return path_format(path, "%s.txt", stem.text);
+}
+
 typedef struct {
     Catalog *catalog;
     Labels *parts; // one for each task
@@ -173,6 +203,9 @@ static bool read_part(void *context, int task, int worker) {
         if (stream) {
             ok = labels_read(part, stream, path.text);
             fclose(stream);
+            Path hidden;
+            if (ok && hides_another(image.text, path.text, &hidden) && part->doubled++ == 0)
+                ok = strings_format(&part->first_doubled, "%s is read, and %s is not", path.text, hidden.text);
         } else if (errno == ENOENT) {
             part->missing++;
         } else {
@@ -198,6 +231,9 @@ static bool report_totals(const Catalog *catalog, const Labels *total, Strings *
             source, catalog->size, catalog_path(catalog, 0).text);
     if (total->missing > 0)
         warn("%s: %zu of %d images have no label file, and count as background", source, total->missing, catalog->size);
+    if (total->doubled > 0)
+        warn("%s: %zu images have two files of labels; remove the wrong ones. For example, %s", source, total->doubled,
+             strings_at(&total->first_doubled, 0));
     if (total->clipped > 0)
         warn("%s: boxes clipped because they reach outside their image: %zu", source, total->clipped);
     if (total->dropped > 0)
@@ -219,6 +255,8 @@ static bool join_parts(Catalog *catalog, const Labels *parts, int count, Strings
         total.clipped += part->clipped;
         total.first_dropped = total.dropped ? total.first_dropped : part->first_dropped;
         total.dropped += part->dropped;
+        total.first_doubled = total.doubled ? total.first_doubled : part->first_doubled;
+        total.doubled += part->doubled;
         total.missing += part->missing;
         total.has_class_zero |= part->has_class_zero;
         total.has_class_past_end |= part->has_class_past_end;

@@ -12,12 +12,15 @@ typedef struct {
     size_t count, capacity;
     Strings faults;
     Strings first_dropped; // the file and the line of that box
-    size_t clipped, dropped, missing;
+    Strings first_doubled; // the two files of an image that has two
+    size_t clipped, dropped, missing, doubled;
     bool has_class_zero, has_class_past_end;
 } Labels;
 
 // Without a stream, errno is ENOENT if the image has no label file in any of the usual places.
 FILE *open_label_file(const char *image, Path *path);
+// The label file that training would read for this image, or else the place for a new one.
+bool label_file_to_write(const char *image, Path *path);
 // Adds the file's boxes, and its faults. False only when memory runs out.
 bool labels_read(Labels *labels, FILE *stream, const char *name);
 void labels_free(Labels *labels);

@@ -115,7 +115,9 @@ static bool add_image(Loader *loader, Sample *sample, int index) {
     }
     int count;
     const Truth *truths = split_truths(store->split, index, &count);
-    return fetch == FETCH_DONE && sample_add(sample, &image, truths, count);
+    bool ok = fetch == FETCH_DONE && sample_add(sample, &image, truths, count);
+    decoder_release(&sample->worker->decoder);
+    return ok;
 }
 
 static bool load_sample(const Job *job, Worker *worker, int position) {
@@ -178,9 +180,10 @@ static bool load_fitted(const Job *job, Worker *worker, int position) {
     if (store_reads_ahead(store) && index + job->count < store->split->size)
         store_read_ahead(store, worker, index + job->count);
     Image image;
-    Fetch fetch = store_fetch(store, worker, index, (DecodeTarget){.channels = input->channels}, &image);
+    Fetch fetch = store_fetch(store, worker, index, inference_target(input), &image);
     if (fetch == FETCH_DONE && !fit_image(&worker->decoder, &image, input, pixels))
-        return false;
+        fetch = FETCH_FAILED;
+    decoder_release(&worker->decoder);
     if (fetch != FETCH_DONE)
         memset(pixels, 0, floats * sizeof *pixels);
     job->sizes[position] = fetch == FETCH_DONE ? (ImageSize){image.width, image.height} : (ImageSize){0, 0};
@@ -205,12 +208,32 @@ LoaderUsage loader_usage(const Loader *loader) {
     return sum;
 }
 
-typedef struct {
-    size_t mean_cache_cost, decoding_bytes;
-} Probe;
+void loader_rest(Loader *loader) {
+    for (int i = 0; i < loader->workers_used; i++)
+        decoder_free(&loader->workers[i].decoder);
+}
 
-// Decodes a few images from all over the split. A broken one is passed over here, and named when it is loaded.
-static Probe probe(const Split *split, DecodeTarget target) {
+void loader_limit_waiting(Loader *loader, const atomic_bool *stop, double deadline) {
+    loader->store.patience = (Patience){stop, deadline};
+}
+
+bool loader_measure(const Split *split, const LoaderOptions *options, bool training, size_t *bytes,
+                    DecodingNeeds *needs) {
+    DecodeTarget target = training ? training_target(options, is_detector(split)) : inference_target(&options->input);
+    *bytes += (size_t)split->size * (sizeof(Image *) + sizeof(atomic_uchar)) + MAX_THREADS * sizeof(Worker);
+    return measure_decoding(split, &target, needs);
+}
+
+size_t loader_thread_bytes(const LoaderOptions *options) {
+    size_t canvas = image_bytes(&(Image){options->input.width, options->input.height, options->input.channels, NULL});
+    return canvas + 2 * (size_t)options->input.width * (size_t)options->input.channels * sizeof(float);
+}
+
+// A broken image is passed over here, and named when it is loaded.
+size_t loader_full_cache_bytes(const Split *split, const LoaderOptions *options) {
+    if (split_in_memory(split, options->input.channels))
+        return 0;
+    DecodeTarget target = training_target(options, is_detector(split));
     Worker worker = {0};
     size_t total = 0, count = 0;
     for (int i = 0; i < split->size; i += divide_up(split->size, SIZE_PROBES)) {
@@ -219,27 +242,7 @@ static Probe probe(const Split *split, DecodeTarget target) {
             total += cache_cost(&image);
             count++;
         }
+        decoder_free(&worker.decoder);
     }
-    Decoder *decoder = &worker.decoder;
-    size_t pixels = MAX(decoder->pixels.capacity, decoder->spare.capacity); // Turning an image takes two copies.
-    Probe result = {count ? total / count : 0,
-                    decoder->file.capacity + 2 * pixels + decoder->filter.capacity + decoder->library_bytes};
-    decoder_free(decoder);
-    return result;
-}
-
-size_t loader_working_bytes(const Split *split, const LoaderOptions *options, bool training, int threads) {
-    const InputShape *input = &options->input;
-    DecodeTarget target =
-        training ? training_target(options, is_detector(split)) : (DecodeTarget){.channels = input->channels};
-    size_t decoding = probe(split, target).decoding_bytes;
-    size_t canvas = image_bytes(&(Image){input->width, input->height, input->channels, NULL});
-    size_t tables = (size_t)split->size * (sizeof(Image *) + sizeof(atomic_uchar)) + MAX_THREADS * sizeof(Worker);
-    return tables + (size_t)threads * (decoding + canvas);
-}
-
-size_t loader_full_cache_bytes(const Split *split, const LoaderOptions *options) {
-    if (split_in_memory(split, options->input.channels))
-        return 0;
-    return probe(split, training_target(options, is_detector(split))).mean_cache_cost * (size_t)split->size;
+    return count ? total / count * (size_t)split->size : 0;
 }

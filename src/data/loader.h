@@ -2,8 +2,11 @@
 // the run, the options and the data; never of the thread count, the cache, or what was loaded before.
 #pragma once
 
+#include "data/needs.h"
 #include "data/options.h"
 #include "data/split.h"
+
+#include <stdatomic.h>
 
 // Samples first_sample to first_sample + count - 1 of the run. Sample s belongs to epoch s / split_size().
 typedef struct {
@@ -23,9 +26,16 @@ Loader *loader_open(const Split *split, const LoaderOptions *options);
 void loader_close(Loader *loader);
 LoaderUsage loader_usage(const Loader *loader);
 
-// For the plan; both decode a few images. The first is the most that `threads` workers need beside the cache, for
-// images as large as the largest of those. The second estimates the cache that would hold the whole split.
-size_t loader_working_bytes(const Split *split, const LoaderOptions *options, bool training, int threads);
+// Frees what the workers keep from one image to the next, so that another loader can have that memory.
+void loader_rest(Loader *loader);
+// Images that have all gone away are waited for, but not past `deadline` on clock_seconds() or once `*stop` is true.
+void loader_limit_waiting(Loader *loader, const atomic_bool *stop, double deadline);
+
+// For the plan. The first adds its tables to `*bytes`, and raises `needs` to what its decoders need.
+// The second decodes a few images, to estimate a cache for the whole split.
+bool loader_measure(const Split *split, const LoaderOptions *options, bool training, size_t *bytes,
+                    DecodingNeeds *needs);
+size_t loader_thread_bytes(const LoaderOptions *options); // beside the decoder
 size_t loader_full_cache_bytes(const Split *split, const LoaderOptions *options);
 
 // A broken image is named once and another stands in for it. Past 1% of a large split that is an error.

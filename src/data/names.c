@@ -4,6 +4,7 @@
 #include "base/lines.h"
 #include "base/memory.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,13 +25,29 @@ bool read_names(const char *path, Strings *names) {
            (names->count > 0 || fail("%s: the file is empty; put one class name on each line", path));
 }
 
+static bool needs_quotes(const char *name) {
+    size_t length = strlen(name);
+    return length == 0 || isspace((unsigned char)name[0]) || isspace((unsigned char)name[length - 1]) ||
+           strchr("\"'", name[0]) || strncmp(name, "\xEF\xBB\xBF", 3) == 0;
+}
+
+bool write_names(FILE *stream, const void *context) {
+    const Strings *names = context;
+    for (int i = 0; i < names->count; i++) {
+        const char *name = strings_at(names, i), *quote = needs_quotes(name) ? "\"" : "";
+        fprintf(stream, "%s%s%s\n", quote, name, quote);
+    }
+    return true;
+}
+
 // Training writes its other files beside <base>_final.weights and the other weights files.
 bool find_beside(const char *weights, const char *cfg, const char *extension, Path *path) {
     Path stems[] = {path_stem(weights), path_stem(weights), path_stem(cfg ? cfg : weights)};
     char *suffix = strrchr(stems[0].text, '_');
     stems[0].text[suffix ? suffix - stems[0].text : 0] = '\0';
-    for (int i = 0; i < COUNT_OF(stems); i++)
-        if (path_format(path, "%s/%s%s", path_folder(weights).text, stems[i].text, extension) &&
+    for (int i = 0; i < 2 * COUNT_OF(stems); i++)
+        if (path_format(path, "%s/%s%s%s", path_folder(weights).text, stems[i / 2].text, i % 2 ? "" : SPARING_INFIX,
+                        extension) &&
             path_exists(path->text))
             return true;
     return false;

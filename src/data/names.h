@@ -15,3 +15,4 @@ bool match_names(const Strings *names, const Strings *known, int *places);
 bool number_classes(Strings *names, int classes);
 // Looks for the file with this extension of the run that wrote the weights. With a cfg it also tries that one's name.
 bool find_beside(const char *weights, const char *cfg, const char *extension, Path *path);
+FileWriter write_names; // of a Strings, so that read_names() gives them back

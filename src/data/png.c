@@ -32,14 +32,22 @@ static bool cut_short(void) {
     return fail("the file is cut short; replace or remove it");
 }
 
-static bool png_header_ok(const uint8_t *bytes, size_t size) {
-    return size < PNG_HEADER_BYTES
-               ? cut_short()
-               : image_size_ok(read_unsigned(bytes + 16, 4, true), read_unsigned(bytes + 20, 4, true));
+// stb_image holds the compressed data, the inflated rows, an interlaced pass, and the pixels in two forms.
+static bool admit_png(Decoder *decoder, const uint8_t *bytes, size_t size, Image *image) {
+    static const size_t channels_of_kind[8] = {2, 4, 4, 4, 2, 4, 4, 4}; // with the alpha that a tRNS chunk adds
+    if (size < PNG_HEADER_BYTES)
+        return cut_short();
+    if (!image_size_ok(read_unsigned(bytes + 16, 4, true), read_unsigned(bytes + 20, 4, true)))
+        return false;
+    image->width = (int)read_unsigned(bytes + 16, 4, true);
+    image->height = (int)read_unsigned(bytes + 20, 4, true);
+    size_t samples = (size_t)image->width * (size_t)image->height * (size > 24 && bytes[24] == 16 ? 2 : 1);
+    size_t channels = size > 28 ? channels_of_kind[bytes[25] % 8] * (bytes[28] ? 3 : 2) : 0;
+    return decoder_admit(decoder, image, 2 * decoder->file_size + samples * (channels + (size_t)image->channels));
 }
 
 // stb_image would fill a BMP's missing rows with black.
-static bool bmp_header_ok(const uint8_t *bytes, size_t size) {
+static bool admit_bmp(Decoder *decoder, const uint8_t *bytes, size_t size, Image *image) {
     if (size < BMP_HEADER_BYTES)
         return cut_short();
     bool old = read_unsigned(bytes + 14, 4, false) == 12; // OS/2's header, with sides of 16 bits
@@ -52,15 +60,19 @@ static bool bmp_header_ok(const uint8_t *bytes, size_t size) {
         return fail("this BMP is compressed; convert it to PNG");
     int64_t row_bits = width * read_unsigned(bytes + (old ? 24 : 28), 2, false);
     int64_t end = read_unsigned(bytes + 10, 4, false) + (row_bits + 31) / 32 * 4 * (height - 1) + (row_bits + 7) / 8;
-    return end <= (int64_t)size || cut_short();
+    if (end > (int64_t)(decoder->measuring ? decoder->file_size : size))
+        return cut_short();
+    *image = (Image){(int)width, (int)height, image->channels, NULL};
+    return decoder_admit(decoder, image, (size_t)(width * height) * (4 + (size_t)image->channels));
 }
 
 bool decode_png_or_bmp(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target,
                        StoredImage *stored) {
     bool png = bytes[0] != 'B';
-    if (!(png ? png_header_ok : bmp_header_ok)(bytes, size))
-        return false;
     Image *image = &stored->image;
+    image->channels = target->channels;
+    if (!(png ? admit_png : admit_bmp)(decoder, bytes, size, image))
+        return false;
     int channels_in_file;
     uint8_t *pixels =
         stbi_load_from_memory(bytes, (int)size, &image->width, &image->height, &channels_in_file, target->channels);
@@ -72,9 +84,6 @@ bool decode_png_or_bmp(Decoder *decoder, const uint8_t *bytes, size_t size, cons
         decoder->starved = true;
         return fail("out of memory while decoding; ask for more memory");
     }
-    image->channels = channels_in_file; // It holds the file's data, the inflated rows and the pixels at once.
-    decoder->library_bytes = MAX(decoder->library_bytes, size + 2 * image_bytes(image));
-    image->channels = target->channels;
     bool ok = decoder_reserve(decoder, &decoder->pixels, image_bytes(image));
     if (ok)
         image->pixels = memcpy(decoder->pixels.bytes, pixels, image_bytes(image));

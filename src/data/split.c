@@ -148,3 +148,17 @@ bool split_fingerprint(const Split *split, uint64_t *fingerprint) {
     }
     return !catalog->idx || mix_in_pixels(split, fingerprint);
 }
+
+uint64_t split_sample_fingerprint(const Split *split) {
+    uint64_t hash = 1;
+    for (int i = 0; !split->catalog->idx && i < split->size; i += divide_up(split->size, FINGERPRINT_IMAGES)) {
+        uint8_t start[1 << 14];
+        FILE *stream = open_ordinary_file(split_path(split, i).text);
+        if (!stream)
+            continue;
+        hash = mix_in(hash, start, fread(start, 1, sizeof start, stream));
+        hash = random_at(hash, fseeko(stream, 0, SEEK_END) == 0 ? (uint64_t)ftello(stream) : 0);
+        fclose(stream);
+    }
+    return hash;
+}

@@ -28,6 +28,8 @@ void split_close(Split *split);
 // Moves a tenth of each class, or of a detector's images, to a new split. `*valid` stays NULL if there are too few.
 bool split_hold_out(Split *train, int classes, uint64_t seed, Split **valid);
 bool split_fingerprint(const Split *split, uint64_t *fingerprint);
+// Of the sizes and first bytes of a few of its files. It changes when the pictures do, and their names stay.
+uint64_t split_sample_fingerprint(const Split *split);
 size_t split_bytes(const Split *split);
 
 // Where `position` goes in the shuffle of `count` things that `key` picks. It needs no table.

@@ -4,9 +4,11 @@
 #include "base/memory.h"
 #include "base/team.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { ALWAYS_TOLERATED = 10, ALLOCATOR_OVERHEAD = 24, SMALL_IDX_BYTES = 256 << 20 };
@@ -30,7 +32,7 @@ bool split_in_memory(const Split *split, int channels) {
 }
 
 bool store_open(Store *store, const Split *split, int channels, size_t cache_budget) {
-    *store = (Store){.split = split, .cache_budget = cache_budget};
+    *store = (Store){.split = split, .cache_budget = cache_budget, .witness = -1};
     store->states = allocate((size_t)split->size, sizeof *store->states);
     if (!store->states || cache_budget == 0 || split_in_memory(split, channels))
         return store->states != NULL;
@@ -52,8 +54,13 @@ static bool read_idx_image(const Idx *idx, Worker *worker, int item, int channel
         image->pixels = idx->memory + idx->item_bytes * (size_t)item;
     } else {
         double start = clock_seconds();
-        if (!decoder_reserve(decoder, &decoder->file, idx->item_bytes) || !idx_read(idx, item, 1, decoder->file.bytes))
+        if (!decoder_reserve(decoder, &decoder->file, idx->item_bytes))
             return false;
+        errno = 0;
+        if (!idx_read(idx, item, 1, decoder->file.bytes)) {
+            decoder->read_error = errno;
+            return false;
+        }
         image->pixels = decoder->file.bytes;
         worker->usage.read_seconds += clock_seconds() - start;
         worker->usage.images_read++;
@@ -80,6 +87,9 @@ static bool read_image_file(const Split *split, Worker *worker, int index, const
 }
 
 bool read_split_image(const Split *split, Worker *worker, int index, const DecodeTarget *target, Image *image) {
+    decoder_release(&worker->decoder);
+    worker->decoder.starved = false;
+    worker->decoder.read_error = 0;
     const Idx *idx = split->catalog->idx;
     bool ok = idx ? read_idx_image(idx, worker, split_member(split, index), target->channels, image)
                   : read_image_file(split, worker, index, target, image);
@@ -124,7 +134,34 @@ static Fetch skip(Store *store, int index) {
         return FETCH_BROKEN;
     error_set("%s: %d of %d images cannot be read, which is %s; `trainer check` lists them",
               store->split->catalog->source.text, count, size, count < size ? "past the limit of 1%" : "all of them");
+    lasting_failure();
     return FETCH_FAILED;
+}
+
+static Fetch read_patiently(Store *store, Worker *worker, int index, const DecodeTarget *target, Image *image) {
+    const Catalog *catalog = store->split->catalog;
+    Absence absence = {store->split, index, .was_there = target->known_valid};
+    while (!read_split_image(store->split, worker, index, target, image)) {
+        decoder_release(&worker->decoder);
+        if (worker->decoder.starved)
+            return FETCH_FAILED;
+        if (!worker->decoder.read_error)
+            return skip(store, index);
+        double start = clock_seconds();
+        // A folder also lists links that lead nowhere.
+        struct stat link;
+        absence.was_there |= !catalog->lines && lstat(split_path(store->split, index).text, &link) != 0;
+        absence.since = absence.since > 0 ? absence.since : start;
+        absence.error = worker->decoder.read_error;
+        absence.witness = store->witness;
+        AbsenceVerdict verdict = judge_absence(&absence, store->patience);
+        worker->usage.read_seconds += clock_seconds() - start;
+        if (verdict != ABSENCE_RETRY)
+            return verdict == ABSENCE_OF_FILE ? skip(store, index) : FETCH_FAILED;
+    }
+    if (store->witness < 0 || absence.since > 0)
+        store->witness = index;
+    return FETCH_DONE;
 }
 
 Fetch store_fetch(Store *store, Worker *worker, int index, DecodeTarget target, Image *image) {
@@ -142,9 +179,9 @@ Fetch store_fetch(Store *store, Worker *worker, int index, DecodeTarget target, 
     caching = caching && !store->cache_full;
     if (caching)
         target.find_window = NULL;
-    worker->decoder.starved = false;
-    if (!read_split_image(store->split, worker, index, &target, image))
-        return worker->decoder.starved ? FETCH_FAILED : skip(store, index);
+    Fetch fetch = read_patiently(store, worker, index, &target, image);
+    if (fetch != FETCH_DONE)
+        return fetch;
     if (state == FILE_UNREAD)
         atomic_compare_exchange_strong(&store->states[index], &state, FILE_VALID);
     if (caching)

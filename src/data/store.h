@@ -3,6 +3,7 @@
 
 #include "data/decode.h"
 #include "data/options.h"
+#include "data/outage.h"
 #include "data/split.h"
 
 #include <stdatomic.h>
@@ -24,6 +25,8 @@ typedef struct {
     atomic_bool cache_full;
     atomic_uchar *states; // of each image's file
     atomic_int broken_count;
+    atomic_int witness; // an image that has been read, or -1
+    Patience patience;
 } Store;
 
 typedef enum { FETCH_DONE, FETCH_BROKEN, FETCH_FAILED } Fetch; // Only a failure records an error.
@@ -31,7 +34,8 @@ typedef enum { FETCH_DONE, FETCH_BROKEN, FETCH_FAILED } Fetch; // Only a failure
 bool store_open(Store *store, const Split *split, int channels, size_t cache_budget);
 void store_close(Store *store);
 
-// The pixels last until the worker's next fetch. Targets that have a size share the cache, so must have the same one.
+// The pixels last until the worker's next fetch, or decoder_release(), which must follow.
+// Targets that have a size share the cache, so must have the same one.
 Fetch store_fetch(Store *store, Worker *worker, int index, DecodeTarget target, Image *image);
 // Asks the kernel for an image that will soon be fetched, where store_reads_ahead() says that this is of use.
 bool store_reads_ahead(const Store *store);

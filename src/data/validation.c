@@ -19,66 +19,66 @@ static bool keep_only(Split *split, const RecordedUses *found, ImageUse use) {
 }
 
 // Fine-tuning may start from weights that have seen this run's validation images.
-static void warn_of_earlier_training(const Data *data, const char *record) {
+static void warn_of_earlier_training(const Split *valid, const char *record) {
     RecordedUses found;
-    if (record_read(record, data->valid, &found) && found.counts[USE_TRAINED] > 0)
+    if (record_read(record, valid, &found) && found.counts[USE_TRAINED] > 0)
         warn("the starting weights were trained on %d of the %d validation images, as %s says, so the scores will be "
              "too high; keep new images for validation in a val/ folder",
-             found.counts[USE_TRAINED], data->valid->size, record);
+             found.counts[USE_TRAINED], valid->size, record);
     free(found.uses);
 }
 
-static void warn_of_tenth(const Data *data, const DataRequest *request, const char *path) {
+static void warn_of_tenth(const Split *valid, const DataRequest *request, const char *path) {
     warn("%s has no validation folder, so this scores only %d of its %d images, chosen with seed %llu. Pass --all to "
          "score all of them%s",
-         path, data->valid->size, data->train->catalog->size, (unsigned long long)request->seed,
+         path, valid->size, valid->catalog->size, (unsigned long long)request->seed,
          request->record ? "" : ". These weights have no record of their run, so they may have been trained on some");
 }
 
-// Leaves `data->valid` NULL for images that the run has never seen.
-static bool follow_record(Data *data, const DataRequest *request, const char *path) {
+// Leaves `*valid` NULL for images that the run has never seen.
+static bool follow_record(const Split *train, const DataRequest *request, const char *path, Split **valid) {
     RecordedUses found;
-    bool ok = record_read(request->record, data->train, &found);
+    bool ok = record_read(request->record, train, &found);
     int held = found.counts[USE_HELD_OUT];
     if (ok && held > 0) {
         if (held < found.recorded_held_out)
             warn("%s: %d of the %d images that the run held out are missing or have changed, and are not scored", path,
                  found.recorded_held_out - held, found.recorded_held_out);
-        data->valid = split_open(data->train->catalog, false);
-        ok = data->valid && keep_only(data->valid, &found, USE_HELD_OUT);
+        *valid = split_open(train->catalog, false);
+        ok = *valid && keep_only(*valid, &found, USE_HELD_OUT);
     } else if (ok && found.counts[USE_TRAINED] > 0) {
-        ok = fail("%s: this has none of the images that the run held out, and the run trained on %d images of these "
-                  "names, as %s says; pass --all to score all of them anyway",
+        ok = fail("%s: this has none of the images that the run held out, and %d of its images have the names of ones "
+                  "that the run trained on, as %s says; pass --all to score all of them anyway",
                   path, found.counts[USE_TRAINED], request->record);
     }
     free(found.uses);
     return ok;
 }
 
-static bool is_runs_own_split(const Data *data, const DataRequest *request, const char *path) {
+static bool is_runs_own_split(const Split *train, const DataRequest *request, const char *path) {
     uint64_t fingerprint;
-    return split_fingerprint(data->train, &fingerprint) &&
+    return split_fingerprint(train, &fingerprint) &&
            (fingerprint == request->fingerprint ||
             fail("%s: these are not the images that the run split, and it has no record of those that it held out; "
                  "restore its images, or pass --all to score all of these",
                  path));
 }
 
-bool choose_validation(Data *data, const DataRequest *request, const char *path) {
+bool choose_validation(Split *train, int classes, const DataRequest *request, const char *path, Split **valid) {
     bool scoring = !request->train;
     if (scoring && request->all)
-        return (data->valid = split_open(data->train->catalog, false)) != NULL;
-    if (scoring && request->record && !follow_record(data, request, path))
+        return (*valid = split_open(train->catalog, false)) != NULL;
+    if (scoring && request->record && !follow_record(train, request, path, valid))
         return false;
-    if (data->valid)
+    if (*valid)
         return true;
-    if (!split_hold_out(data->train, data->classes, request->seed, &data->valid))
+    if (!split_hold_out(train, classes, request->seed, valid))
         return false;
     if (scoring && request->fingerprint)
-        return is_runs_own_split(data, request, path);
-    if (data->valid && scoring)
-        warn_of_tenth(data, request, path);
-    else if (data->valid && request->record)
-        warn_of_earlier_training(data, request->record);
+        return is_runs_own_split(train, request, path);
+    if (*valid && scoring)
+        warn_of_tenth(*valid, request, path);
+    else if (*valid && request->record)
+        warn_of_earlier_training(*valid, request->record);
     return true;
 }

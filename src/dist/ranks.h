@@ -29,7 +29,7 @@ bool ranks_join(void);
 bool ranks_leave(bool failed);
 
 bool ranks_meet(void);
-enum { MOST_SUMMED = 4 };
+enum { MOST_SUMMED = 5 };
 bool ranks_sum(double *values, int count);
 bool ranks_any(bool *flag);
 bool ranks_broadcast(void *bytes, size_t size, int root);

@@ -38,7 +38,7 @@ static bool add_candidate(Detections *detections, Detection candidate) {
             sift_down(detections, 0, candidate);
         return true;
     }
-    if (!RESERVE(detections->items, detections->capacity, MAX(detections->count + 1, detections->most)))
+    if (!RESERVE(detections->items, detections->capacity, detections->count + 1))
         return false;
     detections->items[detections->count++] = candidate;
     for (size_t place = is_full(detections) ? detections->count / 2 : 0; place-- > 0;)

@@ -46,20 +46,20 @@ static size_t most_candidates(int truth_count) {
     return CANDIDATES_PER_IMAGE + CANDIDATES_PER_TRUTH * (size_t)truth_count;
 }
 
-size_t scoring_bytes(const Network *network, const Split *split, int threads) {
+void add_scoring_needs(HostNeeds *needs, const Network *network, const Split *split) {
     size_t classes = (size_t)network->classes, copies = (size_t)ranks()->count;
-    size_t tables = (2 + copies) * sizeof(Mistakes) + classes * sizeof(TrainerClassScore);
-    if (!network->detector)
-        return tables +
-               MIN(classes * classes, (size_t)MOST_CONFUSION_CLASSES * MOST_CONFUSION_CLASSES) * sizeof(int64_t) +
-               MIN(copies, 2) * (size_t)split->size * sizeof(Answer);
+    needs->bytes += (2 + copies) * sizeof(Mistakes) + classes * sizeof(TrainerClassScore);
+    if (!network->detector) {
+        needs->bytes += classes <= MOST_CONFUSION_CLASSES ? classes * classes * sizeof(int64_t) : 0;
+        needs->bytes += MIN(copies, 2) * (size_t)split->size * sizeof(Answer);
+        return;
+    }
     int most_truths = 0;
     for (int i = 0, count; i < split->size; i++, most_truths = MAX(most_truths, count))
         split_truths(split, i, &count);
     size_t candidates = most_candidates(most_truths);
-    size_t image = detections_bytes(candidates) + 2 * (candidates + (size_t)most_truths) * sizeof(Match);
-    return tables + classes * TRAINER_CURVE_POINTS * sizeof(float) + (size_t)threads * image +
-           copies * pool_bytes(split, network->classes);
+    needs->thread_bytes += detections_bytes(candidates) + 2 * (candidates + (size_t)most_truths) * sizeof(Match);
+    needs->bytes += classes * TRAINER_CURVE_POINTS * sizeof(float) + copies * pool_bytes(split, network->classes);
 }
 
 // One run over the split.
@@ -263,6 +263,7 @@ Outcome evaluator_run(Evaluator *evaluator, TrainerScore *score) {
         outcome = gather_ranks(&tally, outcome == OUTCOME_INTERRUPTED);
     if (outcome == OUTCOME_DONE && !write_score(&tally, score))
         outcome = OUTCOME_FAILED;
+    loader_rest(evaluator->loader);
     free(tally.answers);
     pool_free(&tally.pool);
     return outcome;

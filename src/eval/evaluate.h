@@ -4,6 +4,7 @@
 #include "data/loader.h"
 #include "eval/answers.h"
 #include "eval/inference.h"
+#include "runtime/memory_plan.h"
 
 typedef struct {
     InputShape input;
@@ -32,7 +33,7 @@ bool evaluator_prepare(Evaluator *evaluator);
 void evaluator_free(Evaluator *evaluator);
 
 // What scoring takes of the host's memory, beside the network and the loader.
-size_t scoring_bytes(const Network *network, const Split *split, int threads);
+void add_scoring_needs(HostNeeds *needs, const Network *network, const Split *split);
 
 // Replaces the score, which starts as zeros. If any rank is interrupted, the score stays as it was on all.
 Outcome evaluator_run(Evaluator *evaluator, TrainerScore *score);
@@ -41,4 +42,9 @@ void score_free(TrainerScore *score); // Frees its tables, and leaves its figure
 // The one figure by which runs are compared: top-1, or mAP@0.5.
 static inline double headline(const TrainerScore *score) {
     return score->detector ? score->map50 : score->top1;
+}
+
+// Between equal headlines. Higher is better here too.
+static inline double second_score(const TrainerScore *score) {
+    return score->detector ? score->map50_95 : -score->loss;
 }

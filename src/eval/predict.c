@@ -5,10 +5,20 @@
 
 #include <stdlib.h>
 
+// The images are not known yet, so they may take most of what is spare. A threshold near 0 makes a candidate of every
+// class in every slot, and those get the rest.
+bool predictor_fit(Predictor *predictor, const Budget *budget) {
+    size_t spare;
+    if (!plan_inference_memory(&predictor->inference.runner, budget, &(HostNeeds){0}, &spare))
+        return false;
+    limit_decoding(spare / 2 * 3, spare / 2 * 3);
+    predictor->found.most = MAX(spare / 2 / (detections_bytes(1) + 2 * sizeof(TrainerDetection)), 1000);
+    return true;
+}
+
 bool predictor_open(Predictor *predictor, Engine *engine, const Budget *budget, InputShape input) {
     Inference *inference = &predictor->inference;
-    bool fits = inference_plan(inference, engine, input, 1) && check_inference_memory(&inference->runner, budget);
-    if (fits && inference_prepare(inference))
+    if (inference_plan(inference, engine, input, 1) && predictor_fit(predictor, budget) && inference_prepare(inference))
         return true;
     predictor_free(predictor);
     return false;

@@ -78,7 +78,8 @@ static bool check_floats(const Layer *layer, const float *values, size_t count, 
     *checksum = (uint32_t)crc32_z(*checksum, (const Bytef *)values, count * sizeof *values);
     for (size_t i = 0; i < count; i++)
         if (!isfinite(values[i]))
-            return fail("layer %d holds NaN or infinite values, so training has diverged; lower learning_rate",
+            return lasting_failure() ||
+                   fail("layer %d holds NaN or infinite values, so training has diverged; lower learning_rate",
                         layer->index);
     return true;
 }

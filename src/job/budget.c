@@ -110,15 +110,44 @@ void unpin_thread(void) {
         (void)sched_setaffinity(0, sizeof mask, &mask); // A refusal leaves a smaller budget, which is safe.
 }
 
-static bool read_peak(void *bytes, char *line, int number) {
+typedef struct {
+    double size, data, anonymous, peak;
+} MemoryStatus;
+
+static bool read_status_line(void *context, char *line, int number) {
     (void)number;
-    if (strncmp(line, "VmHWM:", strlen("VmHWM:")) == 0)
-        *(size_t *)bytes = strtoull(line + strlen("VmHWM:"), NULL, 10) * 1024;
+    MemoryStatus *status = context;
+    const char *key = strsep(&line, ":");
+    double *field = strcmp(key, "VmSize") == 0    ? &status->size
+                    : strcmp(key, "VmData") == 0  ? &status->data
+                    : strcmp(key, "RssAnon") == 0 ? &status->anonymous
+                    : strcmp(key, "VmHWM") == 0   ? &status->peak
+                                                  : NULL;
+    if (field && line)
+        *field = 1024 * (double)strtoull(line, NULL, 10);
     return true;
+}
+
+// Zeros where there is no /proc.
+static MemoryStatus memory_status(void) {
+    MemoryStatus status = {0};
+    (void)read_lines("/proc/self/status", read_status_line, &status);
+    return status;
 }
 
 // Not getrusage(), whose peak survives exec and so may be that of a large parent.
 size_t peak_resident_bytes(void) {
-    size_t bytes = 0;
-    return read_lines("/proc/self/status", read_peak, &bytes) ? bytes : 0;
+    return (size_t)memory_status().peak;
+}
+
+double address_space_for_use(void) {
+    double size = resource_limit(RLIMIT_AS), data = resource_limit(RLIMIT_DATA);
+    if (isinf(size) && isinf(data))
+        return INFINITY;
+    MemoryStatus status = memory_status();
+    return fmin(size - status.size, data - status.data) + status.anonymous;
+}
+
+double cpu_seconds_limit(void) {
+    return resource_limit(RLIMIT_CPU);
 }

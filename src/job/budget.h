@@ -30,3 +30,8 @@ Budget budget_with_flags(const Budget *granted, int threads, size_t memory, int 
 void unpin_thread(void);
 
 size_t peak_resident_bytes(void);
+// What ulimit -v and -d leave for memory that is really used, now or later. They also count what is mapped and never
+// touched, such as threads' stacks. Infinity without such a limit.
+double address_space_for_use(void);
+// Of this process, as ulimit -t and PBS's pcput set it; or infinity.
+double cpu_seconds_limit(void);

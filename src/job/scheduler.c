@@ -104,13 +104,49 @@ static BatchJob job_with_cores(const char *scheduler, JobLimit cores) {
     return (BatchJob){scheduler, cores, cores, NO_LIMIT, gpu_is_named()};
 }
 
+// What follows "attribute = " in the answer of qstat -f, or NULL.
+static const char *qstat_value(const char *listing, const char *attribute, char text[32]) {
+    const char *line = strstr(listing, attribute);
+    return line && sscanf(line + strlen(attribute), " = %31s", text) == 1 ? text : NULL;
+}
+
+static bool ask_qstat(ProgramResult *answer) {
+    const char *command[] = {"qstat", "-f", variable_text("PBS_JOBID"), NULL};
+    return run_program(command, QUERY_SECONDS, answer) && answer->status == 0;
+}
+
+static bool count_slot_line(void *slots, char *line, int number) {
+    (void)number;
+    count_host(slots, line, "1");
+    return true;
+}
+
+// PBS_NUM_PPN is 1 unless the job asked with ppn=. With procs= the node file has a line for each core, and with ncpus=
+// only the server knows.
+static JobLimit torque_cores(void) {
+    JobLimit cores = read_count_variable("PBS_NUM_PPN");
+    HostSlots slots = {0, 0};
+    ProgramResult answer;
+    char text[32];
+    int64_t count;
+    if (cores.value > 1)
+        return cores;
+    if (read_lines(variable_text("PBS_NODEFILE"), count_slot_line, &slots) && slots.here > 1)
+        return (JobLimit){slots.here, "PBS_NODEFILE"};
+    if (read_count_variable("PBS_NUM_NODES").value == 1 && read_count_variable("PBS_NP").value > 1 && is_set("PBS_NP"))
+        return first_known(read_count_variable("PBS_NP"), cores);
+    bool known = ask_qstat(&answer) && qstat_value(answer.output, "Resource_List.ncpus", text) &&
+                 parse_integer(text, &count) && count > 1;
+    return known ? (JobLimit){(double)count, "qstat -f"} : cores;
+}
+
 // A count is believed only beside its scheduler's job id, since jobs inherit stale ones from the submitter's shell.
 // Slurm comes first: some sites have it set PBS_JOBID too, for old scripts.
 BatchJob read_batch_job(void) {
     if (is_set("SLURM_JOB_ID"))
         return slurm_job();
     if (is_set("PBS_JOBID") && is_set("PBS_NUM_PPN"))
-        return job_with_cores("Torque", read_count_variable("PBS_NUM_PPN"));
+        return job_with_cores("Torque", torque_cores());
     if (is_set("PBS_JOBID"))
         return job_with_cores("PBS", read_count_variable("NCPUS"));
     if (is_set("LSB_JOBID"))
@@ -127,7 +163,7 @@ static double slurm_seconds_left(void) {
     ProgramResult answer;
     const char *command[] = {"squeue", "-h", "-j", variable_text("SLURM_JOB_ID"), "-o", "%L", NULL};
     if (!run_program(command, QUERY_SECONDS, &answer) || answer.status != 0)
-        return INFINITY;
+        return NAN;
     // The id of an array's last task is also the array's, which lists every task: the shortest time is safe.
     double least = INFINITY;
     for (char *rest = answer.output; rest;)
@@ -137,18 +173,17 @@ static double slurm_seconds_left(void) {
 }
 
 static double qstat_seconds(const char *listing, const char *attribute, double otherwise) {
-    const char *line = strstr(listing, attribute);
     char text[32];
     double seconds;
-    return line && sscanf(line + strlen(attribute), " = %31s", text) == 1 && parse_walltime(text, &seconds) ? seconds
-                                                                                                            : otherwise;
+    return qstat_value(listing, attribute, text) && parse_walltime(text, &seconds) ? seconds : otherwise;
 }
 
 static double pbs_seconds_left(void) {
     double limit = read_count_variable("PBS_WALLTIME").value, used = 0;
     ProgramResult answer;
-    const char *command[] = {"qstat", "-f", variable_text("PBS_JOBID"), NULL};
-    if (!isfinite(limit) && run_program(command, QUERY_SECONDS, &answer) && answer.status == 0) {
+    if (!isfinite(limit)) {
+        if (!ask_qstat(&answer))
+            return NAN;
         limit = qstat_seconds(answer.output, "Resource_List.walltime", INFINITY);
         used = qstat_seconds(answer.output, "resources_used.walltime", 0);
     }
@@ -159,7 +194,11 @@ static double pbs_seconds_left(void) {
 }
 
 double batch_job_seconds_left(void) {
-    return fmax(0, is_set("SLURM_JOB_ID") ? slurm_seconds_left() : is_set("PBS_JOBID") ? pbs_seconds_left() : INFINITY);
+    double left = is_set("SLURM_JOB_ID")       ? slurm_seconds_left()
+                  : is_set("PBS_JOBID")        ? pbs_seconds_left()
+                  : read_batch_job().scheduler ? NAN
+                                               : INFINITY;
+    return left < 0 ? 0 : left;
 }
 
 // mpirun's own count comes first, since its ranks inherit Slurm's. `srun --pty` runs one shell, whatever it counts.

@@ -17,8 +17,8 @@ typedef struct {
 } BatchJob;
 
 BatchJob read_batch_job(void);
-// Until the scheduler ends this job, or infinity where there is no limit or it cannot be learnt. It may run the
-// scheduler's own command, so ask once.
+// Until the scheduler ends this job, or infinity where there is no limit, or NaN where it cannot be learnt. It may
+// run the scheduler's own command, so ask once.
 double batch_job_seconds_left(void);
 // How many processes the environment says that mpirun or srun has started.
 int ranks_launched(void);

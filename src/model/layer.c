@@ -48,3 +48,27 @@ uint64_t layer_fingerprint(const Layer *layer) {
             hash = random_at(hash, (unsigned char)*letter);
     return hash;
 }
+
+// Checkpoints store this too.
+void layer_meaning(const Layer *layer, char text[MEANING_TEXT_BYTES]) {
+    const Operation *operation = &layer->operation;
+    const Head *head = layer->head;
+    size_t size = MEANING_TEXT_BYTES;
+    locale_t users = uselocale(plain_numbers());
+    text[0] = '\0';
+    for (int i = 0; head && i < head->mask_count; i++)
+        append_text(text, size, "%s%g,%g", i ? "," : "anchors=", (double)head->anchors[head->mask[i]][0],
+                    (double)head->anchors[head->mask[i]][1]);
+    if (head && head->region)
+        append_text(text, size, " softmax=%d", head->softmax);
+    else if (head)
+        append_text(text, size, " scale_x_y=%g new_coords=%d", (double)head->scale_x_y, head->new_coords);
+    else if (operation->op == OP_UPSAMPLE)
+        append_text(text, size, "scale=%g", (double)operation->scale);
+    else if (operation->op == OP_CROP)
+        append_text(text, size, "noadjust=%d", !operation->adjust);
+    else if (operation->op == OP_SOFTMAX)
+        append_text(text, size, "groups=%d temperature=%g", operation->loss.groups,
+                    (double)operation->loss.temperature);
+    uselocale(users);
+}

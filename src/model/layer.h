@@ -86,3 +86,6 @@ extern const char *const NMS_KIND_NAMES[3];
 void layer_describe(const Layer *layer, char *text, size_t capacity); // "32 3x3/1 bn leaky"
 // Equal for layers that differ only in how they are trained, or in how their section is written.
 uint64_t layer_fingerprint(const Layer *layer);
+// The keys that the fingerprint leaves out, but that change what the weights mean, such as "anchors=10,14 scale_x_y=1".
+enum { MEANING_TEXT_BYTES = 2048 };
+void layer_meaning(const Layer *layer, char text[MEANING_TEXT_BYTES]);

@@ -182,7 +182,7 @@ static void announce(const Draft *draft, const TrainerProject *result) {
     const Recipe *recipe = &draft->recipe;
     int frozen = network_frozen_layers(draft->network, INT64_MAX);
     if (result->layers_kept > 0)
-        note("          %d layers keep their weights, and %d start from random ones", result->layers_kept,
+        note("          layers that keep their weights: %d; that start from random ones: %d", result->layers_kept,
              result->layers_new);
     if (result->classes_kept > 0)
         note("          %d of the %d classes keep what was learnt for them", result->classes_kept, result->classes);

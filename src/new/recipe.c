@@ -9,7 +9,7 @@ typedef struct {
 } Schedule;
 
 // By [fine_tunes][detector].
-static const Schedule SCHEDULES[2][2] = {{{60, 1000, 0.02}, {100, 2000, 0.004}}, {{10, 150, 0.005}, {25, 450, 0.005}}};
+static const Schedule SCHEDULES[2][2] = {{{60, 1000, 0.02}, {100, 2000, 0.004}}, {{10, 150, 0.01}, {25, 450, 0.01}}};
 static const double NEW_LAYERS_RATE = 0.003, ZOOM = 1.25;
 static const double MOST_PASS_BYTES = 3e9; // suits a laptop's memory, and any GPU
 

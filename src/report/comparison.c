@@ -86,7 +86,12 @@ static bool add_path(cJSON *runs, const char *path) {
     Path page, stem;
     if (is_folder(path))
         return add_folder(runs, path);
+    if (path_format(&page, "%s" SPARING_INFIX ".html", path) && add_report(runs, page.text))
+        return true;
     if (path_format(&page, "%s.html", path) && add_report(runs, page.text))
+        return true;
+    if (strcmp(path_extension(path), ".cfg") == 0 && path_format(&page, "backup/%s.html", path_stem(path).text) &&
+        add_report(runs, page.text))
         return true;
     // Some of a run's files have two extensions, and a name with an underscore may also be another run's.
     for (stem = path_with_suffix(path, ""); *path_extension(stem.text);) {
@@ -124,13 +129,6 @@ static void keep_differences(cJSON *runs) {
     cJSON_Delete(keys);
 }
 
-static bool may_replace(const char *page) {
-    cJSON *figures = path_exists(page) ? page_read(page) : NULL;
-    bool free_name = !path_exists(page) || strcmp(json_string(figures, "page"), "compare") == 0;
-    cJSON_Delete(figures);
-    return free_name || fail("%s exists already, and is not a comparison; choose another name with --out", page);
-}
-
 char *compare_runs(const char *const *paths, int count, const char *page) {
     cJSON *figures = cJSON_CreateObject(), *runs = json_add_array(figures, "runs");
     json_add_string(figures, "page", "compare");
@@ -143,7 +141,8 @@ char *compare_runs(const char *const *paths, int count, const char *page) {
     }
     if (ok)
         keep_differences(runs);
-    ok = ok && (!page || (may_replace(page) && page_write(page, figures)));
+    ok = ok && (!page || (may_replace(page, PAGE_MARK "\n{\"runs\":", "choose another name with --out") &&
+                          page_write(page, figures)));
     EACH_JSON(run, runs) cJSON_DeleteItemFromObject(run, "curves");
     char *text = ok ? json_text(runs, false) : NULL;
     cJSON_Delete(figures);

@@ -122,6 +122,14 @@ bool history_add(History *history, const HistoryRow *row) {
 }
 
 bool history_sync(History *history) {
+    if (!path_exists(history->path.text)) {
+        FILE *stream =
+            write_file(history->path.text, write_sample, &history->steps) ? fopen(history->path.text, "ae") : NULL;
+        if (!stream)
+            return cannot_write(history);
+        fclose(history->stream);
+        history->stream = stream;
+    }
     return fsync(fileno(history->stream)) == 0 || cannot_write(history);
 }
 

@@ -24,6 +24,8 @@ typedef enum {
     COLUMN_COUNT = COLUMN_PARTS + SPLIT_COUNT
 } Column;
 
+#define HISTORY_MARK "step,images,seconds,loss,"
+
 typedef struct {
     double values[COLUMN_COUNT];
 } HistoryRow;
@@ -48,7 +50,7 @@ typedef struct {
 // Keeps the rows up to `last_step`, since the later ones are about to be trained again. Close it even after a failure.
 bool history_open(History *history, const char *path, int64_t last_step);
 bool history_add(History *history, const HistoryRow *row);
-bool history_sync(History *history);
+bool history_sync(History *history); // A file that was removed is written again, with the sampled rows.
 void history_close(History *history);
 
 FileWriter write_sample; // a HistorySample, as CSV

@@ -10,16 +10,17 @@ typedef enum { GUESSING, OVERFITTING, IMPROVING, SETTLED } Learning;
 static const struct {
     const char *word, *advice;
 } VERDICTS[] = {
-    {"guessing", "Look at the images and their labels with `trainer check --preview`. Then start from pretrained "
-                 "weights with `trainer new`, train for more steps, or try another learning_rate."},
+    {"guessing", "Look at the images and their labels with `trainer check --preview`. Then train for more steps, or "
+                 "try another learning_rate. If the run began from random weights, use `trainer new`."},
     {"overfitting",
      "Add more images, or more augmentation. If the run began from random weights, start from pretrained "
      "ones with `trainer new`. Use the _best weights."},
     {"improving", "Train longer: give the same command a higher --epochs, or raise max_batches."},
-    {"settled", "More steps would gain little. To do better, look for wrong labels among the mistakes in the report, "
-                "add images, or try a larger input or network."},
+    {"settled", "To do better, look for wrong labels among the mistakes in the report, add images, or try a larger "
+                "input or network. A much longer run may also gain a little."},
 };
 
+enum { FEW_IMAGES = 30 };
 static const double LEAST_USEFUL_MAP = 0.05, LEAST_CHANGE = 0.02, OVERFITTED_GAP = 0.15;
 static const double LATE = 0.75; // What happens after this share of the run is its trend.
 
@@ -27,14 +28,11 @@ static double last_value(const HistorySample *sample, Column column) {
     return sample->rows[sample->count - 1].values[column];
 }
 
-// On the line between the two rows around the step. NaN before the first row.
+// Of the last row up to this step, or NaN. A falling rate flattens the end of any run, so no later row is mixed in.
 static double value_at(const HistorySample *sample, Column column, double step) {
-    for (int i = sample->count - 2; i >= 0; i--) {
-        const double *before = sample->rows[i].values, *after = sample->rows[i + 1].values;
-        double share = (step - before[COLUMN_STEP]) / (after[COLUMN_STEP] - before[COLUMN_STEP]);
-        if (share >= 0)
-            return before[column] + fmin(share, 1) * (after[column] - before[column]);
-    }
+    for (int i = sample->count - 1; i >= 0; i--)
+        if (sample->rows[i].values[COLUMN_STEP] <= step)
+            return sample->rows[i].values[column];
     return NAN;
 }
 
@@ -57,7 +55,7 @@ static double training_loss(const History *history, double from, double to) {
 }
 
 static bool training_loss_is_falling(const History *history) {
-    double before = training_loss(history, 0.5, LATE), lately = training_loss(history, LATE, 1);
+    double before = training_loss(history, 0.4, 0.6), lately = training_loss(history, LATE, 1);
     return lately < 0.9 * before && before - lately > LEAST_CHANGE;
 }
 
@@ -76,7 +74,7 @@ static bool is_overfitting(const History *history, Column column, Yardstick yard
     const HistorySample *scores = &history->validations;
     const double *best = peak_row(scores, column, 1);
     double last = last_value(scores, column), fitted = training_loss(history, 0.9, 1);
-    double noise = yardstick.detector ? 0.05 : noise_in(last, yardstick);
+    double noise = fmax(noise_in(last, yardstick), yardstick.detector ? 0.05 : 0);
     if (last < best[column] - noise && fitted < best[COLUMN_AVERAGE_LOSS])
         return true;
     if (yardstick.detector)
@@ -93,6 +91,8 @@ static bool is_improving(const History *history, Column column, Yardstick yardst
     const HistorySample *scores = &history->validations;
     double step = LATE * last_value(scores, COLUMN_STEP), last = last_value(scores, column);
     double gain = last - value_at(scores, column, step);
+    if (last > 1 - LEAST_CHANGE / 2)
+        return false;
     if (isnan(gain))
         return training_loss_is_falling(history);
     if (yardstick.detector)
@@ -110,8 +110,8 @@ static Learning judge_scores(const History *history, Yardstick yardstick, char *
             snprintf(text, capacity, "The model is no better than guessing: its best mAP@0.5 is %.1f%%.", 100 * best);
         else
             snprintf(text, capacity,
-                     "The model is no better than guessing: its best accuracy is %.0f%%, and always naming the "
-                     "commonest class gives %.0f%%.",
+                     "The model is no better than guessing: its best accuracy is %.0f%%, and giving every image the "
+                     "most common class scores %.0f%%.",
                      100 * best, 100 * yardstick.commonest);
         return GUESSING;
     }
@@ -143,6 +143,8 @@ const char *judge_learning(const History *history, Yardstick yardstick, char *te
     Learning learning = history->validations.count > 0 && yardstick.images > 0
                             ? judge_scores(history, yardstick, text, capacity)
                             : judge_loss(history, text, capacity);
+    if (yardstick.images > 0 && yardstick.images < FEW_IMAGES)
+        append_text(text, capacity, " This is uncertain, since there are fewer than %d validation images.", FEW_IMAGES);
     append_text(text, capacity, " %s", VERDICTS[learning].advice);
     return VERDICTS[learning].word;
 }

@@ -8,7 +8,6 @@
 #include <string.h>
 
 enum { CLASSIFIER_PICTURE_SIDE = 200, DETECTOR_PICTURE_SIDE = 480, MOST_DETECTOR_PICTURES = 24, PICTURE_QUALITY = 70 };
-enum { MOST_PICTURE_BYTES = 1400000 };
 
 const char *const BOX_RESULT_NAMES[BOX_RESULTS] = {"found", "missed", "right", "false", "duplicate"};
 
@@ -56,6 +55,7 @@ static size_t add_picture(cJSON *object, const Split *split, Worker *worker, int
     }
     free(text);
     free(jpeg);
+    decoder_release(&worker->decoder);
     return added;
 }
 

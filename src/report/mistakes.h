@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "data/split.h"
 
-enum { MOST_MISTAKES = 40, MOST_MISTAKE_BOXES = 128 };
+enum { MOST_MISTAKES = 40, MOST_MISTAKE_BOXES = 128, MOST_PICTURE_BYTES = 1200000 };
 
 // The first two are true boxes, and the others are detections.
 typedef enum { BOX_FOUND, BOX_MISSED, BOX_RIGHT, BOX_FALSE, BOX_DUPLICATE, BOX_RESULTS } BoxResult;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The page is page.html, which ends by opening the element for the figures; the figures; and the scripts.
+// The page is page.html, which ends by PAGE_MARK the element for the figures; the figures; and the scripts.
 __asm__(".pushsection .rodata\n"
         "PAGE_START: .incbin \"src/report/template/page.html\"\n.byte 0\n"
         "PAGE_SCRIPTS: .incbin \"src/report/template/charts.js\"\n"
@@ -41,10 +41,9 @@ bool page_write(const char *path, const cJSON *figures) {
 }
 
 cJSON *page_read(const char *path) {
-    static const char opening[] = "<script type=\"application/json\" id=\"figures\">";
     char *text = (char *)read_file(path, MOST_PAGE_BYTES, &(size_t){0});
-    const char *start = text ? strstr(text, opening) : NULL;
-    cJSON *figures = start ? cJSON_Parse(start + strlen(opening)) : NULL;
+    const char *start = text ? strstr(text, PAGE_MARK) : NULL;
+    cJSON *figures = start ? cJSON_Parse(start + strlen(PAGE_MARK)) : NULL;
     if (text && !figures)
         error_set("%s: this is not a page that trainer wrote", path);
     free(text);

@@ -6,11 +6,13 @@
 #include "dist/ranks.h"
 #include "report/learning.h"
 #include "report/listeners.h"
+#include "report/page.h"
 #include "report/run_page.h"
 #include "report/trace.h"
 #include "report/verdict.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 // The forecast waits until the cache and the first allocations no longer affect the speed.
 enum { SETTLING_STEPS = 5, SETTLING_SECONDS = 3, MOST_STEPS_BETWEEN_ROWS = 100, ROWS_WANTED = 1000 };
@@ -79,7 +81,7 @@ bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler,
     reporter->progress = (TrainerProgress){.event = TRAINER_STEPPED, .what = "training", .total = facts->max_batches};
     reporter->progress.images_per_second = reporter->progress.cores_used = reporter->progress.gpu_utilisation = NAN;
     take_snapshot(reporter, start);
-    if (!history_open(&reporter->history, path_with_suffix(facts->prefix, ".csv").text, logged_step))
+    if (!history_open(&reporter->history, path_sparing_others(facts->prefix, ".csv", HISTORY_MARK).text, logged_step))
         return false;
     if (!find_yardstick(facts, &reporter->yardstick))
         return false;
@@ -262,6 +264,8 @@ bool reporter_validation(Reporter *reporter, Snapshot now, const TrainerScore *s
 }
 
 bool reporter_sync(Reporter *reporter) {
+    if (reporter)
+        run_page_keep_score(&reporter->page, reporter->facts);
     return !reporter || history_sync(&reporter->history);
 }
 
@@ -273,7 +277,7 @@ void reporter_finish(Reporter *reporter, const char *stop_cause, JobSummary *sum
     if (!stop_cause && reporter->summary.learning_verdict[0])
         note("learning  %s", reporter->summary.learning_verdict);
     if (write_page(reporter, stop_cause ? "stopped" : "finished", stop_cause ? stop_cause : ""))
-        note("report    %s.html", reporter->facts->prefix);
+        note("report    %s", run_page_path(reporter->facts->prefix).text);
     *summary = reporter->summary;
 }
 
@@ -294,10 +298,12 @@ void reporter_close(Reporter *reporter) {
     free(reporter);
 }
 
-void recall_learning(const char *prefix, JobSummary *summary) {
-    cJSON *figures = run_page_figures(prefix);
+bool recall_finished_report(const char *prefix, JobSummary *summary) {
+    cJSON *figures = page_read(run_page_path(prefix).text);
+    bool finished = !figures || strcmp(json_string(figures, "state"), "finished") == 0;
     summary->run.learning = learning_word(json_string(figures, "learning"));
     snprintf(summary->learning_verdict, sizeof summary->learning_verdict, "%s",
              json_string(figures, "learning_verdict"));
     cJSON_Delete(figures);
+    return finished;
 }

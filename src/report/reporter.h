@@ -21,5 +21,6 @@ void reporter_finish(Reporter *reporter, const char *stop_cause, JobSummary *sum
 // Without reporter_finish(), the report says that the run failed, and why.
 void reporter_close(Reporter *reporter);
 
-// For a run that had finished before: takes the verdict on learning from its report.
-void recall_learning(const char *prefix, JobSummary *summary);
+// For a run that had finished before: takes the verdict on learning from its report. False if that job was killed
+// before its report could say that it had finished.
+bool recall_finished_report(const char *prefix, JobSummary *summary);

@@ -65,10 +65,18 @@ static void describe_setup(cJSON *setup, const RunFacts *facts) {
     json_add_string(setup, "training_images", facts->data->layout.train.text);
 }
 
+Path run_page_path(const char *prefix) {
+    return path_sparing_others(prefix, ".html", PAGE_MARK);
+}
+
+static Path figures_path(const char *prefix) {
+    return path_sparing_others(prefix, ".report.json", "\"jobs\":");
+}
+
 // Release 0.1.0 kept them only in the page.
-cJSON *run_page_figures(const char *prefix) {
-    cJSON *figures = json_read(path_with_suffix(prefix, ".report.json").text);
-    return figures ? figures : page_read(path_with_suffix(prefix, ".html").text);
+static cJSON *run_page_figures(const char *prefix) {
+    cJSON *figures = json_read(figures_path(prefix).text);
+    return figures ? figures : page_read(run_page_path(prefix).text);
 }
 
 void run_page_open(RunPage *page, const RunFacts *facts, int64_t first_step, bool resumed) {
@@ -94,6 +102,13 @@ void run_page_score(RunPage *page, const RunFacts *facts, const TrainerScore *sc
                     int64_t step) {
     json_add_number(add_score_figures(page->figures, score, facts->threshold), "step", step);
     page->mistakes = *mistakes;
+    page->has_new_score = true;
+}
+
+void run_page_keep_score(RunPage *page, const RunFacts *facts) {
+    if (page->has_new_score)
+        (void)json_save(figures_path(facts->prefix).text, page->figures); // The page's own writing warns.
+    page->has_new_score = false;
 }
 
 static void add_sample(cJSON *figures, const char *key, const HistorySample *sample) {
@@ -119,6 +134,7 @@ bool run_page_write(RunPage *page, const RunFacts *facts, const Snapshot *now, c
         mistakes_show(json_add_array(cJSON_GetObjectItem(figures, "score"), "mistakes"), &page->mistakes,
                       facts->data->valid);
     page->mistakes.count = 0;
+    page->has_new_score = false;
     json_add_string(figures, "learning", run->learning);
     json_add_string(figures, "learning_verdict", summary->learning_verdict);
     json_add_string(figures, "state", state);
@@ -130,8 +146,8 @@ bool run_page_write(RunPage *page, const RunFacts *facts, const Snapshot *now, c
     json_add_number(figures, "best_score", now->best_score);
     add_sample(figures, "steps", &history->steps);
     add_sample(figures, "validations", &history->validations);
-    bool kept = json_save(path_with_suffix(facts->prefix, ".report.json").text, figures);
-    bool shown = page_write(path_with_suffix(facts->prefix, ".html").text, figures);
+    bool kept = json_save(figures_path(facts->prefix).text, figures);
+    bool shown = page_write(run_page_path(facts->prefix).text, figures);
     if (!(kept && shown) && !page->warned)
         warn("%s; training goes on, but its report may be out of date", error_message());
     page->warned |= !(kept && shown);

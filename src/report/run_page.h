@@ -10,16 +10,17 @@
 typedef struct {
     cJSON *figures;
     cJSON *job; // this one, in `figures`
-    bool warned;
+    bool warned, has_new_score;
     Mistakes mistakes; // of the best score, until they are drawn
 } RunPage;
 
-// What the last job left, or NULL.
-cJSON *run_page_figures(const char *prefix);
+Path run_page_path(const char *prefix);
 void run_page_open(RunPage *page, const RunFacts *facts, int64_t first_step, bool resumed);
 // The page shows one score, which is the best.
 void run_page_score(RunPage *page, const RunFacts *facts, const TrainerScore *score, const Mistakes *mistakes,
                     int64_t step);
+// Before a checkpoint, so that the figures on disk always have the score of its best weights.
+void run_page_keep_score(RunPage *page, const RunFacts *facts);
 // `state` is "running", "stopped", "finished" or "failed".
 bool run_page_write(RunPage *page, const RunFacts *facts, const Snapshot *now, const History *history,
                     const JobSummary *summary, const char *state, const char *reason);

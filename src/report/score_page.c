@@ -4,6 +4,16 @@
 
 #include <math.h>
 
+// Each part is held as JSON, and as text that doubles while it grows.
+size_t report_bytes(int classes, const Data *data) {
+    enum { HISTORY_BYTES = 2 << 20, CLASS_BYTES = 1500, CELL_BYTES = 200, PICTURE_COPIES = 4 };
+    if (!data || !data->valid)
+        return data ? HISTORY_BYTES : 0;
+    size_t images = (size_t)split_size(data->valid), cells = MIN((size_t)MIN(classes, 256) * (size_t)classes, images);
+    return HISTORY_BYTES + (size_t)classes * CLASS_BYTES + PICTURE_COPIES * data->names.text_size + cells * CELL_BYTES +
+           PICTURE_COPIES * MIN((size_t)MOST_PICTURE_BYTES, images * (MOST_PICTURE_BYTES / 8));
+}
+
 // Cells and their counts, in pairs, since most of a large matrix is empty.
 static void add_confusion(cJSON *list, const TrainerScore *score) {
     for (int cell = 0; cell < score->class_count * score->class_count; cell++)

@@ -1,6 +1,7 @@
 // A score as a page shows it: for each class, as curves, and with pictures of the worst mistakes.
 #pragma once
 
+#include "data/data.h"
 #include "report/mistakes.h"
 #include "trainer.h"
 
@@ -11,6 +12,8 @@ typedef struct {
     double threshold; // of confidence, for a detector's counts and mistakes
 } ScoreView;
 
+// The most memory that a page takes while it is written. `data` may be NULL.
+size_t report_bytes(int classes, const Data *data);
 // Adds "score" to a page's figures, without the mistakes, and returns it.
 cJSON *add_score_figures(cJSON *figures, const TrainerScore *score, double threshold);
 // The page of `eval --save`.

@@ -1,58 +1,26 @@
 #include "train/checkpoint.h"
 
 #include "base/files.h"
+#include "base/memory.h"
+#include "train/checkpoint_header.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <zlib.h>
 
-enum { CHECKPOINT_VERSION = 1 };
-static const char MAGIC[8] = {'T', 'R', 'A', 'I', 'N', 'C', 'K', 'P'};
-// In the file's order, which also numbers the bits of Header.arrays.
-static const State ARRAYS[] = {STATE_PARAMETERS, STATE_VELOCITY, STATE_SECOND_MOMENT, STATE_AVERAGE};
+enum { CHECKPOINT_VERSION = 2, MOST_HEADER_BYTES = 16 << 20 };
 
-// The numbers of a RunState, in the file's order. Each takes 8 bytes there, whatever its size in the struct.
-#define FIELD(name)                                                                                                    \
-    { offsetof(RunState, name), sizeof((RunState){0}.name) }
-static const struct {
-    size_t offset, size;
-} FIELDS[] = {FIELD(seed),
-              FIELD(data_fingerprint),
-              FIELD(starting_weights),
-              FIELD(step),
-              FIELD(optimiser_step),
-              FIELD(seen),
-              FIELD(averaging),
-              FIELD(final_step),
-              FIELD(loss),
-              FIELD(average_loss),
-              FIELD(seconds),
-              FIELD(validated_step),
-              FIELD(best_step),
-              FIELD(validations_since_best),
-              FIELD(best_score),
-              FIELD(score.images),
-              FIELD(score.k),
-              FIELD(score.loss),
-              FIELD(score.top1),
-              FIELD(score.top_k),
-              FIELD(score.map50),
-              FIELD(score.map50_95)};
-
-// Then a fingerprint for each layer, the arrays, and the CRC-32 of all before it.
+// Then the header's length, the header, the arrays, and the CRC-32 of all before it.
 typedef struct {
-    char magic[8];
-    uint64_t version, layer_count, arrays;
-    uint64_t fields[COUNT_OF(FIELDS)];
-    char schedule[SCHEDULE_TEXT_BYTES];
-} Header;
-
-_Static_assert(sizeof(Header) == 1232, "released checkpoints have this layout: add a version in place of changing it");
+    char mark[sizeof CHECKPOINT_MARK - 1];
+    uint64_t version;
+} Opening;
 
 typedef struct {
     Engine *engine;
-    const RunState *state;
+    const char *header;
 } Contents;
 
 static void write_summed(FILE *stream, const void *bytes, size_t size, uint32_t *checksum) {
@@ -64,33 +32,34 @@ static bool write_contents(FILE *stream, const void *context) {
     const Contents *contents = context;
     Engine *engine = contents->engine;
     const Network *network = engine->network;
-    Header header = {.version = CHECKPOINT_VERSION, .layer_count = (uint64_t)network->layer_count};
-    memcpy(header.magic, MAGIC, sizeof MAGIC);
-    memcpy(header.schedule, contents->state->schedule, sizeof header.schedule);
-    for (int i = 0; i < COUNT_OF(FIELDS); i++)
-        memcpy(&header.fields[i], (const char *)contents->state + FIELDS[i].offset, FIELDS[i].size);
-    for (int i = 0; i < COUNT_OF(ARRAYS); i++)
-        header.arrays |= (uint64_t)engine->held[ARRAYS[i]] << i;
+    Opening opening = {.version = CHECKPOINT_VERSION};
+    memcpy(opening.mark, CHECKPOINT_MARK, sizeof opening.mark);
+    uint64_t length = strlen(contents->header);
     uint32_t checksum = 0;
-    write_summed(stream, &header, sizeof header, &checksum);
-    for (int i = 0; i < network->layer_count; i++)
-        write_summed(stream, &(uint64_t){layer_fingerprint(&network->layers[i])}, sizeof(uint64_t), &checksum);
-    for (int i = 0; i < COUNT_OF(ARRAYS); i++)
-        if (engine->held[ARRAYS[i]] &&
-            !weights_write_array(network, stream, network->layer_count, engine_array(engine, ARRAYS[i]), &checksum))
+    write_summed(stream, &opening, sizeof opening, &checksum);
+    write_summed(stream, &length, sizeof length, &checksum);
+    write_summed(stream, contents->header, length, &checksum);
+    for (State array = 0; array < STATE_COUNT; array++)
+        if (engine->held[array] && CHECKPOINT_ARRAYS[array] &&
+            !weights_write_array(network, stream, network->layer_count, engine_array(engine, array), &checksum))
             return false;
     fwrite(&checksum, sizeof checksum, 1, stream);
     return true;
 }
 
 bool checkpoint_write(const char *path, Engine *engine, const RunState *state) {
-    return write_file(path, write_contents, &(Contents){engine, state});
+    cJSON *header = header_of(engine->network, state, engine->held);
+    char *text = json_text(header, false);
+    cJSON_Delete(header);
+    bool ok = text && write_file(path, write_contents, &(Contents){engine, text});
+    free(text);
+    return ok;
 }
 
 static bool checksum_holds(FILE *stream, size_t size) {
     uint8_t piece[1 << 16];
     uint32_t checksum = 0, stored;
-    if (size < sizeof(Header) + sizeof stored)
+    if (size < sizeof(Opening) + sizeof stored)
         return fail("it is cut short");
     for (size_t left = size - sizeof stored, count; left > 0; left -= count) {
         count = MIN(left, sizeof piece);
@@ -102,59 +71,63 @@ static bool checksum_holds(FILE *stream, size_t size) {
            fail("its checksum is wrong, so it was cut short or changed");
 }
 
-static bool layers_match(FILE *stream, const Header *header, const Network *network) {
-    const char *cfg = config_path(network->config);
-    if (header->layer_count != (uint64_t)network->layer_count)
-        return fail("it was made with other layers: %llu of them, and %s has %d",
-                    (unsigned long long)header->layer_count, cfg, network->layer_count);
-    for (int i = 0; i < network->layer_count; i++) {
-        uint64_t fingerprint;
-        if (fread(&fingerprint, sizeof fingerprint, 1, stream) != 1 ||
-            fingerprint != layer_fingerprint(&network->layers[i]))
-            return fail("it was made with other layers: layer %d of %s, a [%s], or the size of its input has changed",
-                        i, cfg, network->layers[i].type->name);
-    }
-    return true;
+// Leaves the stream at the first array. `*version` is 0 for a file that is no checkpoint.
+static cJSON *read_header(FILE *stream, uint64_t *version) {
+    Opening opening;
+    uint64_t length;
+    bool marked = fseeko(stream, 0, SEEK_SET) == 0 && fread(&opening, sizeof opening, 1, stream) == 1 &&
+                  memcmp(opening.mark, CHECKPOINT_MARK, sizeof opening.mark) == 0;
+    *version = marked ? opening.version : 0;
+    if (*version == 1)
+        return header_from_version_1(stream);
+    if (*version != CHECKPOINT_VERSION || fread(&length, sizeof length, 1, stream) != 1 || length > MOST_HEADER_BYTES)
+        return NULL;
+    char *text = allocate(length + 1, 1);
+    cJSON *header = text && fread(text, 1, length, stream) == length ? cJSON_Parse(text) : NULL;
+    free(text);
+    return header;
 }
 
-static bool state_is_possible(const RunState *state) {
-    const int64_t counts[] = {state->step,          state->optimiser_step, state->validated_step,
-                              (int64_t)state->seen, state->best_step,      state->validations_since_best,
-                              state->score.images,  state->score.k};
-    for (int i = 0; i < COUNT_OF(counts); i++)
-        if (counts[i] < 0 || counts[i] > INT64_MAX / 2)
-            return false;
-    return memchr(state->schedule, '\0', sizeof state->schedule) != NULL;
+// Its place among the file's arrays, or -1.
+static int place_of(const cJSON *header, State array) {
+    int place = 0;
+    const cJSON *names = cJSON_GetObjectItem(header, "arrays");
+    EACH_JSON(name, names) {
+        if (CHECKPOINT_ARRAYS[array] && cJSON_IsString(name) &&
+            strcmp(name->valuestring, CHECKPOINT_ARRAYS[array]) == 0)
+            return place;
+        place++;
+    }
+    return -1;
+}
+
+static CheckpointVerdict inspect_header(const cJSON *header, size_t bytes_left, const Network *network,
+                                        RunState *state) {
+    if (header && !header_fits(header, network))
+        return CHECKPOINT_REFUSED;
+    size_t arrays = (size_t)cJSON_GetArraySize(cJSON_GetObjectItem(header, "arrays")) * weights_array_bytes(network);
+    if (header_state(header, network, state) && place_of(header, STATE_PARAMETERS) >= 0 &&
+        bytes_left == arrays + sizeof(uint32_t))
+        return CHECKPOINT_GOOD;
+    error_set("its header does not describe its contents");
+    return CHECKPOINT_DAMAGED;
 }
 
 static CheckpointVerdict inspect_stream(FILE *stream, const Network *network, RunState *state) {
     struct stat status;
-    Header header;
-    if (!checksum_holds(stream, fstat(fileno(stream), &status) == 0 ? (size_t)status.st_size : 0))
+    size_t size = fstat(fileno(stream), &status) == 0 ? (size_t)status.st_size : 0;
+    if (!checksum_holds(stream, size))
         return CHECKPOINT_DAMAGED;
-    if (fseeko(stream, 0, SEEK_SET) != 0 || fread(&header, sizeof header, 1, stream) != 1 ||
-        memcmp(header.magic, MAGIC, sizeof MAGIC) != 0) {
-        error_set("it is not a checkpoint");
-        return CHECKPOINT_DAMAGED;
-    }
-    if (header.version != CHECKPOINT_VERSION) {
+    uint64_t version;
+    cJSON *header = read_header(stream, &version);
+    if (version > CHECKPOINT_VERSION) {
         error_set("it has version %llu of the format, and this trainer reads up to version %d; use a newer trainer",
-                  (unsigned long long)header.version, CHECKPOINT_VERSION);
+                  (unsigned long long)version, CHECKPOINT_VERSION);
         return CHECKPOINT_REFUSED;
     }
-    if (!layers_match(stream, &header, network))
-        return CHECKPOINT_REFUSED;
-    *state = (RunState){.score = {.detector = network->detector, .best_thresh = NAN, .best_f1 = NAN}};
-    memcpy(state->schedule, header.schedule, sizeof header.schedule);
-    for (int i = 0; i < COUNT_OF(FIELDS); i++)
-        memcpy((char *)state + FIELDS[i].offset, &header.fields[i], FIELDS[i].size);
-    size_t arrays = (size_t)__builtin_popcountll(header.arrays) * weights_array_bytes(network);
-    if (!state_is_possible(state) || !(header.arrays & 1) || header.arrays >> COUNT_OF(ARRAYS) ||
-        (size_t)(status.st_size - ftello(stream)) != arrays + sizeof(uint32_t)) {
-        error_set("its header does not describe its contents");
-        return CHECKPOINT_DAMAGED;
-    }
-    return CHECKPOINT_GOOD;
+    CheckpointVerdict verdict = inspect_header(header, size - (size_t)ftello(stream), network, state);
+    cJSON_Delete(header);
+    return verdict;
 }
 
 CheckpointVerdict checkpoint_inspect(const char *path, const Network *network, RunState *state) {
@@ -170,21 +143,19 @@ CheckpointVerdict checkpoint_inspect(const char *path, const Network *network, R
 
 static bool load_arrays(FILE *stream, Engine *engine, bool loaded[STATE_COUNT]) {
     const Network *network = engine->network;
-    Header header;
-    if (fread(&header, sizeof header, 1, stream) != 1)
-        return fail("cannot read: %s", strerror(errno));
-    size_t offset = sizeof header + (size_t)network->layer_count * sizeof(uint64_t);
-    uint32_t checksum = 0;
-    for (int i = 0; i < COUNT_OF(ARRAYS); i++) {
-        bool stored = header.arrays >> i & 1;
-        loaded[ARRAYS[i]] = stored && engine->held[ARRAYS[i]];
-        if (fseeko(stream, (off_t)offset, SEEK_SET) != 0)
-            return fail("cannot read: %s", strerror(errno));
-        if (loaded[ARRAYS[i]] && !weights_read_array(network, stream, engine_array(engine, ARRAYS[i]), &checksum))
-            return false;
-        offset += stored ? weights_array_bytes(network) : 0;
+    cJSON *header = read_header(stream, &(uint64_t){0});
+    off_t start = ftello(stream);
+    bool ok = header || fail("cannot read its header again");
+    for (State array = 0; ok && array < STATE_COUNT; array++) {
+        int place = place_of(header, array);
+        loaded[array] = place >= 0 && engine->held[array];
+        if (loaded[array] && fseeko(stream, start + place * (off_t)weights_array_bytes(network), SEEK_SET) != 0)
+            ok = fail("cannot read: %s", strerror(errno));
+        else if (loaded[array])
+            ok = weights_read_array(network, stream, engine_array(engine, array), &(uint32_t){0});
     }
-    return true;
+    cJSON_Delete(header);
+    return ok;
 }
 
 bool checkpoint_load(const char *path, Engine *engine, bool loaded[STATE_COUNT]) {

@@ -19,7 +19,7 @@ static void describe_adam(const Hyperparameters *hyper, char *text, size_t size)
 }
 
 static const struct {
-    const char *key; // <key>=1 in [net] chooses it, and its description starts with that. SGD is the default.
+    const char *key; // <key>=1 in [net] chooses it, and checkpoints name it so. SGD is the default.
     void (*describe)(const Hyperparameters *hyper, char *text, size_t size);
 } OPTIMISERS[] = {[OPTIMISER_SGD] = {NULL, describe_sgd}, [OPTIMISER_ADAM] = {"adam", describe_adam}};
 
@@ -148,7 +148,7 @@ void hyper_stretch(Hyperparameters *hyper, int max_batches) {
 }
 
 AveragingSteps averaging_steps(const Hyperparameters *hyper) {
-    AveragingSteps steps = {hyper->max_batches / 2, hyper->max_batches - 1000};
+    AveragingSteps steps = {hyper->max_batches / 2, hyper->max_batches - AVERAGE_ADOPTION_STEPS};
     return hyper->ema_alpha > 0 && steps.last > steps.first ? steps : (AveragingSteps){0, 0};
 }
 
@@ -202,13 +202,14 @@ void hyper_describe(const Hyperparameters *hyper, char text[SCHEDULE_TEXT_BYTES]
     uselocale(users);
 }
 
-Optimiser optimiser_described(const char *text) {
-    for (int i = OPTIMISER_SGD + 1; i < COUNT_OF(OPTIMISERS); i++) {
-        char word[32];
-        snprintf(word, sizeof word, " %s=1", OPTIMISERS[i].key);
-        if (strstr(text, word))
+const char *optimiser_name(Optimiser optimiser) {
+    return optimiser == OPTIMISER_SGD ? "sgd" : OPTIMISERS[optimiser].key;
+}
+
+Optimiser optimiser_named(const char *name) {
+    for (int i = OPTIMISER_SGD + 1; i < COUNT_OF(OPTIMISERS); i++)
+        if (strcmp(name, OPTIMISERS[i].key) == 0)
             return i;
-    }
     return OPTIMISER_SGD;
 }
 

@@ -4,7 +4,7 @@
 #include "data/options.h"
 #include "model/network.h"
 
-enum { MAX_BATCH = 1 << 20, MAX_RATE_STEPS = 64, SCHEDULE_TEXT_BYTES = 1024 };
+enum { MAX_BATCH = 1 << 20, MAX_RATE_STEPS = 64, SCHEDULE_TEXT_BYTES = 4096 };
 
 typedef enum {
     POLICY_CONSTANT,
@@ -48,7 +48,8 @@ void hyper_stretch(Hyperparameters *hyper, int max_batches);
 void hyper_warn(const Hyperparameters *hyper, const Network *network);
 // One line of key=value words, which differs whenever the updates do.
 void hyper_describe(const Hyperparameters *hyper, char text[SCHEDULE_TEXT_BYTES]);
-Optimiser optimiser_described(const char *text); // from such a line
+const char *optimiser_name(Optimiser optimiser);
+Optimiser optimiser_named(const char *name);
 // Whether training needs this array on the device.
 bool uses_state(const Hyperparameters *hyper, State state);
 
@@ -62,4 +63,5 @@ Shape input_at(const Hyperparameters *hyper, Shape input, uint64_t seed, int64_t
 typedef struct {
     int64_t first, last; // both 0 without averaging
 } AveragingSteps;
+enum { AVERAGE_ADOPTION_STEPS = 1000 }; // before the end
 AveragingSteps averaging_steps(const Hyperparameters *hyper);

@@ -2,8 +2,7 @@
 
 #include "base/clock.h"
 #include "report/listeners.h"
-
-static const char ON_REQUEST[] = "on request", BEFORE_WALLTIME[] = "before the end of the walltime";
+#include "train/saving.h"
 
 static bool is_complete(const Run *run) {
     int max_batches = run->work.hyper->max_batches, patience = run->settings.patience;
@@ -27,20 +26,6 @@ static Snapshot snapshot(const Run *run) {
     };
 }
 
-// Whether to stop rather than start work of this length. The margin is for slow exits and schedulers' rounding.
-static bool must_stop(Run *run, double work_seconds) {
-    double margin = fmin(fmax(run->facts.walltime / 50, 0.25), 60);
-    if (!run->stop_cause && *run->settings.stop_requested)
-        run->stop_cause = ON_REQUEST;
-    if (!run->stop_cause && clock_seconds() + work_seconds + 2 * run->longest_save + margin > run->facts.deadline)
-        run->stop_cause = BEFORE_WALLTIME;
-    return run->stop_cause != NULL;
-}
-
-static bool interrupts(void *run) {
-    return must_stop(run, 0);
-}
-
 static bool is_multiple(int64_t step, int64_t interval) {
     return interval > 0 && step > 0 && step % interval == 0;
 }
@@ -48,35 +33,8 @@ static bool is_multiple(int64_t step, int64_t interval) {
 static bool validates_at(const Run *run, int64_t step) {
     const RunSettings *settings = &run->settings;
     bool due = is_multiple(step, settings->validation_steps) && step >= settings->first_validation;
-    return settings->validation_steps > 0 && step > run->state.validated_step &&
+    return settings->validation_steps > 0 && step > MAX(run->state.validated_step, run->state.skipped_step) &&
            (due || step == run->work.hyper->max_batches);
-}
-
-static bool save_run_weights(Run *run, const char *suffix) {
-    Activity before = profiler_switch(&run->stepper.profiler, ACTIVITY_SAVE);
-    bool ok = save_weights(&run->files, run->work.engine, &run->state, suffix);
-    profiler_switch(&run->stepper.profiler, before);
-    return ok;
-}
-
-static bool save_run(Run *run) {
-    if (!run->files.writes)
-        return true;
-    double start = clock_seconds();
-    Activity before = profiler_switch(&run->stepper.profiler, ACTIVITY_SAVE);
-    run->state.seconds = start - run->time_origin;
-    bool ok = reporter_sync(run->reporter);
-    if (ok)
-        ok = save_checkpoint(&run->files, run->work.engine, &run->state);
-    profiler_switch(&run->stepper.profiler, before);
-    run->saved_at = clock_seconds();
-    run->longest_save = fmax(run->save_timed ? run->longest_save : 0, run->saved_at - start);
-    run->save_timed = true;
-    return ok;
-}
-
-static bool save_run_if_changed(Run *run) {
-    return run->files.saved_step == run->state.step || save_run(run);
 }
 
 static bool collect_step(Run *run) {
@@ -84,14 +42,17 @@ static bool collect_step(Run *run) {
     StepReport report;
     if (!stepper_collect(&run->stepper, &report))
         return false;
-    if (!isfinite(report.loss)) {
-        error_set("%s: the loss is %s at step %lld, so training has diverged; lower learning_rate or add burn_in",
-                  config_path(run->work.engine->network->config), isnan(report.loss) ? "NaN" : "infinite",
-                  (long long)state->step + 1);
-        if (run->files.saved_step >= 0)
-            error_set("%s. The checkpoint of step %lld is kept", error_message(), (long long)run->files.saved_step);
-        return false;
-    }
+    state->first_loss = state->first_loss > 0 ? state->first_loss : report.loss;
+    if (fmax(report.loss, state->average_loss) <= 5 * state->first_loss + 2 && isfinite(report.loss))
+        state->exploded_step = 0;
+    else if (state->exploded_step == 0)
+        state->exploded_step = state->step + 1;
+    run->diverged = !isfinite(report.loss);
+    if (run->diverged)
+        return lasting_failure() ||
+               fail("%s: the loss is %s at step %lld, so training has diverged; lower learning_rate or add burn_in",
+                    config_path(run->work.engine->network->config), isnan(report.loss) ? "NaN" : "infinite",
+                    (long long)state->step + 1);
     state->step++;
     state->optimiser_step++;
     state->seen += (uint64_t)run->work.hyper->batch;
@@ -107,6 +68,15 @@ static bool collect_all_steps(Run *run) {
     return true;
 }
 
+// A few validation images soon all get the right answer, long before the weights are at their best. For --patience,
+// only a higher score counts.
+static bool is_best(const Run *run) {
+    const RunState *state = &run->state;
+    if (headline(&state->score) == state->best_score && run->settings.patience == 0)
+        return second_score(&state->score) > state->best_second_score;
+    return headline(&state->score) > state->best_score;
+}
+
 // The checkpoint comes first. A run that dies or stops in a validation, or just after, then repeats it on the same
 // weights, so that _best and the best score always agree.
 static bool validate(Run *run) {
@@ -114,16 +84,21 @@ static bool validate(Run *run) {
     if (!save_run_if_changed(run))
         return false;
     Activity before = profiler_switch(&run->stepper.profiler, ACTIVITY_VALIDATE);
+    loader_rest(run->stepper.loader);
     Outcome outcome = evaluator_run(&run->evaluator, &state->score);
     profiler_switch(&run->stepper.profiler, before);
     if (outcome != OUTCOME_DONE)
         return outcome == OUTCOME_INTERRUPTED;
     state->validated_step = state->step;
     state->validations_since_best++;
-    if (headline(&state->score) > state->best_score) {
+    if (!ranks_any(&run->best_is_lost))
+        return false;
+    if (is_best(run) || run->best_is_lost) {
+        run->best_is_lost = false;
         if (!save_run_weights(run, "_best.weights"))
             return false;
         state->best_score = headline(&state->score);
+        state->best_second_score = second_score(&state->score);
         state->best_step = state->step;
         state->validations_since_best = 0;
     }
@@ -155,6 +130,7 @@ static bool take_step(Run *run) {
         return false;
     if (adopts_average && !engine_copy(engine, STATE_PARAMETERS, STATE_AVERAGE))
         return false;
+    run->state.averaging &= !adopts_average; // A longer schedule starts a new average.
     if (keeps && !save_run_weights(run, suffix))
         return false;
     if (saves && !save_run(run))
@@ -164,7 +140,7 @@ static bool take_step(Run *run) {
 
 // Signals and clocks differ between ranks, so they agree here, between steps, on whether to save and whether to stop.
 static bool agree(Run *run, double step_seconds) {
-    enum { STOP_REQUESTED, WALLTIME_ENDS, SAVE_IS_DUE, LONGEST_SAVE, VOTE_COUNT };
+    enum { SAVE_IS_DUE = STOP_NONE, LONGEST_SAVE = STOP_COUNT, VOTE_COUNT }; // The others are the causes.
     double votes[VOTE_COUNT] = {0};
     // Only the rank that saves looks a step ahead: the others' steps include waiting for its saves.
     bool saver = run->files.writes;
@@ -174,12 +150,13 @@ static bool agree(Run *run, double step_seconds) {
         double at_risk = clock_seconds() + step_seconds - run->saved_at; // the work that a kill could lose
         votes[SAVE_IS_DUE] = saver && unsaved && at_risk >= run->settings.checkpoint_seconds;
     }
-    votes[STOP_REQUESTED] = run->stop_cause == ON_REQUEST;
-    votes[WALLTIME_ENDS] = run->stop_cause == BEFORE_WALLTIME;
+    for (int cause = STOP_REQUESTED; cause < STOP_COUNT; cause++)
+        votes[cause] = run->stop_cause == STOP_CAUSES[cause];
     votes[LONGEST_SAVE] = saver ? run->longest_save : 0;
     if (!stepper_sum(&run->stepper, votes, VOTE_COUNT))
         return false;
-    run->stop_cause = votes[STOP_REQUESTED] > 0 ? ON_REQUEST : votes[WALLTIME_ENDS] > 0 ? BEFORE_WALLTIME : NULL;
+    for (int cause = STOP_COUNT - 1; cause >= STOP_REQUESTED; cause--)
+        run->stop_cause = votes[cause] > 0 ? STOP_CAUSES[cause] : run->stop_cause;
     run->longest_save = votes[LONGEST_SAVE];
     if (votes[SAVE_IS_DUE] == 0)
         return true;
@@ -188,23 +165,35 @@ static bool agree(Run *run, double step_seconds) {
     return save_run(run);
 }
 
+static bool ran_out_of_time(const Run *run) {
+    return run->stop_cause && run->stop_cause != STOP_CAUSES[STOP_REQUESTED];
+}
+
 static bool begin(Run *run) {
     bool resumed = run->checkpoint.text[0] != '\0';
-    bool validation_owed = resumed && validates_at(run, run->state.step);
-    run->stepper.interrupt = run->evaluator.inference.runner.interrupt = (Interrupt){interrupts, run};
+    int64_t step = run->state.step;
+    bool validation_owed = resumed && validates_at(run, step);
     run->saved_at = clock_seconds();
     run->time_origin = run->saved_at - run->state.seconds;
-    // Until one is timed: three copies of the weights, to a slow network disk.
-    run->longest_save = 0.1 + 3 * (double)weights_array_bytes(run->work.engine->network) / 50e6;
+    watch_limits(run);
     hear_all_ranks();
     if (!run_files_begin(&run->files, run->work.data, resumed))
         return false;
-    int64_t logged_step = run->state.step - validation_owed;
-    if (!reporter_open(&run->reporter, &run->facts, &run->stepper.profiler, snapshot(run), logged_step, resumed))
+    if (run->scores_restarted && !set_aside(&run->files, "_best.weights"))
         return false;
-    if (validation_owed && !validate(run))
+    if (!reporter_open(&run->reporter, &run->facts, &run->stepper.profiler, snapshot(run), step - validation_owed,
+                       resumed))
         return false;
-    return agree(run, 0);
+    if ((validation_owed && !validate(run)) || !agree(run, 0))
+        return false;
+    if (!validation_owed || run->state.validated_step == step || !ran_out_of_time(run))
+        return true;
+    // Every later job would end in the same place.
+    warn("a whole job is too short to validate step %lld, so the next job skips that; ask for more time, or use fewer "
+         "validation images",
+         (long long)step);
+    run->state.skipped_step = step;
+    return save_run(run);
 }
 
 static bool finish(Run *run) {
@@ -223,8 +212,9 @@ static bool stop(Run *run) {
         return false;
     note("stopped %s at step %lld, with a checkpoint; the same command resumes", run->stop_cause,
          (long long)run->state.step);
-    if (run->state.step == run->first_step && run->stop_cause == BEFORE_WALLTIME)
-        warn("the walltime was too short for a single step; ask for more");
+    if (run->state.step == run->first_step && ran_out_of_time(run))
+        warn("the %s was too short for a single step; ask for more",
+             run->stop_cause == STOP_CAUSES[STOP_WALLTIME] ? "walltime" : "limit on CPU time");
     return true;
 }
 
@@ -248,20 +238,33 @@ static bool train(Run *run) {
     return run->stop_cause ? stop(run) : finish(run);
 }
 
+// A wait for the data ends in a failure when it is time to stop, and that is still a good stop.
+static bool stops_after_failure(Run *run) {
+    char failure[ERROR_CAPACITY];
+    snprintf(failure, sizeof failure, "%s", error_message());
+    if (ranks()->count == 1 && !run->diverged && collect_all_steps(run)) // A GPU may have one in hand.
+        error_set("%s", failure);
+    if (!save_after_failure(run) || ranks()->count > 1 || !run->reporter || run->save_failed || failure_lasts() ||
+        !must_stop(run, 0))
+        return false;
+    warn("%s", failure);
+    return stop(run);
+}
+
 Outcome run_train(Run *run, JobSummary *summary) {
     const RunState *state = &run->state;
     bool had_finished = run->files.writes && is_complete(run) && state->final_step == state->step &&
-                        path_exists(run_file(&run->files, "_final.weights").text);
+                        path_exists(run_file(&run->files, "_final.weights").text) &&
+                        recall_finished_report(run->files.prefix.text, summary);
     if (!ranks_any(&had_finished))
         return OUTCOME_FAILED;
     if (had_finished)
         note("this run finished earlier, at step %lld, so nothing was trained; use --fresh to start again, --out for "
              "another folder, or a higher %s to continue",
-             (long long)state->step, state->step == run->work.hyper->max_batches ? "max_batches" : "--patience");
-    else if (!train(run))
+             (long long)state->step,
+             state->step == run->work.hyper->max_batches ? "max_batches or --epochs" : "--patience");
+    else if (!train(run) && !stops_after_failure(run))
         return OUTCOME_FAILED;
-    if (had_finished)
-        recall_learning(run->files.prefix.text, summary);
     reporter_finish(run->reporter, run->stop_cause, summary);
     if (!ranks_meet())
         return OUTCOME_FAILED;

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "job/scheduler.h"
 #include "report/announce.h"
+#include "train/resume.h"
 
 #include <string.h>
 #include <zlib.h>
@@ -38,38 +39,6 @@ void run_free(Run *run) {
     score_free(&run->state.score);
 }
 
-static bool is_same_run(const Run *run) {
-    const RunState *asked = &run->state, *saved = &run->saved;
-    const RunFiles *files = &run->files;
-    // Darknet's users resume by naming the run's own last weights. A run that began from one of its own files has
-    // written over it since.
-    bool from_result = starts_from(files, "_best.weights") || starts_from(files, "_final.weights");
-    bool own_weights = starts_from(files, "_last.weights") || (saved->starting_weights && from_result);
-    if (saved->seed != asked->seed)
-        return fail("it was made with seed %llu, not %llu", (unsigned long long)saved->seed,
-                    (unsigned long long)asked->seed);
-    if (saved->data_fingerprint != asked->data_fingerprint)
-        return fail("it was made with other data: the training images, their labels or their order differ");
-    if (saved->starting_weights == asked->starting_weights || own_weights)
-        return true;
-    if (!files->weights)
-        return fail("it began from starting weights, but this command gives none");
-    return fail("it began from %s starting weights, not from %s", saved->starting_weights ? "other" : "no",
-                files->weights);
-}
-
-static bool check_checkpoint(const Run *run) {
-    int max_batches = run->work.hyper->max_batches;
-    if (!is_same_run(run))
-        return fail("%s: cannot resume, because %s; use --fresh to start again, or choose another --out",
-                    run->checkpoint.text, error_message());
-    if (max_batches > 0 && run->saved.step > max_batches)
-        return fail("%s: the run is at step %lld already, past max_batches=%d; raise max_batches to continue, or use "
-                    "--fresh to start again",
-                    run->checkpoint.text, (long long)run->saved.step, max_batches);
-    return true;
-}
-
 bool run_find_start(Run *run, WeightsInfo *weights) {
     const Workload *work = &run->work;
     if (!engine_load_weights(work->engine, work->budget, work->seed, run->settings.weights, true, weights))
@@ -78,29 +47,11 @@ bool run_find_start(Run *run, WeightsInfo *weights) {
                             .data_fingerprint = work->data->fingerprint,
                             .starting_weights = run->settings.weights ? 1 + (uint64_t)weights->checksum : 0,
                             .best_score = -1};
-    hyper_describe(work->hyper, run->state.schedule);
+    if (!describe_run(run, &run->state))
+        return false;
     if (!run->settings.fresh && !find_checkpoint(&run->files, work->engine->network, &run->saved, &run->checkpoint))
         return false;
     return !run->checkpoint.text[0] || check_checkpoint(run);
-}
-
-static bool resume(Run *run) {
-    const RunState *saved = &run->saved;
-    bool loaded[STATE_COUNT] = {false};
-    if (!checkpoint_load(run->checkpoint.text, run->work.engine, loaded))
-        return false;
-    run->state = *saved;
-    run->files.saved_step = saved->step;
-    run->state.averaging &= loaded[STATE_AVERAGE];
-    hyper_describe(run->work.hyper, run->state.schedule);
-    if (strcmp(saved->schedule, run->state.schedule) != 0)
-        note("schedule  changed, and applies from step %lld; it was %s", (long long)saved->step + 1, saved->schedule);
-    note("start     resuming at step %lld from %s", (long long)saved->step, run->checkpoint.text);
-    if (run->work.hyper->optimiser == optimiser_described(saved->schedule))
-        return true;
-    run->state.optimiser_step = 0; // Another optimiser's state has other units.
-    return engine_zero(run->work.engine, STATE_VELOCITY) &&
-           (!loaded[STATE_SECOND_MOMENT] || engine_zero(run->work.engine, STATE_SECOND_MOMENT));
 }
 
 // Without a checkpoint, the weights' own count of images says where they stand.
@@ -111,7 +62,8 @@ static bool start_from_weights(Run *run, const WeightsInfo *weights) {
     uint64_t step = run->settings.fresh || weights->layers_loaded < layers ? 0 : weights->seen / (uint64_t)hyper->batch;
     bool trained = step >= (uint64_t)(hyper->max_batches ? hyper->max_batches : INT32_MAX);
     if (trained && run->settings.refuses_trained_weights)
-        return fail("%s: these weights have had %llu updates, and max_batches=%d, so there is nothing left to train; "
+        return lasting_failure() ||
+               fail("%s: these weights have had %llu updates, and max_batches=%d, so there is nothing left to train; "
                     "pass -clear to fine-tune them from step 0",
                     path, (unsigned long long)step, hyper->max_batches);
     if (!trained && step > 0) {
@@ -169,8 +121,11 @@ static void announce_ranks(const Run *run) {
 
 static bool start_first_rank(Run *run) {
     WeightsInfo weights;
-    run->facts.deadline =
-        fmin(run->settings.began + run->settings.walltime, clock_seconds() + batch_job_seconds_left());
+    double job_seconds = batch_job_seconds_left();
+    if (isnan(job_seconds) && isinf(run->settings.walltime))
+        warn("this job's walltime cannot be learnt from %s, so the run may be killed before it saves; give --walltime",
+             run->work.budget->scheduler);
+    run->facts.deadline = fmin(run->settings.began + run->settings.walltime, clock_seconds() + job_seconds);
     run->facts.walltime = run->facts.deadline - run->settings.began;
     if (!run_files_lock(&run->files))
         return false;

@@ -32,16 +32,20 @@ typedef struct {
     RunFiles files;
     RunFacts facts;
     Reporter *reporter;
-    RunState state;     // as of the last step that was collected
-    RunState saved;     // what the checkpoint that the run resumes from holds
-    Path checkpoint;    // that one's path; empty for a run that begins
-    int64_t first_step; // where this job began
+    RunState state;        // as of the last step that was collected
+    RunState saved;        // what the checkpoint that the run resumes from holds
+    Path checkpoint;       // that one's path; empty for a run that begins
+    int64_t first_step;    // where this job began
+    bool scores_restarted; // The checkpoint's scores cannot be compared with this job's.
 
     // The loop's own.
     const char *stop_cause;        // once there is one
     double time_origin;            // when the run would have started, had it been one job
     double saved_at, longest_save; // when the newest checkpoint was written, and the seconds that one may take
-    bool save_timed;               // Until then, `longest_save` is an estimate.
+    double cpu_limit;              // the CPU seconds at which the kernel kills the process
+    bool diverged, save_failed;
+    bool best_is_lost; // The folder was removed, so the next validation gives _best again.
+    bool save_timed;   // Until then, `longest_save` is an estimate.
 } Run;
 
 // Names the files and plans the memory. It writes nothing. Free the run even after a failure.

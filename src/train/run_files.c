@@ -2,14 +2,17 @@
 
 #include "base/text.h"
 #include "data/held_out.h"
+#include "data/names.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
+#include <zlib.h>
 
-enum { LONGEST_SUFFIX = 48 };
+enum { LONGEST_SUFFIX = 48, MOST_NAMES_BYTES = 1 << 30 };
 static const char CHECKPOINT[] = ".checkpoint", PREVIOUS[] = ".checkpoint.previous", NEXT[] = ".checkpoint.next";
 
 bool run_files_name(RunFiles *files, const char *folder, const char *base, const char *weights) {
@@ -28,6 +31,7 @@ bool run_files_lock(RunFiles *files) {
     const char *folder = parent.text, *base = path_name(files->prefix.text);
     if (!make_folders(folder))
         return fail("%s; choose another with --out", error_message());
+    files->had_run = path_exists(path.text);
     files->lock = access(folder, W_OK | X_OK) == 0 ? open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
     files->writes = files->lock >= 0;
     if (!files->writes)
@@ -57,7 +61,8 @@ bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, P
             continue;
         CheckpointVerdict verdict = checkpoint_inspect(path->text, network, state);
         if (verdict == CHECKPOINT_REFUSED)
-            return fail("%s: cannot resume, because %s; use --fresh to start again, or choose another --out",
+            return lasting_failure() ||
+                   fail("%s: cannot resume, because %s; use --fresh to start again, or choose another --out",
                         path->text, error_message());
         if (verdict == CHECKPOINT_GOOD) {
             files->keep_previous = i > 0;
@@ -68,46 +73,103 @@ bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, P
         append_text(damage, sizeof damage, "%s is damaged: %s; ", path->text, error_message());
     }
     path->text[0] = '\0';
-    return !damage[0] || fail("%sthere is no good checkpoint. Remove the damaged ones and name %s as the starting "
-                              "weights to continue from there, or use --fresh to start again",
-                              damage, run_file(files, "_last.weights").text);
+    return !damage[0] || lasting_failure() ||
+           fail("%sthere is no good checkpoint. Remove the damaged ones and name %s as the starting "
+                "weights to continue from there, or use --fresh to start again",
+                damage, run_file(files, "_last.weights").text);
 }
 
-static bool write_names(FILE *stream, const void *context) {
-    const Strings *names = context;
-    for (int i = 0; i < names->count; i++)
-        fprintf(stream, "%s\n", strings_at(names, i));
-    return true;
-}
-
-// Left in place, an earlier run's result would pass for this one's until it is replaced, and then be lost.
-static bool set_aside(const RunFiles *files, const char *suffix) {
+bool set_aside(const RunFiles *files, const char *suffix) {
     Path path = run_file(files, suffix), aside;
-    if (!path_exists(path.text))
+    if (!files->writes || !path_exists(path.text))
         return true;
     if (starts_from(files, suffix)) {
         warn("%s is the starting point, and this run will write over it; to keep it, stop and choose another --out",
              path.text);
         return true;
     }
-    return path_format(&aside, "%s.old", path.text) && move_file(path.text, aside.text);
+    if (!path_format(&aside, "%s.old", path.text) || !move_file(path.text, aside.text))
+        return false;
+    note("renamed   the earlier %s to %s", path.text, path_name(aside.text));
+    return true;
+}
+
+static bool drop_checkpoint(const RunFiles *files, const char *suffix) {
+    Path path = run_file(files, suffix);
+    if (!is_free_or_marked(path.text, CHECKPOINT_MARK))
+        return set_aside(files, suffix);
+    return unlink(path.text) == 0 || errno == ENOENT ||
+           fail("%s: cannot remove: %s; choose another --out", path.text, strerror(errno));
+}
+
+static uint32_t checksum_of(const char *text) {
+    return (uint32_t)crc32(0, (const Bytef *)text, (uInt)strlen(text));
+}
+
+// A .names file can hold no mark, so the record has the checksum of one that trainer wrote. Release 0.1.0 kept no
+// record, and always wrote that file.
+static bool is_own_names_file(const RunFiles *files, const char *path, const char *record, const Data *data) {
+    if (!path_exists(record))
+        return files->had_run && !same_file(path, data->layout.names.text) &&
+               path_exists(run_file(files, CHECKPOINT).text);
+    char *text = (char *)read_file(path, MOST_NAMES_BYTES, &(size_t){0});
+    bool own = text && checksum_of(text) == recorded_names_checksum(record);
+    free(text);
+    return own;
+}
+
+static bool holds_names(const char *path, const char *text) {
+    Strings names = {0};
+    char *again = read_names(path, &names) ? text_written_by(write_names, &names) : NULL;
+    bool same = again && strcmp(again, text) == 0;
+    free(again);
+    strings_free(&names);
+    return same;
+}
+
+static bool write_names_and_record(const RunFiles *files, const Data *data, bool resumed) {
+    Path record = path_sparing_others(files->prefix.text, ".split", RECORD_MARK);
+    Path plain = run_file(files, ".names"), other = run_file(files, SPARING_INFIX ".names");
+    char *text = text_written_by(write_names, &data->names);
+    if (!text)
+        return false;
+    bool own = !path_exists(plain.text) || is_own_names_file(files, plain.text, record.text, data);
+    bool spares = path_exists(other.text) || (!own && !holds_names(plain.text, text));
+    uint32_t checksum = own && !spares ? checksum_of(text) : 0;
+    bool ok = (!own && !spares) || write_text_file(spares ? other.text : plain.text, text);
+    free(text);
+    if (resumed && path_exists(record.text) && recorded_names_checksum(record.text) == checksum)
+        return ok;
+    return ok && record_write(record.text, data->train, data->held_out, checksum);
 }
 
 bool run_files_begin(const RunFiles *files, const Data *data, bool resumed) {
-    const char *const old[] = {PREVIOUS, CHECKPOINT};
     if (!files->writes)
         return true;
     if (!resumed && (!set_aside(files, "_best.weights") || !set_aside(files, "_final.weights")))
         return false;
-    if (!write_file(run_file(files, ".names").text, write_names, &data->names))
+    if (!write_names_and_record(files, data, resumed))
         return false;
-    Path record = run_file(files, ".split");
-    if (!(resumed && path_exists(record.text)) && !record_write(record.text, data->train, data->held_out))
+    return resumed || (drop_checkpoint(files, PREVIOUS) && drop_checkpoint(files, CHECKPOINT));
+}
+
+bool run_files_mend(RunFiles *files, const Data *data, bool *was_gone) {
+    *was_gone = files->writes && !path_exists(run_file(files, ".lock").text);
+    if (!*was_gone)
+        return true;
+    RunFiles mended = *files;
+    mended.writes = false;
+    if (!run_files_lock(&mended)) {
+        run_files_close(&mended);
         return false;
-    for (int i = 0; !resumed && i < COUNT_OF(old); i++)
-        if (unlink(run_file(files, old[i]).text) != 0 && errno != ENOENT)
-            return fail("%s: cannot remove: %s; choose another --out", run_file(files, old[i]).text, strerror(errno));
-    return true;
+    }
+    run_files_close(files);
+    *files = mended;
+    if (!path_exists(run_file(files, CHECKPOINT).text)) {
+        warn("%s has been removed, with the run's files; it is made again", path_folder(files->prefix.text).text);
+        files->saved_step = -1;
+    }
+    return write_names_and_record(files, data, true);
 }
 
 static bool cannot_save(const RunFiles *files, int64_t step) {
@@ -131,6 +193,7 @@ bool save_checkpoint(RunFiles *files, Engine *engine, const RunState *state) {
     Path next = run_file(files, NEXT), current = run_file(files, CHECKPOINT), previous = run_file(files, PREVIOUS);
     // A second save of one step leaves the previous checkpoint an earlier step, and not a twin of this one.
     bool keeps_previous = (files->keep_previous || files->saved_step == state->step) && path_exists(previous.text);
+    keeps_previous |= checkpoint_is_spoilt(files, state);
     if (!checkpoint_write(next.text, engine, state))
         return cannot_save(files, state->step);
     if (!keeps_previous && path_exists(current.text) && !move_file(current.text, previous.text))
@@ -140,4 +203,18 @@ bool save_checkpoint(RunFiles *files, Engine *engine, const RunState *state) {
     files->keep_previous = false;
     files->saved_step = state->step;
     return save_weights(files, engine, state, "_last.weights");
+}
+
+bool retreat_checkpoint(RunFiles *files, Engine *engine) {
+    Path current = run_file(files, CHECKPOINT), previous = run_file(files, PREVIOUS);
+    RunState state;
+    bool loaded[STATE_COUNT];
+    bool has_earlier = !files->keep_previous &&
+                       checkpoint_inspect(previous.text, engine->network, &state) == CHECKPOINT_GOOD &&
+                       state.step < files->saved_step && state.exploded_step == 0;
+    files->saved_step = has_earlier ? state.step : -1;
+    if (has_earlier)
+        return move_file(previous.text, current.text) && checkpoint_load(current.text, engine, loaded) &&
+               save_weights(files, engine, &state, "_last.weights");
+    return drop_checkpoint(files, PREVIOUS) && drop_checkpoint(files, CHECKPOINT) && set_aside(files, "_last.weights");
 }

@@ -9,6 +9,7 @@ typedef struct {
     Path prefix;         // <folder>/<base>
     const char *weights; // that the run starts from, or NULL
     bool writes;         // This rank has taken the folder.
+    bool had_run;        // Its lock file was there before.
     int lock;            // a descriptor
     bool keep_previous;  // The next checkpoint must not push the previous one out.
     int64_t saved_step;  // of the newest checkpoint, or -1
@@ -25,6 +26,16 @@ bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, P
 // Writes the class names and the record of the split. Unless the run is `resumed`, it also drops old checkpoints and
 // sets old results aside.
 bool run_files_begin(const RunFiles *files, const Data *data, bool resumed);
+// Renames an earlier result, which would pass for this run's until it is replaced, and then be lost.
+bool set_aside(const RunFiles *files, const char *suffix);
+// If the folder has been removed, this makes it again and sets `*was_gone`.
+bool run_files_mend(RunFiles *files, const Data *data, bool *was_gone);
 bool save_weights(const RunFiles *files, Engine *engine, const RunState *state, const char *suffix);
 // Also writes _last.weights. Only a rank that `writes` may call it.
 bool save_checkpoint(RunFiles *files, Engine *engine, const RunState *state);
+// Whether the loss had exploded by the step after the newest checkpoint, whose weights are then past saving.
+static inline bool checkpoint_is_spoilt(const RunFiles *files, const RunState *state) {
+    return files->saved_step >= 0 && state->exploded_step > 0 && state->exploded_step <= files->saved_step + 1;
+}
+// Drops the newest checkpoint for the one before it, if there is one. The engine's arrays are overwritten.
+bool retreat_checkpoint(RunFiles *files, Engine *engine);

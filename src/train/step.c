@@ -1,5 +1,8 @@
 #include "train/step.h"
 
+#include "eval/evaluate.h"
+#include "report/score_page.h"
+
 // A device lends each of its few batches in turn, and they keep their contents.
 enum { RANDOM_BATCHES = 4 };
 
@@ -39,16 +42,22 @@ bool stepper_plan(Stepper *stepper, Workload work, bool enforce_memory) {
         .engine = work.engine,
         .budget = work.budget,
         .largest = largest,
-        .other_bytes = all_reduce_host_bytes(network),
-        .data = work.data,
-        .loader = &stepper->loader_options,
+        .host.bytes = all_reduce_host_bytes(network) + report_bytes(network->classes, work.data),
+        .validates = work.data && work.data->valid,
         .batch = hyper->batch,
         .subdivisions = hyper->subdivisions,
         .pass_images = pass_images,
     };
     for (State state = 0; state < STATE_COUNT; state++)
         needs.state_arrays += uses_state(hyper, state);
-    return plan_training_memory(needs, enforce_memory, &stepper->memory);
+    if (needs.validates)
+        add_scoring_needs(&needs.host, network, work.data->valid);
+    if (work.data && !add_data_needs(&needs.host, work.data, &stepper->loader_options))
+        return false;
+    if (!plan_training_memory(&needs, enforce_memory, &stepper->memory))
+        return false;
+    stepper->memory.full_cache = work.data ? loader_full_cache_bytes(work.data->train, &stepper->loader_options) : 0;
+    return true;
 }
 
 // The plan changes only with a random input size, or when frozen layers start to learn.

@@ -1,5 +1,6 @@
 """Several ranks train what one process would, inside their shares, and stop and fail together."""
 
+import contextlib
 import csv
 import os
 import shutil
@@ -9,7 +10,7 @@ import time
 import unittest
 from pathlib import Path
 
-from launcher import RanksTest
+from launcher import MPIRUN, PRIVATE_NETWORK, RanksTest
 from scenes import detector_cfg, make_data
 from support import TINY_CFG, TRAINER, ProgramTest, clean_environment
 
@@ -32,6 +33,13 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def signal_session(session, number):
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(pid) == session:
+                os.kill(pid, number)
 
 
 def cpu_seconds(pid):
@@ -228,3 +236,24 @@ class WithoutMpi(ProgramTest):
     def test_bench_refuses_several_ranks(self):
         result = self.trainer("bench", "net.cfg", status=2, environment={"PMI_SIZE": "2"})
         self.assertIn("bench times one process", result.stderr)
+
+
+class WholeJob(RanksTest):
+    def test_term_to_every_process_saves_a_checkpoint_of_200_mb(self):
+        """As qdel does. The script is the one that `submit` writes."""
+        job = [*self.tiny_job(TINY_CFG.replace("[avgpool]\n", "[connected]\noutput=25000\n")), *ENDLESS]
+        flags = ["--gpus", 2, "--threads", 1, "--scheduler", "pbs", "--dry-run", "--validate-every", 0]
+        script = self.trainer("submit", *job[1:], *flags).stdout.replace(" --device cuda", "")
+        self.write("job.sh", script.replace("\nmpirun ", "\n" + " ".join(MPIRUN) + " "))
+        command, log = [*PRIVATE_NETWORK, "bash", "job.sh"], self.folder / "out/net.log"
+        self.said = lambda: log.read_text() if log.exists() else ""
+        with subprocess.Popen(command, cwd=self.folder, env=clean_environment(), start_new_session=True) as shell:
+            try:
+                self.wait_until(lambda: "\nstep " in self.said())
+                signal_session(shell.pid, signal.SIGTERM)
+                self.wait_until(lambda: "with a checkpoint" in self.said())
+            finally:
+                signal_session(shell.pid, signal.SIGKILL)
+        self.assertGreater((self.folder / "out/net.checkpoint").stat().st_size, 200e6)
+        self.assertFalse((self.folder / "out/net.failed").exists())
+        self.assertIn("resuming at step", self.trainer(*job, "--walltime", "0:00:01", status=75).stdout)

@@ -32,7 +32,9 @@ def lanes_of(path):
 class Verdict(ProgramTest):
     def test_a_run_ends_with_its_split_and_its_verdict(self):
         output = self.trainer(*self.tiny_job()).stdout
-        self.assertRegex(output, r"time      .*computing \d.*\nverdict   .+% of .+\. .+\.\nreport    out/net.html")
+        self.assertRegex(
+            output, r"time      .*computing \d.*\nverdict   .+% of .+\. .+\.\nlearning  .+\nreport    out/net.html"
+        )
 
     def test_the_split_covers_the_wall_time(self):
         run = self.trainer_json(*self.tiny_job(), "--set", "max_batches=400")
@@ -107,14 +109,14 @@ class Page(ProgramTest):
         figures = page_figures(self.folder / "out/net.html")
         self.assertEqual((len(rows_of(figures["steps"])), len(figures["jobs"])), (40, 2))
 
-    def test_damaged_figures_cost_only_the_list_of_earlier_jobs(self):
+    def test_damaged_figures_cost_at_most_the_list_of_earlier_jobs(self):
         job = self.tiny_job()
         self.trainer(*job)
-        for steps, damage in ((40, '{"jobs": [{'), (50, "[1, 2]")):
+        for steps, damage, jobs in ((40, '{"jobs": [{', 2), (50, '[{"jobs": 2}]', 1)):
             self.write("out/net.report.json", damage)
             self.trainer(*job, "--set", f"max_batches={steps}")
             figures = page_figures(self.folder / "out/net.html")
-            self.assertEqual((len(rows_of(figures["steps"])), len(figures["jobs"])), (steps, 1))
+            self.assertEqual((len(rows_of(figures["steps"])), len(figures["jobs"])), (steps, jobs))
 
     def test_the_page_is_written_although_its_figures_cannot_be_kept(self):
         (self.folder / "out/net.report.json").mkdir(parents=True)

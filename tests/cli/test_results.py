@@ -31,7 +31,7 @@ class Mistakes(ResultTest):
     def test_a_wrong_label_is_shown_first_in_the_report_and_by_eval(self):
         job = self.tiny_job()
         (self.folder / "colours/val/red/0.png").rename(self.folder / "colours/val/blue/misfiled.png")
-        run = self.trainer_json(*job, "--validate-every", 5)
+        run = self.trainer_json(*job, "--validate-every", 5, "--patience", 100)
         score, rows, shown = self.saved("net.cfg", "out/net_best.weights", "--data", "colours")
         reported = figures_of(self.folder / "out/net.html")["score"]
         self.assertLess(run["best_step"], run["steps"])
@@ -91,6 +91,14 @@ class Mistakes(ResultTest):
 
 
 class Learning(ProgramTest):
+    def test_of_equal_scores_the_lower_loss_is_the_best(self):
+        run = self.trainer_json(*self.tiny_job(), "--set", "max_batches=90", "--validate-every", 30)
+        with (self.folder / "out/net.csv").open() as table:
+            rows = [row for row in csv.DictReader(table) if row["top1"]]
+        self.assertEqual([row["top1"] for row in rows], ["1"] * 3)
+        self.assertEqual(run["best_step"], int(min(rows, key=lambda row: float(row["validation_loss"]))["step"]))
+        self.assertGreater(run["best_step"], 30)
+
     def verdict(self, *flags):
         run = self.trainer_json(*flags, "--fresh")
         self.assertEqual(figures_of(self.folder / "out/net.html")["learning"], run["learning"])
@@ -100,7 +108,7 @@ class Learning(ProgramTest):
         job = self.tiny_job()
         self.assertEqual(self.verdict(*job, "--set", "max_batches=400"), "settled")
         self.assertEqual(self.trainer_json(*job, "--set", "max_batches=400")["learning"], "settled")
-        slow = ["--set", "learning_rate=0.001", "--set", "max_batches=60", "--validate-every", 10]
+        slow = ["--set", "learning_rate=0.0002", "--set", "max_batches=40", "--validate-every", 10]
         self.assertEqual(self.verdict(*job, *slow), "improving")
 
         # Here a share of the pictures is plain noise, which can only be learnt by heart.

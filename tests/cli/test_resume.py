@@ -105,7 +105,7 @@ class Resuming(ProgramTest):
     def test_a_newer_format_is_refused_not_passed_over(self):
         self.trainer(*self.job)
         body = bytearray(self.read("out/net.checkpoint")[:-4])
-        body[8] = 2
+        body[8] = 3
         (self.folder / "out/net.checkpoint").write_bytes(body + struct.pack("<I", zlib.crc32(body)))
         self.assertIn("newer trainer", self.trainer(*self.job, status=1).stderr)
 

@@ -1,5 +1,6 @@
 """trainer submit: the script that it writes, that script at work, and its dealings with imitations of schedulers."""
 
+import fcntl
 import json
 import os
 import re
@@ -82,6 +83,15 @@ class Requests(SubmitTest):
         slurm = self.directives("--scheduler", "slurm", "--gpus", 1, "--resource", "gres=gpu:a100:1")
         self.assertEqual([line for line in slurm if "gres" in line], ["--gres=gpu:a100:1"])
 
+    def test_any_line_can_be_a_directive(self):
+        self.assertIn("-l filesystems=home:eagle", self.directives("--resource", "filesystems=home:eagle"))
+        lines = ["-l storage=a+b", '--comment="my job"']
+        for scheduler in ("pbs", "slurm"):
+            flags = ["--scheduler", scheduler, "--directive", lines[0], "--directive", lines[1]]
+            self.assertEqual(self.directives(*flags)[-2:], lines)
+        self.assertIn("--directive '-l a=b:c'", self.submit("--dry-run", "--resource", "a=b:c", status=2).stderr)
+        self.assertIn("one line", self.submit("--dry-run", "--directive", "-l a\nrm b", status=2).stderr)
+
     def test_a_job_uses_a_gpu_only_if_it_asked_for_one(self):
         self.assertIn("--device cpu", self.script())
         self.assert_says(self.script("--device", "cuda", "--precision", "mixed"), "ngpus=1", "mixed --device cuda")
@@ -150,8 +160,17 @@ class Queueing(SubmitTest):
         refusal = "qsub: would exceed queue generic's per-user limit"
         self.imitate("qsub", "pbs", f'[ $n = 101 ] || {{ echo "{refusal}" >&2; exit 38; }}; echo "$n.server"')
         result = self.submit("--chain", 3, status=1)
-        self.assert_says(result.stderr, f"{refusal}\n", "first 1 of the 3")
+        self.assert_says(result.stderr, f"{refusal}\n", "first 1 of the 3", "--directive")
         self.assertIn("qdel 101.server\n", result.stdout)
+
+    def test_a_second_chain_is_refused_while_the_first_is_alive(self):
+        self.imitate("qsub", "pbs")
+        self.submit("--chain", 2)
+        for states, status in (("CQ", 1), ("FF", 0)):
+            rows = "".join(f"echo '{101 + i}.serv* net me 0 {state} batch'\n" for i, state in enumerate(states))
+            self.write("bin/qstat", f"#!/bin/sh\n{rows}exit 153\n").chmod(0o755)
+            self.assertEqual("qdel 102.server\n" in self.submit(status=status).stderr, status == 1)
+        self.assertEqual(len(self.calls()), 3)
 
     def test_a_request_that_this_build_cannot_use_gives_a_warning(self):
         alone = shutil.copy(TRAINER, self.folder / "bin")
@@ -218,6 +237,25 @@ class Jobs(SubmitTest):
         self.assertRegex(self.run_job(status=1), r"\AAn earlier job failed.*\n\Z")
         self.queue("--fresh")
         self.assertIn("trained   30 steps", self.run_job())
+
+    def test_a_fault_that_may_pass_does_not_end_the_chain(self):
+        self.trainer("train", *self.job)
+        self.queue("--fresh", "--chain", 3)
+        (self.folder / "colours").rename(self.folder / "away")
+        self.run_job(status=1)
+        (self.folder / "away").rename(self.folder / "colours")
+        with (self.folder / "out/net.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self.assertIn("another run of net is running", self.run_job(status=1))
+            self.assertIn("being trained now", self.submit(status=1).stderr)
+        self.assertIn("trained   30 steps", self.run_job(), "--fresh holds until a job has saved")
+
+    def test_mpirun_gets_the_nodes_and_the_environment(self):
+        self.write("bin/mpirun", '#!/bin/sh\necho "$*"\n').chmod(0o755)
+        self.queue("--nodes", 2, "--setup", "export PBS_NODEFILE=/nodes MINE=1 CUDA_VISIBLE_DEVICES=0")
+        said = self.run_job()
+        self.assert_says(said, "--hostfile /nodes", "-x MINE", "-x PBS_JOBID", f"--prefix {self.folder} ")
+        self.assertNotIn("CUDA_VISIBLE_DEVICES", said)
 
     def test_term_to_the_script_alone_saves_and_the_chain_goes_on(self):
         self.queue(*ENDLESS, "--walltime", "00:05:00")

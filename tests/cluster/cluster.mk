@@ -3,15 +3,20 @@ MAKE_JPEGS := $(BUILD)/tests/cluster/make_jpegs
 TEST_PREREQUISITES += $(MAKE_JPEGS)
 STOPS ?= 100
 SOAK_MINUTES ?= 30
+MEMORY_CASES ?= 100
 
 $(MAKE_JPEGS): $(MAKE_JPEGS).o $(BUILD)/libtrainer.a
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
 
-.PHONY: check-stops check-term check-soak check-pbs-rules check-slurm
+.PHONY: check-memory check-stops check-term check-soak check-pbs-rules check-slurm
 
 ## For longer checks: Stop a run at STOPS random moments, and compare it with an unbroken run
 check-stops: $(PROGRAM) $(MAKE_JPEGS)
 	$(TEST_ENVIRONMENT) $(PYTHON) tests/cli/stops.py --stops $(STOPS)
+
+## For longer checks: Train MEMORY_CASES (100) random jobs in tight memory, and check that none passes its --mem
+check-memory: $(PROGRAM) $(MAKE_JPEGS)
+	$(TEST_ENVIRONMENT) $(PYTHON) tests/cli/memory.py $(MEMORY_CASES)
 
 ## For longer checks: Time how long a run takes to save and exit after a TERM signal
 check-term: $(PROGRAM) $(MAKE_JPEGS)

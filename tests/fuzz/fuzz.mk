@@ -15,7 +15,7 @@ FUZZ_SEEDS_labels := tests/vectors/train-yolo-*/input*.txt
 FUZZ_SEEDS_idx := data/fashion-mnist/t10k-labels-idx1-ubyte.gz $(FUZZ_WORK)/plain.idx
 FUZZ_SEEDS_exif := $(FUZZ_WORK)/*.tiff
 FUZZ_SEEDS_weights := tests/fixtures/checkpoint-v1/*.weights
-FUZZ_SEEDS_checkpoint := tests/fixtures/checkpoint-v1/*.checkpoint
+FUZZ_SEEDS_checkpoint := tests/fixtures/checkpoint-v*/*.checkpoint
 FUZZ_SEEDS_safetensors := $(FUZZ_WORK)/*.safetensors
 
 .PHONY: fuzz

@@ -305,6 +305,60 @@ static void a_trained_model_is_shown_compared_and_exported(void **state) {
     trainer_free(trainer);
 }
 
+static void assert_saves(Trainer *trainer, const char *expected_path) {
+    size_t size, expected_size;
+    OK(trainer_save_weights(trainer, "saved.weights", 0));
+    char *saved = content_of("saved.weights", &size), *expected = content_of(expected_path, &expected_size);
+    assert_int_equal(size, expected_size);
+    assert_memory_equal(saved, expected, size);
+    free(saved);
+    free(expected);
+}
+
+static void no_call_drops_trained_weights(void **state) {
+    (void)state;
+    Trainer *trainer = trained_classifier();
+    OK(trainer_plan(trainer, &(const TrainerPlan *){NULL}));
+    assert_saves(trainer, "out/net_final.weights");
+    OK(trainer_set(trainer, "steps", "2"));
+    OK(trainer_check(trainer, NULL, &(const TrainerCheck *){NULL}));
+    OK(trainer_bench(trainer, &(const TrainerTiming *){NULL}));
+    assert_saves(trainer, "out/net_final.weights");
+    OK(trainer_set(trainer, "device", "cpu"));
+    OK(trainer_set(trainer, "set", "learning_rate=1e30"));
+    OK(trainer_set(trainer, "out", "diverged"));
+    assert_int_equal(trainer_train(trainer, &(const TrainerRun *){NULL}), TRAINER_ERROR);
+    assert_contains(trainer_error(), "diverged");
+    assert_saves(trainer, "out/net_final.weights");
+    trainer_free(trainer);
+}
+
+static TrainerStatus take_first_name(const TrainerPrediction *prediction, void *name) {
+    snprintf(name, 16, "%s", prediction->names[0]);
+    return TRAINER_OK;
+}
+
+static void an_option_that_is_set_again_takes_effect(void **state) {
+    (void)state;
+    Trainer *trainer = trained_classifier();
+    const TrainerRun *run;
+    char name[16];
+    OK(trainer_predict(trainer, "set/val/red/0.png", take_first_name, name));
+    write_text("other.names", "bleu\nrouge\n");
+    write_text("other.data", "names=other.names\n");
+    OK(trainer_set(trainer, "data", "other.data"));
+    OK(trainer_predict(trainer, "set/val/red/0.png", take_first_name, name));
+    assert_string_equal(name, "bleu");
+    OK(trainer_set(trainer, "data", "set"));
+    OK(trainer_set(trainer, "set", "max_batches=100000000"));
+    for (int i = 0; i < 2; i++) {
+        OK(trainer_set(trainer, "walltime", "0:00:02"));
+        assert_int_equal(trainer_train(trainer, &run), TRAINER_STOPPED);
+        assert_true(run->steps_trained > 0);
+    }
+    trainer_free(trainer);
+}
+
 static char shown[256];
 
 static void show(const char *error) {
@@ -339,6 +393,8 @@ int main(void) {
         scratch_test(bench_takes_the_steps_asked_for_and_its_page_holds_the_rows),
         scratch_test(a_new_project_trains_as_it_is),
         scratch_test(a_trained_model_is_shown_compared_and_exported),
+        scratch_test(no_call_drops_trained_weights),
+        scratch_test(an_option_that_is_set_again_takes_effect),
         scratch_test(a_process_without_a_launcher_is_the_first_rank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

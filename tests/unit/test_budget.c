@@ -76,12 +76,18 @@ static int remove_root(void **state) {
 static void each_scheduler_gives_this_hosts_cores(void **state) {
     (void)state;
     put("@/hosts", "other.example 12 all.q UNDEFINED\n^.example 3 all.q UNDEFINED\n^ 2 long.q UNDEFINED\n");
+    put("@/slots", "^\n^\nother\n^\n");
+    put("@/qstat", "#!/bin/sh\n[ $2 = ncpus ] && echo '    Resource_List.ncpus = 5'\n");
     static const struct {
         const char *environment, *scheduler, *variable;
         int cores, host_cores;
     } rows[] = {
         {"PBS_JOBID=1.s;NCPUS=8;OMP_NUM_THREADS=1", "PBS", "NCPUS", 8, 8},
         {"PBS_JOBID=1.s;PBS_NUM_PPN=6;PBS_NP=24;NCPUS=40", "Torque", "PBS_NUM_PPN", 6, 6},
+        {"PBS_JOBID=1.s;PBS_NUM_PPN=1;PBS_NP=4;PBS_NODEFILE=@/slots", "Torque", "PBS_NODEFILE", 3, 3},
+        {"PBS_JOBID=1.s;PBS_NUM_PPN=1;PBS_NP=4;PBS_NUM_NODES=1", "Torque", "PBS_NP", 4, 4},
+        {"PBS_JOBID=ncpus;PBS_NUM_PPN=1;PBS_NP=1", "Torque", "qstat -f", 5, 5},
+        {"PBS_JOBID=1.s;PBS_NUM_PPN=1;PBS_NP=4;PBS_NUM_NODES=4", "Torque", "PBS_NUM_PPN", 1, 1},
         {"SLURM_JOB_ID=1;SLURM_CPUS_PER_TASK=4;SLURM_CPUS_ON_NODE=8", "Slurm", "SLURM_CPUS_PER_TASK", 4, 8},
         {"SLURM_JOB_ID=1;SLURM_CPUS_PER_TASK=4", "Slurm", "SLURM_CPUS_PER_TASK", 4, 4},
         {"SLURM_JOB_ID=1;SLURM_CPUS_PER_TASK=16;SLURM_CPUS_ON_NODE=2", "Slurm", "SLURM_CPUS_ON_NODE", 2, 2},
@@ -273,7 +279,7 @@ static void the_time_left_is_learnt_where_it_can_be(void **state) {
     set_environment(settings);
     assert_in_range(batch_job_seconds_left(), 570, 600);
     set_environment("SLURM_JOB_ID=7");
-    assert_true(isinf(batch_job_seconds_left())); // There is no squeue.
+    assert_true(isnan(batch_job_seconds_left())); // There is no squeue.
     put("@/squeue", "#!/bin/sh\n[ \"$*\" = '-h -j 7 -o %L' ] && echo 1-00:00:05\n");
     assert_true(batch_job_seconds_left() == 86405);
     put("@/squeue", "#!/bin/sh\necho UNLIMITED\n");

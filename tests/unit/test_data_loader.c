@@ -133,8 +133,9 @@ static void broken_images_are_named_once_and_replaced(void **state) {
                 usage.bytes_read > 19UL * 57);
     assert_true(usage.read_seconds > 0 && usage.decode_seconds > 0 && usage.augment_seconds > 0);
     assert_int_equal(loader_full_cache_bytes(feed->data->train, &options), usage.cache_bytes / 19 * 20);
-    assert_true(loader_working_bytes(feed->data->train, &options, true, 2) >
-                loader_working_bytes(feed->data->train, &options, true, 1));
+    DecodingNeeds needs = {0};
+    assert_ok(loader_measure(feed->data->train, &options, true, &(size_t){0}, &needs));
+    assert_true(needs.ordinary > 0 && needs.largest >= needs.ordinary && path_exists(needs.largest_path.text));
 
     float pixels[3][48];
     ImageSize sizes[3];

@@ -8,6 +8,7 @@
 #include <cblas.h>
 #include <dlfcn.h>
 #include <semaphore.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +22,8 @@ static void *library;
 static __typeof__(cblas_sgemm) *sgemm;
 static char description[160];
 static int most_callers, callers;
-static sem_t turns; // one for each of `callers`
+static size_t spare_address_bytes = SIZE_MAX; // for buffers after the first
+static sem_t turns;                           // one for each of `callers`
 
 // Only writable memory counts against ulimit -d.
 static bool address_space_has(size_t bytes, bool writable) {
@@ -43,6 +45,27 @@ static const char *core_type(void) {
     return isa_current() == ISA_AVX512 ? "SkylakeX" : "Haswell";
 }
 
+#define BLAS_FUNCTION(name) ((__typeof__(name) *)dlsym(library, #name))
+
+static bool is_threaded(void) {
+    return library && BLAS_FUNCTION(openblas_get_parallel) && BLAS_FUNCTION(openblas_get_parallel)() != BUILD_SERIAL;
+}
+
+// On the Red Hat family the plain name is the serial build, and the threaded ones have names of their own.
+static const char *open_best_build(void) {
+    static const char *const threaded[] = {"libopenblasp.so.0", "libopenblaso.so.0"};
+    static char cause[512];
+    library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
+    snprintf(cause, sizeof cause, "%s", library ? "" : dlerror());
+    for (int i = 0; i < COUNT_OF(threaded) && !is_threaded(); i++) {
+        void *other = dlopen(threaded[i], RTLD_NOW | RTLD_LOCAL);
+        if (other && library)
+            dlclose(library);
+        library = other ? other : library;
+    }
+    return cause;
+}
+
 // OpenBLAS reads the environment once, as it loads. Afterwards the user's values are put back.
 static bool open_library(void) {
     const char *names[] = {"OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_CORETYPE"};
@@ -54,17 +77,16 @@ static bool open_library(void) {
         previous[i] = value ? copy_string(value) : NULL;
         ok &= (!value || previous[i]) && (!values[i] || setenv(names[i], values[i], 1) == 0);
     }
-    library = ok ? dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL) : NULL;
-    const char *cause = ok ? dlerror() : "out of memory";
+    const char *cause = ok ? open_best_build() : "";
     for (int i = 0; i < COUNT_OF(names); i++) {
         ok &= (previous[i] ? setenv(names[i], previous[i], 1) : unsetenv(names[i])) == 0;
         free(previous[i]);
     }
-    return (library && ok) || fail("cannot load OpenBLAS: %s; install it with `make setup`, or load its module",
-                                   cause ? cause : "out of memory");
+    return (library && ok) ||
+           fail("cannot load OpenBLAS: %s; install it with `make setup`, or load its module. Its package is "
+                "libopenblas0-pthread on Debian, and openblas-threads on the Red Hat family",
+                cause[0] ? cause : "out of memory");
 }
-
-#define BLAS_FUNCTION(name) ((__typeof__(name) *)dlsym(library, #name))
 
 bool blas_load(void) {
     if (sgemm)
@@ -114,22 +136,28 @@ static int map_buffers(int wanted) {
         return wanted;
     void *buffers[MAX_THREADS];
     int count = 0;
-    // Each further caller must leave as much again for the rest of the run.
-    for (; count < wanted && (count < callers || address_space_has((size_t)(count + 1) * BUFFER_BYTES, true)); count++)
+    for (; count < wanted && (count < callers || address_space_has(BUFFER_BYTES, true)); count++)
         touch_buffer(buffers[count] = take(0));
     for (int i = 0; i < count; i++)
         give_back(buffers[i]);
     return count;
 }
 
+size_t blas_address_bytes(size_t spare) {
+    spare_address_bytes = spare;
+    return callers > 0 ? 0 : BUFFER_BYTES;
+}
+
 bool blas_expect_callers(int workers) {
     static bool warned;
     if (most_callers == 1 && workers > 1 && !warned) {
         warn("this OpenBLAS is the serial build, which only one thread can call at a time; its pthread build is faster "
-             "(Debian: libopenblas0-pthread)");
+             "(Debian: libopenblas0-pthread; the Red Hat family: openblas-threads)");
         warned = true;
     }
-    int wanted = MIN(workers, most_callers);
+    int wanted =
+        (int)MIN((size_t)MIN(workers, most_callers), MAX((size_t)callers, 1) + spare_address_bytes / BUFFER_BYTES);
+    spare_address_bytes -= (size_t)MAX(wanted - MAX(callers, 1), 0) * BUFFER_BYTES;
     for (int possible = callers < wanted ? map_buffers(wanted) : callers; callers < possible; callers++)
         sem_post(&turns);
     return callers > 0 || too_little_address_space();

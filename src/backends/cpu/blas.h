@@ -22,3 +22,6 @@ const char *blas_description(void); // "OpenBLAS 0.3.21 (pthread build, Haswell 
 
 // For tasks.
 void blas_multiply(const Product *product);
+// The address space that the first caller still needs. Further callers may take `spare` between them, or else take
+// turns.
+size_t blas_address_bytes(size_t spare);

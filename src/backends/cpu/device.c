@@ -199,6 +199,10 @@ static bool calls_blas(const Device *device, const Plan *plan) {
     return connected || device->kernels == &cpu_kernels_portable;
 }
 
+static size_t address_bytes(Device *device, const Plan *plan, size_t spare) {
+    return calls_blas(device, plan) ? blas_address_bytes(spare) : 0;
+}
+
 // After prepare() this allocates only if the team has grown since.
 static bool make_room(Device *device, const Program *program) {
     for (int i = 0; i < REGION_COUNT; i++)
@@ -323,6 +327,7 @@ const Backend cpu_backend = {
     .write_state = write_state,
     .read_state = read_state,
     .footprint = footprint,
+    .address_bytes = address_bytes,
     .prepare = prepare,
     .release = release,
     .borrow_batch = borrow_batch,

@@ -66,23 +66,6 @@ static void add_frame(Session *session, const TrainerPrediction *prediction) {
     }
 }
 
-// Where darknet puts an image's labels: beside it, except in the layouts of VOC and COCO.
-static bool label_path(const char *image, Path *labels) {
-    static const char *const layouts[] = {"/JPEGImages/", "/images/train2014/", "/images/val2014/",
-                                          "/images/train2017/", "/images/val2017/"};
-    Path stem;
-    if (!path_format(&stem, "%s%.*s", image[0] == '/' ? "" : "./", (int)(path_extension(image) - image), image))
-        return false;
-    for (int i = 0; i < COUNT_OF(layouts); i++) {
-        const char *folder = strstr(stem.text, layouts[i]);
-        if (folder)
-            return path_format(labels, "%.*s/labels%s.txt", (int)(folder - stem.text), stem.text,
-                               strchr(folder + 1, '/')) &&
-                   make_folders(path_folder(labels->text).text);
-    }
-    return path_format(labels, "%s.txt", stem.text);
-}
-
 // The printed results are what matters, so a folder that cannot be written only gives a warning.
 static void draw(Session *session, const TrainerPrediction *prediction) {
     if (session->cannot_draw || trainer_save_picture(prediction, "predictions.jpg") == TRAINER_OK)
@@ -93,7 +76,6 @@ static void draw(Session *session, const TrainerPrediction *prediction) {
 
 static TrainerStatus show(const TrainerPrediction *prediction, void *user) {
     Session *session = user;
-    Path labels;
     printf("%s: Predicted in %f milli-seconds.\n", printable(prediction->file),
            1000 * (clock_seconds() - session->started));
     int top = prediction->detector ? 0 : MIN(MAX(prediction->top, 1), prediction->class_count);
@@ -104,8 +86,7 @@ static TrainerStatus show(const TrainerPrediction *prediction, void *user) {
     if (prediction->detector) {
         if (!print_detections(prediction, flag_value(session->arguments, "ext_output") != NULL))
             return TRAINER_ERROR;
-        if (flag_value(session->arguments, "save_labels") &&
-            (!label_path(prediction->file, &labels) || trainer_save_labels(prediction, labels.text) != TRAINER_OK))
+        if (flag_value(session->arguments, "save_labels") && trainer_save_labels(prediction, NULL) != TRAINER_OK)
             return TRAINER_ERROR;
         if (flag_value(session->arguments, "out"))
             add_frame(session, prediction);

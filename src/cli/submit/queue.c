@@ -12,11 +12,6 @@
 
 const char *const SCHEDULER_NAMES[SCHEDULER_COUNT] = {"pbs", "torque", "slurm"};
 
-enum { MAX_JOB_ID = 320 };
-typedef char JobId[MAX_JOB_ID];
-
-static const double ANSWER_SECONDS = 300; // A busy server keeps its clients waiting for minutes.
-
 // Slurm sites often have a qsub too, which knows no --version.
 bool detect_scheduler(Scheduler *scheduler) {
     ProgramResult answer;
@@ -72,19 +67,24 @@ static bool queue_job(const JobRequest *request, const char *after, JobId id) {
     fputs(answer.output, stderr);
     if (answer.status == 0)
         return fail("%s printed no job id; see whether it queued %s", command[0], request->script.text);
-    return fail("%s refused the job, with status %d; the script is %s", command[0], answer.status,
-                request->script.text);
+    return fail("%s refused the job, with status %d; the script is %s. If it named a resource that your site wants for "
+                "the whole job, give that as --directive '-l KEY=VALUE'",
+                command[0], answer.status, request->script.text);
 }
 
-static bool remove_mark(const Path *mark) {
-    return unlink(mark->text) == 0 || errno == ENOENT || fail("%s: cannot remove: %s", mark->text, strerror(errno));
+static bool remove_mark(const JobRequest *request, const char *suffix) {
+    Path mark = path_with_suffix(request->prefix.text, suffix);
+    return unlink(mark.text) == 0 || errno == ENOENT || fail("%s: cannot remove: %s", mark.text, strerror(errno));
 }
 
 static bool prepare_folder(const JobRequest *request) {
     const char *folder = request->run_folder.text;
-    if (!make_folders(folder) || !write_file(request->script.text, write_job_script, request) ||
-        (!request->bench && !remove_mark(&request->failed_mark)) ||
-        (request->fresh && !remove_mark(&request->started_mark)))
+    if (!request->bench && !no_chain_is_alive(request))
+        return false;
+    if (!may_replace(request->script.text, "\nexec >>", "choose another --out") || !make_folders(folder) ||
+        !write_file(request->script.text, write_job_script, request))
+        return false;
+    if ((!request->bench && !remove_mark(request, ".failed")) || (request->fresh && !remove_mark(request, ".started")))
         return false;
     // The scheduler puts its own output where the job was submitted.
     return chdir(folder) == 0 || fail("%s: cannot enter the folder: %s", folder, strerror(errno));
@@ -125,6 +125,8 @@ TrainerStatus queue_chain(const JobRequest *request, bool json) {
     if (ids && prepare_folder(request))
         while (count < request->chain && queue_job(request, count ? ids[count - 1] : NULL, ids[count]))
             count++;
+    if (count > 0 && !request->bench)
+        remember_chain(request, ids, count);
     TrainerStatus status = count == request->chain ? TRAINER_OK : TRAINER_ERROR;
     if (count > 0 && count < request->chain)
         error_set("%s. The first %d of the %d jobs are queued", error_message(), count, request->chain);

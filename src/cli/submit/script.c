@@ -7,9 +7,9 @@
 #include <string.h>
 
 // PBS refuses these inside a select statement. Every other resource is a node's.
-static const char *const PBS_JOB_WIDE[] = {"place", "cput",         "pcput",        "pmem",
-                                           "pvmem", "file",         "nice",         "software",
-                                           "site",  "min_walltime", "max_walltime", "soft_walltime"};
+static const char *const PBS_JOB_WIDE[] = {
+    "place", "cput",         "pcput",        "pmem",          "pvmem",       "file",  "nice",    "software",
+    "site",  "min_walltime", "max_walltime", "soft_walltime", "filesystems", "jobfs", "storage", "wd"};
 
 // A second value for one of these would part the request from what the job is told that it has.
 static const struct {
@@ -37,6 +37,9 @@ bool names_gpu_resource(const JobRequest *request) {
     for (const char *const *resource = request->resources; *resource; resource++)
         if (strstr(*resource, "gpu"))
             return true;
+    for (const char *const *directive = request->directives; *directive; directive++)
+        if (strcasestr(*directive, "gpu") || strncmp(*directive, "-G", 2) == 0)
+            return true;
     return false;
 }
 
@@ -50,22 +53,26 @@ static bool is_chunk_resource(const JobRequest *request, const char *resource) {
 // Each scheduler quotes directives in its own way, so what would need quotes is refused.
 static bool check_directive(const char *flag, const char *text) {
     if (text && (!text[0] || text[0] == '-' || text[strspn(text, LETTERS_AND_DIGITS "_-+.,:=@/%&|*[]()")]))
-        return fail(
-            "%s %s: a scheduler's directive cannot hold this; leave out spaces, quotes and other special characters",
-            flag, text);
+        return fail("%s %s: a scheduler's directive cannot hold this; leave out spaces, quotes and other special "
+                    "characters, or write the whole line with --directive",
+                    flag, text);
     return true;
 }
 
 static bool check_resource(const JobRequest *request, const char *resource) {
     size_t key_length = strspn(resource, LETTERS_AND_DIGITS "_-.");
     if (key_length == 0 || resource[key_length] != '=' || !resource[key_length + 1])
-        return fail("--resource %s: write it as KEY=VALUE, such as gpu_cap=cuda61", resource);
+        return fail(
+            "--resource %s: write it as KEY=VALUE, such as gpu_cap=cuda61, or write the whole line with --directive",
+            resource);
     for (int i = 0; i < COUNT_OF(OWN_RESOURCES); i++)
         if (has_key(resource, OWN_RESOURCES[i].key))
             return fail("--resource %s: use %s, so that the job is told what was asked for", resource,
                         OWN_RESOURCES[i].flag);
     if (is_chunk_resource(request, resource) && strpbrk(resource + key_length + 1, ":=+"))
-        return fail("--resource %s: give each resource a --resource of its own", resource);
+        return fail("--resource %s: give each resource a --resource of its own. For one that belongs to the whole job, "
+                    "use --directive '-l %s'",
+                    resource, resource);
     return check_directive("--resource", resource);
 }
 
@@ -73,6 +80,9 @@ bool check_directives(const JobRequest *request) {
     for (const char *const *resource = request->resources; *resource; resource++)
         if (!check_resource(request, *resource))
             return false;
+    for (const char *const *directive = request->directives; *directive; directive++)
+        if (!(*directive)[0] || strpbrk(*directive, "\r\n"))
+            return fail("--directive takes one line, such as '-l filesystems=home:eagle'; repeat the flag for more");
     return check_directive("--queue", request->queue) && check_directive("--account", request->account);
 }
 
@@ -161,13 +171,31 @@ static const char SLURM_MPI_CHOICE[] =
     "    export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmix}\n"
     "fi\n";
 
+// An Open MPI that was built without PBS's library starts its ranks through ssh. It must be told the nodes, and those
+// ranks would have nothing of the job's environment.
+static const char PBS_MPI_FLAGS[] =
+    "remote=(${PBS_NODEFILE:+--hostfile \"$PBS_NODEFILE\"})\n"
+    "remote+=(--prefix \"$(dirname \"$(dirname \"$(command -v mpirun)\")\")\")\n"
+    "for name in $(compgen -e); do\n"
+    "    case $name in\n"
+    "    _ | HOSTNAME | PWD | OLDPWD | SHLVL | TMPDIR | CUDA_VISIBLE_DEVICES | BASH_* | SSH_*) ;;\n"
+    "    *) remote+=(-x \"$name\") ;;\n"
+    "    esac\n"
+    "done\n";
+
+// PBS sends TERM to every process of a job, and mpirun would then kill its ranks within a second, while they save.
+static const char MPIRUN_PATIENCE[] =
+    "export OMPI_MCA_odls_base_sigkill_timeout=60 PRTE_MCA_odls_base_sigkill_timeout=60\n";
+
 static void write_command(FILE *stream, const JobRequest *request) {
     int ranks = request->nodes * request->ranks_per_node;
     if (ranks > 1 && request->scheduler == SCHEDULER_SLURM) // Some versions of srun do not inherit the CPUs.
         fprintf(stream, "%ssrun --ntasks=%d --cpus-per-task=%d --kill-on-bad-exit=1 ", SLURM_MPI_CHOICE, ranks,
                 request->threads);
     else if (ranks > 1) // Open MPI would bind each rank to one core, and fill a node's slots before the next node's.
-        fprintf(stream, "mpirun -n %d --map-by ppr:%d:node --bind-to none ", ranks, request->ranks_per_node);
+        fprintf(stream, "%s%smpirun -n %d --map-by ppr:%d:node --bind-to none %s", MPIRUN_PATIENCE,
+                request->nodes > 1 ? PBS_MPI_FLAGS : "", ranks, request->ranks_per_node,
+                request->nodes > 1 ? "\"${remote[@]}\" " : "");
     write_around_word(stream, "", request->program.text, request->bench ? " bench" : " train");
     for (const char *const *word = request->words; *word; word++)
         write_around_word(stream, **word == '-' ? " ./" : " ", *word, "");
@@ -193,20 +221,24 @@ static void write_command(FILE *stream, const JobRequest *request) {
 
 static void write_training(FILE *stream, const JobRequest *request) {
     if (request->fresh) {
-        write_around_word(stream, "\n# Only the first job starts over.\nstarted=", request->started_mark.text, "\n");
-        fputs("fresh=\n[ -e \"$started\" ] || { fresh=--fresh; touch \"$started\"; }\n", stream);
+        write_around_word(stream, "\n# Jobs start over until one of them has saved.\nrun=", request->prefix.text, "\n");
+        fputs("fresh=--fresh\n"
+              "for saved in \"$run.checkpoint\" \"$run.checkpoint.previous\"; do\n"
+              "    if [ -e \"$run.started\" ] && [ \"$saved\" -nt \"$run.started\" ]; then fresh=; fi\n"
+              "done\n"
+              "[ -z \"$fresh\" ] || touch \"$run.started\"\n",
+              stream);
     }
     fputc('\n', stream);
     write_command(stream, request);
     // Launchers answer TERM by killing their ranks, but pass USR1 on.
-    fprintf(stream, " &\ntrap 'kill -%s $!; wait $!; exit $?' TERM INT USR1 USR2\n",
+    fprintf(stream, " &\ntrap 'kill -%s $!; wait $!; exit $?' TERM INT USR1 USR2 HUP XCPU\n",
             request->nodes * request->ranks_per_node > 1 ? "USR1" : "TERM");
     fputs("status=0\n"
           "wait $! || status=$?\n"
           "case $status in\n"
           "0 | 75) rm -f \"$failed\" ;; # finished, or stopped with a checkpoint\n"
-          "137 | 143) ;;              # killed: the next job resumes\n"
-          "*) echo \"status $status\" >\"$failed\" ;;\n"
+          "126 | 132 | 134 | 136 | 139) echo \"status $status\" >\"$failed\" ;; # It crashed, or cannot be run.\n"
           "esac\n"
           "exit $status\n",
           stream);
@@ -216,12 +248,15 @@ bool write_job_script(FILE *stream, const void *context) {
     const JobRequest *request = context;
     fputs("#!/bin/bash\n", stream);
     (request->scheduler == SCHEDULER_SLURM ? write_slurm_directives : write_pbs_directives)(stream, request);
+    for (const char *const *directive = request->directives; *directive; directive++)
+        fprintf(stream, "%s %s\n", request->scheduler == SCHEDULER_SLURM ? "#SBATCH" : "#PBS", *directive);
     write_around_word(stream, "\ncd ", request->working_folder.text, " || exit 1\n");
     write_around_word(stream, "mkdir -p ", request->run_folder.text, " || exit 1\n");
     write_around_word(stream, "exec >>", request->log.text, " 2>&1\n");
     if (!request->bench) {
-        write_around_word(stream, "failed=", request->failed_mark.text, "\n");
-        fputs("if [ -e \"$failed\" ]; then\n"
+        write_around_word(stream, "failed=", path_with_suffix(request->prefix.text, ".failed").text, "\n");
+        fputs("export TRAINER_FAILED_FILE=$failed # trainer writes it after an error that would come again.\n"
+              "if [ -e \"$failed\" ]; then\n"
               "    echo \"An earlier job failed. Fix the cause, then submit again or remove $failed\"\n"
               "    exit 1\n"
               "fi\n",

@@ -12,10 +12,11 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { DEFAULT_THREADS = 4, MAX_NODES = 100000, MAX_GPUS = 64, MAX_CHAIN = 1000, MAX_NAME = 64 };
+enum { DEFAULT_THREADS = 4, MAX_NODES = 100000, MAX_GPUS = 64, MAX_NAME = 64 };
 
 // In MiB. A job is killed for passing its request, so these lean high.
-enum { SPARE_MEMORY = 128, THREAD_MEMORY = 64, GPU_LIBRARY_MEMORY = 2048, MOST_CACHE = 4096, MEMORY_STEP = 256 };
+// Torque enforces it as ulimit -d, which also counts a buffer of OpenBLAS and the threads' whole stacks.
+enum { SPARE_MEMORY = 192, THREAD_MEMORY = 4, GPU_LIBRARY_MEMORY = 2048, MOST_CACHE = 4096, MEMORY_STEP = 256 };
 enum { UNPLANNED_MEMORY = 4096 };
 static const double MEBIBYTE = 1024.0 * 1024.0;
 
@@ -31,6 +32,8 @@ static const Flag FLAGS[] = {
     {"queue", "NAME", "the queue, or Slurm's partition", NULL},
     {"account", "NAME", "the account to charge", NULL},
     {"resource", "KEY=VALUE", "another resource, such as gpu_cap=cuda61; you can repeat this flag", NULL},
+    {"directive", "TEXT",
+     "a line to write unchanged after #PBS or #SBATCH, such as '-l jobfs=10gb'; you can repeat this flag", NULL},
     {"setup", "LINE", "a shell line to run first, such as \"module load cuda\"; you can repeat this flag", NULL},
     {"dry-run", NULL, "only print the script; do not save or queue it", NULL},
     {"bench", NULL, "queue bench instead of train", NULL},
@@ -109,12 +112,16 @@ static TrainerStatus choose_scheduler(const Arguments *arguments, Scheduler *sch
     return TRAINER_OK;
 }
 
+static double job_bytes(const JobRequest *request, const TrainerPlan *plan, int planned_threads) {
+    return (double)plan->memory_bytes + (double)plan->thread_bytes * (request->threads - planned_threads);
+}
+
 // The loader's cache takes half of what a job has to spare, so its share is asked for twice.
 static int64_t planned_mebibytes(const JobRequest *request, const TrainerPlan *plan, int planned_threads) {
     // Several ranks each hold three more copies of the weights, and the plan has at least as many.
     double margin = request->nodes * request->ranks_per_node > 1 ? 2.25 : 1.25;
-    double rank = margin * (double)plan->memory_bytes / MEBIBYTE + SPARE_MEMORY +
-                  THREAD_MEMORY * (request->threads - planned_threads) + (request->gpus > 0 ? GPU_LIBRARY_MEMORY : 0);
+    double rank = margin * job_bytes(request, plan, planned_threads) / MEBIBYTE + SPARE_MEMORY +
+                  THREAD_MEMORY * request->threads + (request->gpus > 0 ? GPU_LIBRARY_MEMORY : 0);
     double node = rank * request->ranks_per_node + 2 * fmin((double)plan->cache_bytes / MEBIBYTE, MOST_CACHE);
     return (int64_t)ceil(node / MEMORY_STEP) * MEMORY_STEP;
 }
@@ -134,8 +141,7 @@ static bool name_files(JobRequest *request, const char *folder, const char *base
                        absolute ? "" : "/", folder) &&
            path_format(&request->script, "%s/%s.job.sh", run->text, request->name.text) &&
            path_format(&request->log, "%s/%s%s.log", run->text, base, kind) &&
-           path_format(&request->failed_mark, "%s/%s.failed", run->text, base) &&
-           path_format(&request->started_mark, "%s/%s.started", run->text, base);
+           path_format(&request->prefix, "%s/%s", run->text, base);
 }
 
 // The checks run on a login node: on its CPU, and inside its own budget.
@@ -161,9 +167,10 @@ static TrainerStatus plan_job(Trainer *trainer, const Arguments *arguments, JobR
     bool plan_is_exact = request->gpus == 0 && request->nodes == 1 && !names_gpu_resource(request);
     if (request->mebibytes == 0) {
         request->mebibytes = planned_mebibytes(request, plan, threads);
-    } else if (plan_is_exact && (double)request->mebibytes * MEBIBYTE < (double)plan->memory_bytes) {
+    } else if (plan_is_exact && (double)request->mebibytes * MEBIBYTE < job_bytes(request, plan, threads)) {
         error_set("%s: training needs %s, which is more than --mem %s; ask for more, or leave --mem out",
-                  arguments->words[0], format_bytes((double)plan->memory_bytes).text, flag_value(arguments, "mem"));
+                  arguments->words[0], format_bytes(job_bytes(request, plan, threads)).text,
+                  flag_value(arguments, "mem"));
         return TRAINER_ERROR;
     }
     return TRAINER_OK;
@@ -231,16 +238,23 @@ static TrainerStatus settle_and_send(Trainer *trainer, const Arguments *argument
 static TrainerStatus submit(Trainer *trainer, const Arguments *arguments) {
     size_t most = (size_t)arguments->flag_count + 1;
     const char **resources = allocate(most, sizeof *resources), **setup = allocate(most, sizeof *setup);
+    const char **directives = allocate(most, sizeof *directives);
     GivenFlag *passed = allocate(most, sizeof *passed);
     TrainerStatus status = TRAINER_ERROR;
-    if (resources && setup && passed) {
+    if (resources && setup && directives && passed) {
+        collect_values(arguments, "directive", directives);
         collect_values(arguments, "resource", resources);
         collect_values(arguments, "setup", setup);
-        JobRequest request = {.resources = resources, .setup = setup, .words = arguments->words, .flags = passed};
+        JobRequest request = {.resources = resources,
+                              .directives = directives,
+                              .setup = setup,
+                              .words = arguments->words,
+                              .flags = passed};
         status = settle_and_send(trainer, arguments, &request, passed);
     }
     free(resources);
     free(setup);
+    free(directives);
     free(passed);
     return status;
 }

@@ -1,0 +1,61 @@
+"""The plan is the peak. These tests measure memory, so a sanitised build leaves them out."""
+
+import re
+import shutil
+
+import memory
+import scenes
+from support import TINY_CFG, ProgramTest
+
+
+class Peaks(ProgramTest):
+    def run_in(self, mebibytes, *arguments, limit=None):
+        return memory.run(self.folder, [*arguments, "--mem", f"{mebibytes}mb", "--device", "cpu"], limit)
+
+    def test_random_jobs(self):
+        for seed in range(4):
+            self.assertGreater(memory.check_case(seed)[0], 0.2)
+
+    def test_a_young_detector_with_many_classes_validates_within_its_plan(self):
+        scenes.make_data(self.folder, detector=True, train=8, valid=100)
+        self.write("scenes.data", "train=train.txt\nvalid=valid.txt\n")
+        cfg = scenes.detector_cfg(2).replace("classes=3", "classes=80").replace("16\nsize=1", "170\nsize=1")
+        self.write("scenes.cfg", cfg.replace("=64", "=320").replace("batch=8", "batch=1"))
+        ending = self.run_in(64, "train", "scenes.cfg", "--threads", 1, limit=64)
+        self.assertEqual(ending.status, 0, ending.said)
+        self.assertLessEqual(ending.peak, memory.mebibytes(ending.said, r"memory    ([\d.]+) (.)iB"))
+
+    def test_one_huge_picture_is_planned_for_and_named(self):
+        job = [*self.tiny_job(), "--threads", 4]
+        self.trainer(*job)
+        memory.write_blank_png(self.folder / "colours/train/red/5.png", 4000, 0)
+        shutil.copy(self.folder / "colours/train/red/5.png", self.folder / "colours/val/red/1.png")
+        weights = ["net.cfg", "out/net_final.weights"]
+        for command in (
+            [*job, "--fresh"],
+            ["eval", *weights, "--data", "colours"],
+            ["predict", *weights, "colours/val"],
+        ):
+            ending = self.run_in(64, *command)
+            self.assertEqual(ending.status, 1, ending.said)
+            self.assertRegex(ending.said, r"colours/\w+/red/\d.png")
+            self.assertLess(ending.peak, 64)
+        needed = int(re.search(r"needs (\d+) MiB", self.run_in(64, *job, "--fresh").said)[1]) + 1
+        ending = self.run_in(needed, *job, "--fresh")
+        self.assertEqual((ending.status, ending.peak <= needed), (0, True), ending)
+
+    def test_threads_that_cannot_start_are_an_error(self):
+        ending = self.run_in(4096, *self.tiny_job(), "--threads", 200, limit=200)
+        self.assertEqual(ending.status, 1)
+        self.assert_says(ending.said, "cannot start 200 threads", "lower --threads")
+
+    def test_the_cache_and_the_buffers_of_openblas_share_a_limit_on_data(self):
+        job = self.tiny_job(
+            TINY_CFG.replace("=16\nheight=16", "=700\nheight=700").replace("size=3", "size=3\nstride=8")
+        )
+        memory.write_blank_png(self.folder / "large.png", 700, 2)
+        for index in range(500):
+            shutil.copy(self.folder / "large.png", self.folder / f"colours/train/red/more{index}.png")
+        ending = self.run_in(768, *job, "--threads", 8, "--epochs", 1, limit=768)
+        self.assertEqual(ending.status, 0, ending.said)
+        self.assertIn("to cache some images", ending.said)
