@@ -10,7 +10,7 @@ set -u
 MANAGERS=(apt-get dnf pacman zypper conda)
 # need | group | description | the packages for each of MANAGERS
 NEEDS='compiler|build|a C compiler with OpenMP|gcc libc6-dev|gcc|gcc|gcc|gcc
-openblas|build|OpenBLAS|libopenblas-dev|openblas-devel|openblas|openblas-devel|openblas
+openblas|build|OpenBLAS|libopenblas-dev|openblas-devel openblas-threads|openblas|openblas-devel|openblas
 stb|build|stb_image|libstb-dev|stb-devel|stb|stb-devel|
 jpeg|build|libjpeg-turbo|libjpeg-dev|libjpeg-turbo-devel|libjpeg-turbo|libjpeg8-devel|libjpeg-turbo
 zlib|build|zlib|zlib1g-dev|zlib-devel|zlib|zlib-devel|zlib
@@ -22,15 +22,19 @@ SCRATCH=${BUILD:-build}/probe
 read -ra COMPILER <<<"${CC:-cc}"
 read -ra USER_FLAGS <<<"${PROBE_FLAGS:-}"
 
+use_unpacked_compiler() {
+    [[ ${COMPILER[*]} != cc || ! -x .deps/bin/cc ]] || COMPILER=(.deps/bin/cc)
+}
+
 # builds "HEADER..." STATEMENTS [FLAG...], with the flags that setup.mk gives the real build.
 builds() {
-    local header compiler=("${COMPILER[@]}")
-    [[ ${compiler[*]} == cc && -x .deps/bin/cc ]] && compiler=(.deps/bin/cc)
+    local header
+    use_unpacked_compiler
     {
         for header in stdio.h $1; do echo "#include <$header>"; done
         echo "int main(void) { $2 }"
     } >"$SCRATCH.c"
-    "${compiler[@]}" -isystem .deps/include -isystem /usr/include/openblas "$SCRATCH.c" -o "$SCRATCH" -L.deps/lib \
+    "${COMPILER[@]}" -isystem .deps/include -isystem /usr/include/openblas "$SCRATCH.c" -o "$SCRATCH" -L.deps/lib \
         -Xlinker -rpath -Xlinker "$PWD/.deps/lib" -Xlinker --disable-new-dtags \
         ${USER_FLAGS[@]+"${USER_FLAGS[@]}"} "${@:3}" >>"$SCRATCH.log" 2>&1
 }
@@ -38,7 +42,9 @@ builds() {
 # The program opens OpenBLAS at run time, so the probe does too. A cross compiler's probe cannot run: it links instead.
 # Taking a function's address needs its declaration, which the cblas.h of another BLAS lacks.
 has_openblas() {
-    builds "cblas.h dlfcn.h" 'return !sizeof &openblas_get_corename || !dlopen("libopenblas.so.0", RTLD_NOW);' -ldl &&
+    local name opened=0
+    for name in libopenblasp libopenblaso libopenblas; do opened+=" || dlopen(\"$name.so.0\", RTLD_NOW)"; done
+    builds "cblas.h dlfcn.h" "return !sizeof &openblas_get_corename || !($opened);" -ldl &&
         { OPENBLAS_NUM_THREADS=1 "$SCRATCH" 2>>"$SCRATCH.log" ||
             { (($? >= 126)) && builds cblas.h 'return !openblas_get_corename();' -lopenblas; }; }
 }
@@ -114,7 +120,8 @@ give_up() {
     [[ $MISSING != *compiler* ]] || echo "(Without the compiler, no library could be looked for.)"
     if [[ -n $MANAGER ]]; then
         printf 'To install them, run this as root:\n    %s\n' "$(install_command "$MANAGER")"
-        [[ $MANAGER != dnf ]] || echo "RHEL and its rebuilds need the EPEL and CRB repositories for some of them."
+        [[ $MANAGER != dnf ]] || echo "On RHEL, Rocky and Alma, stb-devel and cjson-devel are in EPEL, and the other" \
+            "-devel packages may need --enablerepo=crb (powertools in version 8)."
     fi
     [[ $ACTION == setup ]] || echo "Or run \`make setup\`, which needs no root: it unpacks them into .deps/."
     echo "For libraries elsewhere, such as a cluster's modules, set CPPFLAGS and LDFLAGS: see docs/install.md."
@@ -124,6 +131,7 @@ give_up() {
 
 # shellcheck disable=SC2046 # Package names are single words.
 set_up() {
+    local need
     say_missing
     if [[ $EUID == 0 && -n $MANAGER ]]; then
         DEBIAN_FRONTEND=noninteractive bash -xc "$(install_command "$MANAGER")" </dev/null
@@ -142,6 +150,10 @@ set_up() {
     nothing_is_missing && return
     [[ $MISSING != *python* ]] || unpack_conda python python
     unpack_conda libraries $(packages conda "${MISSING/python/}")
+    nothing_is_missing && return
+    for need in stb cjson; do
+        [[ $MISSING != *$need* ]] || unpack_source "$need" "${COMPILER[@]}"
+    done
     nothing_is_missing
 }
 

@@ -90,3 +90,32 @@ unpack_conda() {
     libraries) expose include "$prefix"/include/* && expose lib "$prefix"/lib/*.so* ;;
     esac
 }
+
+# The Red Hat family has stb and cJSON only in EPEL, and conda-forge has neither. These are their authors' own files.
+# need | the file, under SOURCE_MIRROR | its SHA-256
+STB=nothings/stb/5c205738c191bcb0abc65c4febfa9bd25ff35234
+SOURCES="stb|$STB/stb_image.h|594c2fe35d49488b4382dbfaec8f98366defca819d916ac95becf3e75f4200b3
+stb|$STB/stb_image_write.h|cbd5f0ad7a9cf4468affb36354a1d2338034f2c12473cf1a8e32053cb6914a05
+stb|$STB/stb_easy_font.h|7b48b52a316477766c0a7a096b33a29bcbd847b6fab4fabd32bb3fdb7cea1a60
+cjson|DaveGamble/cJSON/v1.7.19/cJSON.h|25b0145150d500498e4d209cec69c18c42cf818bffcc54690be3b895a2a16dee
+cjson|DaveGamble/cJSON/v1.7.19/cJSON.c|298581a04a36c0165da4b0aade235c23088cb2faa58651d720ea2f3706ed0b0d"
+
+# unpack_source stb|cjson COMPILER...: a file that is in .deps/source/NEED/ already is not downloaded.
+unpack_source() {
+    local folder=.deps/source/$1 need file sum address
+    mkdir -p "$folder" || return
+    while IFS='|' read -r need file sum; do
+        [[ $need == "$1" ]] || continue
+        address=${SOURCE_MIRROR:-https://raw.githubusercontent.com}/$file file=$folder/${file##*/}
+        [[ -e $file ]] || curl -fsSL --connect-timeout 20 -o "$file" "$address" </dev/null
+        sha256sum --status -c <<<"$sum  $file" 2>/dev/null && continue
+        rm -f "$file"
+        echo "Could not get $address with the SHA-256 $sum. You can copy it to $file yourself." >&2
+        return 1
+    done <<<"$SOURCES"
+    if [[ $1 == cjson ]]; then
+        "${@:2}" -O2 -fPIC -DENABLE_LOCALES -c "$folder/cJSON.c" -o "$folder/cJSON.o" &&
+            ar rcs "$folder/libcjson.a" "$folder/cJSON.o" && expose lib "$folder/libcjson.a" || return
+    fi
+    expose include "$folder"
+}

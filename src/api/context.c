@@ -53,7 +53,7 @@ bool begin_host_call(Trainer *trainer) {
         trainer->warned_of_budget = true;
     }
     limit_decoding(budget->memory / 8 / (size_t)budget->threads, budget->memory / 3); // until a plan knows better
-    return team_start();
+    return team_start(budget->threads > 1 && threads_may_be_refused(budget->threads));
 }
 
 static bool read_cfg_again(Trainer *trainer) {

@@ -4,7 +4,7 @@
 #include "api/options.h"
 #include "eval/predict.h"
 #include "new/project.h"
-#include "train/run.h"
+#include "train/setup.h"
 
 struct Trainer {
     Options options;

@@ -27,11 +27,11 @@ int team_size(void) {
     return size;
 }
 
-bool team_start(void) {
+bool team_start(bool try_first) {
     static _Thread_local int started = 1; // libgomp keeps a pool for each thread that calls it.
     if (size == 1 || size == started)
         return true;
-    if (size > started && !can_start_threads(size - started))
+    if (try_first && size > started && !can_start_threads(size - started))
         return fail("cannot start %d threads: %s; lower --threads, or raise the limit (ulimit -u, -v or -d)", size,
                     error_message());
 #pragma omp parallel num_threads(size)

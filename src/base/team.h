@@ -13,8 +13,8 @@ typedef bool FallibleTask(void *context, int task, int worker);
 
 void team_resize(int threads); // the calling thread included
 int team_size(void);
-// Starts the threads now. Where it cannot, it fails; libgomp would end the process at the first task.
-bool team_start(void);
+// Starts the threads now. libgomp ends the process where it cannot; with `try_first`, this fails instead.
+bool team_start(bool try_first);
 
 // Runs tasks 0 to count - 1 and waits for them. `name` is a literal for the trace. Tasks may not start other tasks.
 void team_run(const char *name, int count, Task *task, void *context);

@@ -1,6 +1,7 @@
 #include "data/held_out.h"
 
 #include "backends/math/random.h"
+#include "base/checksum.h"
 #include "base/lines.h"
 #include "base/memory.h"
 #include "base/team.h"
@@ -8,7 +9,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
 
 #define NAMES_LINE "# names "
 
@@ -39,14 +39,14 @@ static uint32_t checksum_of(const Split *split, int image) {
     if (idx) {
         uint8_t *pixels = allocate(idx->item_bytes, 1);
         bool read = pixels && idx_read(idx, split_member(split, image), 1, pixels);
-        uint32_t checksum = read ? (uint32_t)crc32_z(0, pixels, idx->item_bytes) : 0;
+        uint32_t checksum = read ? checksum_add(0, pixels, idx->item_bytes) : 0;
         free(pixels);
         return checksum;
     }
     uint32_t checksum = 0;
     FILE *stream = open_ordinary_file(split_path(split, image).text);
     for (size_t size; stream && (size = fread(piece, 1, sizeof piece, stream)) > 0;)
-        checksum = (uint32_t)crc32_z(checksum, piece, size);
+        checksum = checksum_add(checksum, piece, size);
     if (stream)
         fclose(stream);
     return checksum;

@@ -1,11 +1,11 @@
 #include "data/split.h"
 
 #include "backends/math/random.h"
+#include "base/checksum.h"
 #include "base/memory.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
 
 enum { HOLD_OUT_ONE_IN = 10, SHUFFLE_ROUNDS = 8, FINGERPRINT_IMAGES = 256 };
 
@@ -119,7 +119,7 @@ bool split_hold_out(Split *train, int classes, uint64_t seed, Split **valid) {
 }
 
 static uint64_t mix_in(uint64_t hash, const void *bytes, size_t size) {
-    return random_at(hash, crc32_z(0, bytes, size));
+    return random_at(hash, checksum_add(0, bytes, size));
 }
 
 // An IDX file's images have no names, so a sample of their pixels stands for them.

@@ -1,11 +1,11 @@
 #include "formats/pretrained.h"
 
+#include "base/checksum.h"
 #include "base/memory.h"
 #include "model/class_layers.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
 
 enum { COLOURS = 3, CONVOLUTION_RANK = 4 };
 
@@ -80,7 +80,7 @@ static bool read_layer(Safetensors *file, const Layer *layer, const char *key, S
     for (int i = 0; ok && !normalises && i < layer->array_count; i++)
         ok = read_array(file, layer, &layer->arrays[i], key, ours);
     if (ok) {
-        *checksum = (uint32_t)crc32_z(*checksum, (const Bytef *)ours, count * sizeof *ours);
+        *checksum = checksum_add(*checksum, ours, count * sizeof *ours);
         ok = array_write(to, layer->parameters_start, layer->parameters_end, ours);
     }
     free(ours);

@@ -1,5 +1,6 @@
 #include "formats/weights.h"
 
+#include "base/checksum.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "formats/pretrained.h"
@@ -9,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "weights and checkpoints are little-endian");
 
@@ -75,7 +75,7 @@ static void reorder_layer(const Layer *layer, Dialect dialect, float *ours, floa
 }
 
 static bool check_floats(const Layer *layer, const float *values, size_t count, uint32_t *checksum) {
-    *checksum = (uint32_t)crc32_z(*checksum, (const Bytef *)values, count * sizeof *values);
+    *checksum = checksum_add(*checksum, values, count * sizeof *values);
     for (size_t i = 0; i < count; i++)
         if (!isfinite(values[i]))
             return lasting_failure() ||

@@ -148,6 +148,23 @@ double address_space_for_use(void) {
     return fmin(size - status.size, data - status.data) + status.anonymous;
 }
 
+// "0.52 0.58 0.59 RUNNING/ALL 1234"
+static bool read_thread_count(void *count, char *line, int number) {
+    (void)number;
+    const char *slash = strchr(line, '/');
+    if (slash)
+        *(double *)count = (double)strtol(slash + 1, NULL, 10);
+    return true;
+}
+
+bool threads_may_be_refused(int count) {
+    enum { MANY_THREADS = 1024 };
+    double on_machine = INFINITY; // No user and no group has more threads than the whole machine.
+    (void)read_lines("/proc/loadavg", read_thread_count, &on_machine);
+    double limit = fmin(resource_limit(RLIMIT_NPROC), read_cgroup_limits("/proc/self").tasks.value);
+    return count > MANY_THREADS || on_machine + count >= limit || isfinite(address_space_for_use());
+}
+
 double cpu_seconds_limit(void) {
     return resource_limit(RLIMIT_CPU);
 }

@@ -33,5 +33,7 @@ size_t peak_resident_bytes(void);
 // What ulimit -v and -d leave for memory that is really used, now or later. They also count what is mapped and never
 // touched, such as threads' stacks. Infinity without such a limit.
 double address_space_for_use(void);
+// Whether a limit on processes or on address space is near enough to refuse this many more threads.
+bool threads_may_be_refused(int count);
 // Of this process, as ulimit -t and PBS's pcput set it; or infinity.
 double cpu_seconds_limit(void);

@@ -50,6 +50,7 @@ static void read_group(CgroupLimits *limits, const Path *folder) {
     tighten(&limits->bytes, folder, "memory.max", 1);
     tighten(&limits->bytes, folder, "memory.high", 1);
     tighten(&limits->bytes, folder, "memory.limit_in_bytes", 1);
+    tighten(&limits->tasks, folder, "pids.max", 1);
 }
 
 // The kernel writes a space in a mount's path as \040.
@@ -110,7 +111,7 @@ static bool follow_hierarchy(void *context, char *line, int number) {
     search->controllers = strsep(&line, ":");
     search->group = line;
     if (!line || (search->controllers[0] && !list_holds(search->controllers, "cpu") &&
-                  !list_holds(search->controllers, "memory")))
+                  !list_holds(search->controllers, "memory") && !list_holds(search->controllers, "pids")))
         return true;
     Path mounts;
     return path_format(&mounts, "%s/mountinfo", search->process_folder) &&
@@ -118,7 +119,8 @@ static bool follow_hierarchy(void *context, char *line, int number) {
 }
 
 CgroupLimits read_cgroup_limits(const char *process_folder) {
-    Search search = {.process_folder = process_folder, .limits = {{INFINITY, NULL}, {INFINITY, NULL}}};
+    Search search = {.process_folder = process_folder,
+                     .limits = {{INFINITY, NULL}, {INFINITY, NULL}, {INFINITY, NULL}}};
     Path groups;
     if (path_format(&groups, "%s/cgroup", process_folder))
         (void)read_lines(groups.text, follow_hierarchy, &search);

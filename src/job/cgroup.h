@@ -7,7 +7,7 @@ typedef struct {
 } CgroupLimit;
 
 typedef struct {
-    CgroupLimit cores, bytes;
+    CgroupLimit cores, bytes, tasks;
 } CgroupLimits;
 
 // The tightest limits of the groups and their ancestors. `process_folder` is "/proc/self". What cannot be read sets

@@ -1,5 +1,6 @@
 #include "train/checkpoint.h"
 
+#include "base/checksum.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "train/checkpoint_header.h"
@@ -8,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
 enum { CHECKPOINT_VERSION = 2, MOST_HEADER_BYTES = 16 << 20 };
 
@@ -24,7 +24,7 @@ typedef struct {
 } Contents;
 
 static void write_summed(FILE *stream, const void *bytes, size_t size, uint32_t *checksum) {
-    *checksum = (uint32_t)crc32_z(*checksum, bytes, size);
+    *checksum = checksum_add(*checksum, bytes, size);
     fwrite(bytes, 1, size, stream);
 }
 
@@ -65,7 +65,7 @@ static bool checksum_holds(FILE *stream, size_t size) {
         count = MIN(left, sizeof piece);
         if (fread(piece, 1, count, stream) != count)
             return fail("it cannot be read: %s", strerror(errno));
-        checksum = (uint32_t)crc32_z(checksum, piece, count);
+        checksum = checksum_add(checksum, piece, count);
     }
     return (fread(&stored, sizeof stored, 1, stream) == 1 && stored == checksum) ||
            fail("its checksum is wrong, so it was cut short or changed");

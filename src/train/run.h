@@ -1,4 +1,4 @@
-// One job of a training run. This file sets it up, and loop.c trains.
+// One job of a training run. setup.c sets it up, and loop.c trains.
 #pragma once
 
 #include "eval/evaluate.h"
@@ -47,11 +47,3 @@ typedef struct {
     bool best_is_lost; // The folder was removed, so the next validation gives _best again.
     bool save_timed;   // Until then, `longest_save` is an estimate.
 } Run;
-
-// Names the files and plans the memory. It writes nothing. Free the run even after a failure.
-bool run_plan(Run *run, Workload work, const RunSettings *settings, bool enforce_memory);
-// Loads the starting weights, and finds the checkpoint to resume from. It writes nothing.
-bool run_find_start(Run *run, WeightsInfo *weights);
-// Locks the folder, finds the start, takes the memory, and gives every rank the same weights and state.
-bool run_start(Run *run);
-void run_free(Run *run);

@@ -1,5 +1,6 @@
 #include "train/run_files.h"
 
+#include "base/checksum.h"
 #include "base/text.h"
 #include "data/held_out.h"
 #include "data/names.h"
@@ -10,7 +11,6 @@
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
-#include <zlib.h>
 
 enum { LONGEST_SUFFIX = 48, MOST_NAMES_BYTES = 1 << 30 };
 static const char CHECKPOINT[] = ".checkpoint", PREVIOUS[] = ".checkpoint.previous", NEXT[] = ".checkpoint.next";
@@ -103,7 +103,7 @@ static bool drop_checkpoint(const RunFiles *files, const char *suffix) {
 }
 
 static uint32_t checksum_of(const char *text) {
-    return (uint32_t)crc32(0, (const Bytef *)text, (uInt)strlen(text));
+    return checksum_add(0, text, strlen(text));
 }
 
 // A .names file can hold no mark, so the record has the checksum of one that trainer wrote. Release 0.1.0 kept no

@@ -38,3 +38,16 @@ class Cores(ProgramTest):
         self.assertEqual(self.jobs(SLURM_JOB_ID="1", SLURM_CPUS_ON_NODE="1"), "-j1")
         for chosen in ("-j1", f"-j{os.cpu_count() + 1}"):
             self.assertEqual(self.jobs(chosen), chosen)
+
+
+class SetUp(ProgramTest):
+    def test_a_source_file_with_another_checksum_is_refused_and_removed(self):
+        self.write("mirror/DaveGamble/cJSON/v1.7.19/cJSON.h", "#error not the authors' file\n")
+        script = f'. "{ROOT}/tools/unpack.sh"; unpack_source cjson cc'
+        environment = clean_environment(SOURCE_MIRROR=(self.folder / "mirror").as_uri())
+        result = subprocess.run(
+            ["bash", "-c", script], cwd=self.folder, env=environment, capture_output=True, text=True
+        )
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("You can copy it to .deps/source/cjson/cJSON.h", result.stderr)
+        self.assertEqual([path for path in (self.folder / ".deps").rglob("*") if not path.is_dir()], [])

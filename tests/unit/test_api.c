@@ -177,8 +177,6 @@ static void saved_weights_score_as_the_trained_ones_do(void **state) {
     Trainer *trainer = trained_classifier();
     const TrainerScore *score;
     OK(trainer_plan(trainer, &(const TrainerPlan *){NULL}));
-    assert_int_equal(trainer_evaluate(trainer, &score), TRAINER_ERROR); // Planning has put new weights on the device.
-    OK(trainer_train(trainer, &(const TrainerRun *){NULL}));
     OK(trainer_evaluate(trainer, &score));
     double loss = score->loss;
     OK(trainer_save_weights(trainer, "whole.weights", 0));

@@ -1,5 +1,6 @@
-#include "train/run.h"
+#include "train/setup.h"
 
+#include "base/checksum.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "job/scheduler.h"
@@ -7,7 +8,6 @@
 #include "train/resume.h"
 
 #include <string.h>
-#include <zlib.h>
 
 bool run_plan(Run *run, Workload work, const RunSettings *settings, bool enforce_memory) {
     *run = (Run){.settings = *settings, .work = work};
@@ -102,7 +102,7 @@ static bool ranks_share_run(const Run *run) {
                 (long long)settings->validation_steps, settings->keep_steps, settings->checkpoint_steps,
                 settings->first_validation, settings->patience);
     return ranks_match(layers, "layers") && ranks_match(run->work.data->fingerprint, "training data") &&
-           ranks_match(crc32(0, (const Bytef *)text, (uInt)strlen(text)), "seed, schedule or flags");
+           ranks_match(checksum_add(0, text, strlen(text)), "seed, schedule or flags");
 }
 
 static void announce_ranks(const Run *run) {
