@@ -147,7 +147,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--layout", choices=["nchw", "nhwc"], default="nhwc")
     parser.add_argument("--precision", choices=["fp32", "fp16", "bf16"], default="fp32")
-    parser.add_argument("--compile", action="store_true")
+    parser.add_argument(
+        "--compile", nargs="?", const="default", help="a mode of torch.compile, such as reduce-overhead"
+    )
+    parser.add_argument("--wait", action="store_true", help="when warm, print a line and wait for one before timing")
     args = parser.parse_args()
 
     keep_freed_memory()
@@ -157,7 +160,7 @@ def main() -> None:
     batch = number(sections[0], "batch") // number(sections[0], "subdivisions", 1)
     layout = torch.channels_last if args.layout == "nhwc" else torch.contiguous_format
     network = Network(sections).to(args.device, memory_format=layout)
-    model = torch.compile(network) if args.compile else network
+    model = torch.compile(network, mode=args.compile) if args.compile else network
     optimizer = torch.optim.SGD(network.parameters(), lr=1e-4, momentum=0.9, weight_decay=5e-4, fused=True)
     images = torch.rand(batch, *network.shape, device=args.device).contiguous(memory_format=layout)
     labels = torch.randint(2, (batch,), device=args.device)
@@ -168,6 +171,8 @@ def main() -> None:
     def seconds_per_step() -> float:
         start = time.perf_counter()
         for _ in range(burst):
+            if args.compile == "reduce-overhead":
+                torch.compiler.cudagraph_mark_step_begin()
             optimizer.zero_grad()
             with torch.autocast("cuda" if on_gpu else "cpu", half, enabled=args.precision != "fp32"):
                 loss = model(images, labels)
@@ -177,7 +182,11 @@ def main() -> None:
             torch.cuda.synchronize()
         return (time.perf_counter() - start) / burst
 
-    seconds = statistics.median([seconds_per_step() for _ in range(args.steps + 2)][2:])
+    for _ in range(2):
+        seconds_per_step()
+    if args.wait:
+        input("ready\n")
+    seconds = statistics.median([seconds_per_step() for _ in range(args.steps)])
     print(
         json.dumps(
             {

@@ -174,6 +174,10 @@ typedef struct {
     const TrainerClassCount *classes;
     size_t memory_bytes, cache_bytes, gpu_bytes; // The first two are as in TrainerPlan.
     double images_per_second, run_seconds;       // from a few steps on this machine; NaN if it could take none
+    // On a GPU, each layer is compared with the CPU. This is the worst of any tensor's largest difference over its
+    // largest value; NaN on the CPU.
+    double gpu_error;
+    bool graph_replayed; // The GPU ran whole passes as one recorded graph.
 } TrainerCheck;
 
 // Decodes every image, tries the weights, the memory and the folder, and times a few steps. Faults are results, so the
@@ -251,6 +255,7 @@ typedef struct {
     double gpu_utilisation; // NaN where unknown
     size_t gpu_bytes;
     double cores_awaited; // as `cores_used`, for the time that threads were ready to run and had no core
+    bool graph_replayed;  // A GPU ran every timed pass as one recorded graph.
 } TrainerTiming;
 
 // Times training steps, on random data unless "data" is set. The weights are read again afterwards.

@@ -9,8 +9,7 @@ NCCL ?= $(or $(NCCL_HOME),$(NCCL_ROOT),$(EBROOTNCCL))
 MPI_COMPILER := $(shell command -v $(MPICC))
 MPI_PLUGIN := $(patsubst ./%,%,$(dir $(PROGRAM))trainer-mpi.so)
 NCCL_PLUGIN := $(patsubst ./%,%,$(dir $(PROGRAM))trainer-nccl.so)
-NCCL_HEADER := $(if $(wildcard $(NVCC)),$(firstword $(wildcard $(addsuffix /nccl.h,$(NCCL:%=%/include) \
-                   $(CUDA_INCLUDE_FOLDERS) $(subst :, ,$(CPATH)) /usr/include))))
+NCCL_HEADER := $(if $(wildcard $(NVCC)),$(or $(wildcard $(NCCL:%=%/include/nccl.h)),$(call cuda_header,nccl.h)))
 NCCL_CPPFLAGS := $(NCCL:%=-isystem %/include) $(CUDA_CPPFLAGS)
 NCCL_LDFLAGS := $(foreach folder,$(NCCL:%=%/lib),-L$(folder) -Wl,-rpath,$(folder)) $(CUDA_LDFLAGS)
 RANK_PLUGIN_FLAGS = -Isrc -std=c11 -shared -fPIC -fvisibility=hidden -O2 -g $(WARNINGS) -Wl,-z,defs \
@@ -18,16 +17,17 @@ RANK_PLUGIN_FLAGS = -Isrc -std=c11 -shared -fPIC -fvisibility=hidden -O2 -g $(WA
 
 .PHONY: mpi nccl
 
-# Rewritten only when it differs, so that another MPI or NCCL rebuilds them.
+# Rewritten only when it differs, so that another MPI, NCCL or CUDA rebuilds them.
+RANK_SETTINGS := $(MPI_COMPILER) $(realpath $(NCCL_HEADER) $(CUDA))
 $(BUILD)/mpi/settings: FORCE
 	@mkdir -p $(@D)
-	@echo '$(MPI_COMPILER) $(NCCL_HEADER)' | cmp -s - $@ || echo '$(MPI_COMPILER) $(NCCL_HEADER)' > $@
+	@echo '$(RANK_SETTINGS)' | cmp -s - $@ || echo '$(RANK_SETTINGS)' > $@
 
 $(MPI_PLUGIN): src/dist/plugins/mpi.c $(BUILD)/mpi/settings
 	$(MPICC) $(RANK_PLUGIN_FLAGS) $< -o $@
 
 $(NCCL_PLUGIN): src/dist/plugins/nccl.c $(BUILD)/mpi/settings
-	$(CC) $(RANK_PLUGIN_FLAGS) $(NCCL_CPPFLAGS) $< $(NCCL_LDFLAGS) -lnccl -o $@
+	$(CC) $(RANK_PLUGIN_FLAGS) $(NCCL_CPPFLAGS) $< $(NCCL_LDFLAGS) -l:libnccl.so.2 -o $@
 
 ## For GPUs and MPI: Build the MPI plug-in, or say why that is not possible
 mpi: $(if $(MPI_COMPILER),$(MPI_PLUGIN))
@@ -42,6 +42,12 @@ optional-%: $(BUILD)/mpi/settings
 	@$(MAKE) --no-print-directory $* || { rm -f $(dir $(PROGRAM))trainer-$*.so; \
 	    echo "WARNING: the $* plug-in did not build, so trainer will go without it; see docs/mpi.md." >&2; }
 
-all: $(if $(MPI_COMPILER),optional-mpi $(if $(NCCL_HEADER),optional-nccl))
+# An NCCL plug-in that this toolkit cannot build is from another one.
+ifeq ($(and $(MPI_COMPILER),$(NCCL_HEADER)),)
+optional-nccl:
+	@$(if $(wildcard $(NVCC)),rm -f $(NCCL_PLUGIN),:)
+endif
+
+all: $(if $(MPI_COMPILER),optional-mpi) optional-nccl
 
 -include $(wildcard $(BUILD)/mpi/*.d)

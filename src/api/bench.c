@@ -97,11 +97,11 @@ static void describe_node(const Network *network, const Node *node, char *text) 
 
 // In steps of their own, because waiting for each node slows a GPU.
 static bool time_layers(Trainer *trainer, Stepper *stepper, TrainerTiming *timing) {
-    const Plan *plan = &stepper->runner.plan;
+    const Plan *plan = &stepper->runner->plan;
     size_t rows = (size_t)plan->node_count + 1;
     TrainerLayerTiming *layers = allocate_result(trainer, rows, sizeof *layers);
     char(*texts)[DESCRIPTION_BYTES] = allocate_result(trainer, rows, sizeof *texts);
-    double(*seconds)[2] = stepper->runner.node_seconds = allocate_result(trainer, rows, sizeof *seconds);
+    double(*seconds)[2] = stepper->runner->node_seconds = allocate_result(trainer, rows, sizeof *seconds);
     int steps = MIN(timing->steps, 50);
     double rest = -stepper->profiler.profile.wall[ACTIVITY_COMPUTE];
     for (int i = 0; i < steps; i++)
@@ -130,7 +130,9 @@ bool time_training(Trainer *trainer, Stepper *stepper, bool rough) {
     if (trace && !trace_open(trace))
         return false;
     team_observe(trace ? trace_task : NULL);
+    int64_t unrecorded = stepper->runner->passes - stepper->runner->replays;
     bool timed = time_steps(trainer, stepper, timing, rough);
+    timing->graph_replayed = stepper->runner->passes - stepper->runner->replays == unrecorded;
     team_observe(NULL);
     trace_close();
     if (!timed)
@@ -138,8 +140,8 @@ bool time_training(Trainer *trainer, Stepper *stepper, bool rough) {
     timing->images_per_second = timing->batch / timing->step_seconds;
     timing->run_seconds = timing->step_seconds * trainer->hyper.max_batches;
     timing->peak_resident_bytes = peak_resident_bytes();
-    for (int i = 0; i < stepper->runner.plan.node_count; i++)
-        timing->flop_per_second += step_flop(trainer, &stepper->runner.plan.nodes[i]) / timing->step_seconds;
+    for (int i = 0; i < stepper->runner->plan.node_count; i++)
+        timing->flop_per_second += step_flop(trainer, &stepper->runner->plan.nodes[i]) / timing->step_seconds;
     return rough || !trainer->options.layers || time_layers(trainer, stepper, timing);
 }
 

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "report/pictures.h"
+#include "runtime/device_check.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -20,6 +21,8 @@ typedef struct {
     Stepper stepper;
     Strings faults;
     bool out_of_memory;
+    Loader *loader;
+    DeviceCheckResult gpu;
 } Check;
 
 // A part that fails adds its error to the faults, and the check goes on.
@@ -57,6 +60,29 @@ static bool load_start_weights(Trainer *trainer) {
                                &(WeightsInfo){0});
 }
 
+static bool fill_batch(void *context, const Plan *plan, const Batch *lent) {
+    const Check *check = context;
+    const Network *network = check->trainer->network;
+    TrainingBatch batch = {0, plan->batch, plan->width, plan->height, lent->bytes, lent->truths, lent->truth_counts, 0};
+    if (!check->loader)
+        load_random(&batch, &check->stepper.loader_options, network->classes, network->detector, 0);
+    return !check->loader || load_training(check->loader, &batch);
+}
+
+static bool compare_with_cpu(Check *check) {
+    Trainer *trainer = check->trainer;
+    const Stepper *stepper = &check->stepper;
+    DeviceCheckRequest request = {&trainer->engine, request_for(stepper, 0),
+                                  trainer->budget.memory - stepper->memory.host, fill_batch, check};
+    check->loader = stepper->work.data ? loader_open(stepper->work.data->train, &stepper->loader_options) : NULL;
+    bool ok = (check->loader || !stepper->work.data) && check_device(&request, &check->gpu);
+    loader_close(check->loader);
+    if (check->gpu.images > 0 && check->gpu.images < request.request.batch)
+        note("the GPU was compared with the CPU on %d of a pass's %d images, since the host has memory for no more",
+             check->gpu.images, request.request.batch);
+    return ok;
+}
+
 static void find_faults(Check *check, const char *preview) {
     Trainer *trainer = check->trainer;
     const Options *options = &trainer->options;
@@ -83,7 +109,8 @@ static void find_faults(Check *check, const char *preview) {
     else if (preview)
         warn("%s is not drawn until the problems in the data are fixed", preview);
     trainer->timing = (TrainerTiming){.images_per_second = NAN, .run_seconds = NAN};
-    if (fits && loaded)
+    bool trusted = !fits || !loaded || !trainer->engine.info.asynchronous || passes(check, compare_with_cpu(check));
+    if (fits && loaded && trusted)
         passes(check, time_training(trainer, &check->stepper, true));
 }
 
@@ -126,7 +153,9 @@ static const TrainerCheck *give_result(Check *check) {
         .cache_bytes = memory->full_cache,
         .gpu_bytes = memory->device,
         .images_per_second = trainer->timing.images_per_second,
-        .run_seconds = trainer->timing.run_seconds,
+        .run_seconds = trainer->faults.count == 0 ? trainer->timing.run_seconds : NAN,
+        .gpu_error = check->gpu.images > 0 ? check->gpu.error : NAN,
+        .graph_replayed = check->gpu.replayed,
     };
     return faults && (!check->data || count_classes(check, result)) ? result : NULL;
 }

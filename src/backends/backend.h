@@ -8,7 +8,7 @@
 #include "backends/math/update.h"
 #include "base/plugin.h"
 
-enum { BACKEND_VERSION = 5 }; // Raise it when a type here changes, so that a stale plug-in is refused.
+enum { BACKEND_VERSION = 6 }; // Raise it when a type here changes, so that a stale plug-in is refused.
 
 enum {
     TENSOR_ALIGNMENT = 256,  // bytes; of each buffer in the arena
@@ -234,8 +234,10 @@ typedef struct {
     // Sleeps until the oldest update that has not been collected is done. At most two are ever outstanding.
     bool (*collect)(Device *device, StepReport *report);
 
-    // Waits, then copies a head's input or output as dense fp32.
+    // Both wait, then copy a tensor as dense fp32. A head's can be read after the pass, and others between two nodes.
     bool (*read_tensor)(Device *device, const Tensor *tensor, float *values);
+    bool (*write_tensor)(Device *device, const Tensor *tensor, const float *values);
+    bool (*loss_scale)(Device *device, float *scale); // Optional: the deltas of tensors are this many times too large.
     bool (*wait)(Device *device);
     void (*usage)(Device *device, DeviceUsage *usage); // never waits for queued work
 
@@ -243,6 +245,8 @@ typedef struct {
     // that waits for all that was queued so far. The second makes all later work wait for that stream.
     bool (*fork_stream)(Device *device, float **deltas, void **stream);
     bool (*join_stream)(Device *device);
+    // A sum that has failed never ends. So every wait asks `healthy` now and then, and fails for good once it does.
+    void (*watch)(Device *device, bool (*healthy)(void)); // NULL ends this
 } Backend;
 
 // A plug-in's one symbol is `const Backend trainer_backend`.

@@ -34,6 +34,20 @@ bool plugin_exists(const char *name) {
     return find_plugin(name, &path);
 }
 
+bool plugin_marked_text(const char *name, const char *mark, char *text, size_t capacity) {
+    enum { MOST_PLUGIN_BYTES = 1 << 28 };
+    Path path;
+    size_t size;
+    uint8_t *bytes = find_plugin(name, &path) ? read_file(path.text, MOST_PLUGIN_BYTES, &size) : NULL;
+    if (!bytes)
+        return false;
+    const char *found = memmem(bytes, size, mark, strlen(mark));
+    bool ok = found ? snprintf(text, capacity, "%s", found + strlen(mark)) >= 0
+                    : fail("trainer-%s.so is from another version of trainer; run `make` again", name);
+    free(bytes);
+    return ok;
+}
+
 const void *plugin_load(const char *name, const char *symbol, int version) {
     Path path;
     if (!find_plugin(name, &path))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 // A plug-in links nothing of ours, so it is given these.
 typedef struct {
@@ -17,3 +18,7 @@ extern const Host PLUGIN_HOST;
 const void *plugin_load(const char *name, const char *symbol, int version);
 // Whether it is there, without loading it. If not, the error says so.
 bool plugin_exists(const char *name);
+// Copies the text that follows `mark` in the plug-in's file, without loading it.
+bool plugin_marked_text(const char *name, const char *mark, char *text, size_t capacity);
+// Then come the version of CUDA, the minor version of cuDNN 9, and the oldest architecture that there is code for.
+#define CUDA_BUILD_MARK "trainer's CUDA build:"

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/string_list.h"
 #include "base/text.h"
+#include "cli/shell.h"
 #include "job/budget.h"
 
 #include <errno.h>
@@ -84,6 +85,7 @@ static char *time_row(const Trial *trial) {
     json_add_figure(row, "cores_awaited", timing->cores_awaited);
     json_add_figure(row, "peak_rss_mib", (double)timing->peak_resident_bytes / (1 << 20));
     json_add_figure(row, "gpu_utilisation", timing->gpu_utilisation);
+    json_add_bool(row, "graph_replayed", timing->graph_replayed);
     json_add_figure(row, "gpu_mib", timing->gpu_bytes ? (double)timing->gpu_bytes / (1 << 20) : NAN);
     json_add_figure(row, "run_seconds", timing->run_seconds > 0 ? timing->run_seconds : NAN);
     json_add_figure(row, "steps", timing->steps);
@@ -219,6 +221,27 @@ static TrainerStatus sweep(Trainer *trainer, const Arguments *arguments, cJSON *
     return status;
 }
 
+static void say_how_to_time_a_gpu(const char *cfg) {
+    Path stem = path_stem(cfg);
+    const char *base = is_plain_word(stem.text) ? stem.text : "*";
+    fputs(
+        "\nNo GPU was timed. To learn what a cluster's GPU would give, time both, and compare when the job has ended:\n"
+        "    trainer submit ",
+        stdout);
+    write_shell_word(stdout, cfg);
+    fputs(" --bench --gpus 1 --out gpu\n    trainer bench ", stdout);
+    write_shell_word(stdout, cfg);
+    printf(" --out here\n    trainer bench --compare here/%s_bench.json gpu/%s_bench.json\n", base, base);
+}
+
+static bool has_gpu_row(const cJSON *rows) {
+    EACH_JSON(row, rows) {
+        if (strcmp(json_string(row, "device"), "cpu") != 0)
+            return true;
+    }
+    return false;
+}
+
 static bool save(const char *folder, const char *base, const cJSON *rows) {
     Path page, saved;
     if (!path_format(&page, "%s/%s_bench.html", folder, base) || !path_format(&saved, "%s/%s_bench.json", folder, base))
@@ -254,6 +277,8 @@ static TrainerStatus bench(Trainer *trainer, const Arguments *arguments) {
         print_comparison(rows, files);
     else if (status == TRAINER_OK)
         print_bench(rows);
+    if (status == TRAINER_OK && !arguments->json && !compares && !has_gpu_row(rows))
+        say_how_to_time_a_gpu(files[0]);
     if (status == TRAINER_OK && folder && !save(folder, compares ? "compare" : path_stem(files[0]).text, rows))
         status = TRAINER_ERROR;
     cJSON_Delete(rows);

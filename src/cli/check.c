@@ -23,6 +23,9 @@ static TrainerStatus print_check_json(const TrainerCheck *check, const TrainerIn
     json_add_figure(object, "memory_mib", (double)check->memory_bytes / (1 << 20));
     json_add_figure(object, "cache_mib", (double)check->cache_bytes / (1 << 20));
     json_add_figure(object, "gpu_mib", (double)check->gpu_bytes / (1 << 20));
+    json_add(object, "gpu_error",
+             isfinite(check->gpu_error) ? cJSON_CreateNumber(check->gpu_error) : cJSON_CreateNull());
+    json_add_bool(object, "graph_replayed", check->graph_replayed);
     json_add_figure(object, "images_per_second", check->images_per_second);
     json_add_figure(object, "run_seconds", check->run_seconds > 0 ? check->run_seconds : NAN);
     json_add_string(object, "device", info->device);
@@ -48,6 +51,8 @@ static void print_check(const TrainerCheck *check, const TrainerInfo *info) {
             printf("; %s on the GPU", format_bytes((double)check->gpu_bytes).text);
         putchar('\n');
     }
+    if (isfinite(check->gpu_error))
+        printf("GPU       compared with the CPU layer by layer: the worst error is %.2g\n", check->gpu_error);
     if (isfinite(check->images_per_second))
         printf("speed     %.*f images/s on %s (%s) with %d thread%s\n", check->images_per_second < 100,
                check->images_per_second, info->device, info->device_name, info->threads, info->threads == 1 ? "" : "s");

@@ -1,8 +1,9 @@
 #include "cli/cli.h"
 
 #include "base/text.h"
+#include "job/other_gpus.h"
 
-static TrainerStatus print_info_json(const TrainerInfo *info) {
+static TrainerStatus print_info_json(const TrainerInfo *info, const Strings *unused) {
     cJSON *object = cJSON_CreateObject();
     json_add_string(object, "version", trainer_version());
     json_add_number(object, "threads", info->threads);
@@ -16,18 +17,19 @@ static TrainerStatus print_info_json(const TrainerInfo *info) {
     json_add_string(object, "fallback_reason", info->fallback_reason);
     json_add_string(object, "libraries", info->libraries);
     json_add_string(object, "isa", info->isa);
+    cJSON *gpus = json_add_array(object, "unused_gpus");
+    for (int i = 0; i < unused->count; i++)
+        json_add_string(gpus, NULL, strings_at(unused, i));
     return print_json(object);
 }
 
-static TrainerStatus show_info(Trainer *trainer, const Arguments *arguments) {
-    const TrainerInfo *info;
-    if (trainer_info(trainer, &info) != TRAINER_OK)
-        return TRAINER_ERROR;
-    if (arguments->json)
-        return print_info_json(info);
+static TrainerStatus print_info(const TrainerInfo *info, const Strings *unused) {
     printf("trainer   %s\ndevice    %s: %s\n", trainer_version(), info->device, info->device_name);
     if (info->fallback_reason[0])
         printf("          no GPU: %s\n", printable(info->fallback_reason));
+    for (int i = 0; i < unused->count; i++)
+        printf("          %s is not used: trainer trains only on the CPU and on NVIDIA GPUs\n",
+               printable(strings_at(unused, i)));
     printf("libraries %s\n", info->libraries);
     printf("budget    %d thread%s, from %s\n", info->threads, info->threads == 1 ? "" : "s", info->threads_source);
     printf("  OpenMP  one team of %d, the main thread included; no other team is ever started\n", info->threads);
@@ -37,6 +39,16 @@ static TrainerStatus show_info(Trainer *trainer, const Arguments *arguments) {
            info->scheduler ? ", in a job of " : ", outside any job", info->scheduler ? info->scheduler : "");
     printf("memory    %s, from %s\n", format_bytes((double)info->memory_bytes).text, info->memory_source);
     return TRAINER_OK;
+}
+
+static TrainerStatus show_info(Trainer *trainer, const Arguments *arguments) {
+    const TrainerInfo *info;
+    Strings unused = {0};
+    TrainerStatus status = TRAINER_ERROR;
+    if (trainer_info(trainer, &info) == TRAINER_OK && list_other_gpus("", &unused))
+        status = (arguments->json ? print_info_json : print_info)(info, &unused);
+    strings_free(&unused);
+    return status;
 }
 
 const Command info_command = {.name = "info",

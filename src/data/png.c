@@ -42,8 +42,9 @@ static bool admit_png(Decoder *decoder, const uint8_t *bytes, size_t size, Image
     image->width = (int)read_unsigned(bytes + 16, 4, true);
     image->height = (int)read_unsigned(bytes + 20, 4, true);
     size_t samples = (size_t)image->width * (size_t)image->height * (size > 24 && bytes[24] == 16 ? 2 : 1);
-    size_t channels = size > 28 ? channels_of_kind[bytes[25] % 8] * (bytes[28] ? 3 : 2) : 0;
-    return decoder_admit(decoder, image, 2 * decoder->file_size + samples * (channels + (size_t)image->channels));
+    size_t stored = size > 28 ? channels_of_kind[bytes[25] % 8] : 0, copies = size > 28 && bytes[28] ? 3 : 2;
+    size_t channels = MAX(stored * copies, stored + (size_t)image->channels); // while inflating, or while converting
+    return decoder_admit(decoder, image, 2 * decoder->file_size + samples * channels);
 }
 
 // stb_image would fill a BMP's missing rows with black.

@@ -27,24 +27,44 @@ static bool has_own_gpu(const Engine *engine) {
     return ok;
 }
 
+static const NcclTable *watched_nccl;
+
+// Leaving ends the queued sums, which would otherwise hold the GPU, and all that waits for it, until the walltime.
+static bool sums_can_end(void) {
+    bool ok = watched_nccl->healthy() && ranks()->mpi->poll(&(bool){false});
+    if (!ok)
+        watched_nccl->leave();
+    return ok;
+}
+
+// Whether a stage of joining worked on every rank. Sets `*ok` to false where the ranks could not even agree.
+static bool worked_everywhere(bool worked, bool *ok) {
+    bool failed = !worked;
+    *ok = ranks_any(&failed);
+    if (*ok && failed)
+        warn("without NCCL the deltas are summed through the host, which is slower: %s",
+             worked ? "another rank cannot use it" : error_message());
+    return *ok && !failed;
+}
+
+// Joining cannot be interrupted, so the ranks first see that all will come.
 static bool open_nccl(AllReduce *sum) {
     const NcclTable *nccl = plugin_load("nccl", "trainer_nccl", TABLES_VERSION);
-    bool lacking = !nccl;
     NcclTicket ticket;
-    if (!ranks_any(&lacking))
+    bool ok;
+    if (!worked_everywhere(nccl && nccl->invite(&PLUGIN_HOST, is_first_rank() ? &ticket : NULL), &ok) || !nccl)
+        return ok;
+    if (!ranks_broadcast(&ticket, sizeof ticket, 0) || !ranks_meet())
         return false;
-    if (!nccl || lacking) {
-        warn("without NCCL the deltas are summed through the host, which is slower: %s",
-             nccl ? "another rank cannot load it" : error_message());
-        return true;
+    if (!worked_everywhere(nccl->join(&ticket, ranks()->index, ranks()->count), &ok)) {
+        nccl->leave();
+        return ok;
     }
-    sum->nccl = nccl;
+    sum->nccl = watched_nccl = nccl;
+    sum->engine->backend->watch(sum->engine->device, sums_can_end);
     if (ranks()->node_count > 1) // Between nodes NCCL keeps a thread busy, which comes out of the budget.
         team_resize(MAX(1, team_size() - 1));
-    // Joining cannot be interrupted, so the ranks first see that all will come.
-    if (!nccl->invite(&PLUGIN_HOST, is_first_rank() ? &ticket : NULL) || !ranks_broadcast(&ticket, sizeof ticket, 0))
-        return false;
-    return ranks_meet() && nccl->join(&ticket, ranks()->index, ranks()->count);
+    return true;
 }
 
 bool all_reduce_open(AllReduce *sum, Engine *engine) {
@@ -67,8 +87,10 @@ bool all_reduce_open(AllReduce *sum, Engine *engine) {
 }
 
 void all_reduce_close(AllReduce *sum) {
-    if (sum->nccl)
+    if (sum->nccl) {
         sum->nccl->leave();
+        sum->engine->backend->watch(sum->engine->device, NULL);
+    }
     *sum = (AllReduce){0};
 }
 

@@ -22,7 +22,8 @@ static const struct {
 
 enum { FEW_IMAGES = 30 };
 static const double LEAST_USEFUL_MAP = 0.05, LEAST_CHANGE = 0.02, OVERFITTED_GAP = 0.15;
-static const double LATE = 0.75; // What happens after this share of the run is its trend.
+static const double SURE_LOSS = 0.3; // With a higher loss, even a perfect score on a few images has room to improve.
+static const double LATE = 0.75;     // What happens after this share of the run is its trend.
 
 static double last_value(const HistorySample *sample, Column column) {
     return sample->rows[sample->count - 1].values[column];
@@ -91,7 +92,7 @@ static bool is_improving(const History *history, Column column, Yardstick yardst
     const HistorySample *scores = &history->validations;
     double step = LATE * last_value(scores, COLUMN_STEP), last = last_value(scores, column);
     double gain = last - value_at(scores, column, step);
-    if (last > 1 - LEAST_CHANGE / 2)
+    if (last > 1 - LEAST_CHANGE / 2 && (yardstick.detector || last_value(scores, COLUMN_VALIDATION_LOSS) < SURE_LOSS))
         return false;
     if (isnan(gain))
         return training_loss_is_falling(history);

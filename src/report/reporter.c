@@ -106,7 +106,7 @@ static const char *find_bottleneck(Reporter *reporter, char *verdict, size_t cap
     bool caches_all = facts->memory->full_cache > 0 && facts->memory->cache >= facts->memory->full_cache;
     bool all_read = loader->images_read + loader->skipped >= (uint64_t)split_size(facts->data->train);
     Conditions conditions = {team_size(), facts->budget->allocation, facts->engine->info.asynchronous,
-                             caches_all && !all_read};
+                             caches_all && !all_read, config_path(facts->engine->network->config)};
     Profile profile = profile_since(profiler_read(reporter->profiler, loader, true), &reporter->warm_profile);
     verdict[0] = '\0';
     return profile.wall[ACTIVITY_COMPUTE] > 0 ? judge(&profile, conditions, verdict, capacity) : "";

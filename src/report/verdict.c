@@ -108,6 +108,12 @@ const char *judge(const Profile *profile, Conditions conditions, char *text, siz
     split_time(profile, conditions.asynchronous, parts);
     Cause cause = find_cause(profile, conditions, parts);
     snprintf(text, capacity, "%s %.0f%% of %s. %s.", cause.finding, 100 * cause.share, cause.whole, cause.advice);
+    if (conditions.cfg && !conditions.asynchronous && strcmp(cause.word, "compute") == 0)
+        append_text(
+            text, capacity,
+            " To time a cluster's GPU, run `trainer submit %s --bench --gpus 1`; `trainer bench --compare` puts "
+            "two saved results side by side.",
+            strlen(conditions.cfg) > 200 || strpbrk(conditions.cfg, " \t\n'\"`$&;|<>()*?\\") ? "CFG" : conditions.cfg);
     double wall = sum(parts, 0, ACTIVITY_OTHER);
     if (parts[ACTIVITY_VALIDATE] > CHORE * wall)
         append_text(text, capacity,

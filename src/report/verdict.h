@@ -7,6 +7,7 @@ typedef struct {
     int threads, allocation;
     bool asynchronous;  // The device works beside the host, and times its own work.
     bool cache_filling; // The cache will hold every image, and does not yet.
+    const char *cfg;    // for a command in the advice, or NULL
 } Conditions;
 
 // The parts add up to the wall time. Loading and uploads that a GPU's work hides cost nothing, and count as nothing.

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 enum { CUDA_ERROR_NO_DEVICE = 100, ANY_INDEX = -1 };
 
@@ -47,11 +48,23 @@ bool is_device_name(const char *name) {
     return strcmp(name, "auto") == 0 || find_kind(name, &(int64_t){0});
 }
 
+// The driver reserves many times the machine's memory as address space, and calls a refusal "out of memory".
+static bool blame_address_limit(void) {
+    struct rlimit limit;
+    const char *error = error_message();
+    if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ||
+        !(strstr(error, "memory") || strstr(error, "failed to map") || strstr(error, "ALLOC_FAILED")))
+        return false;
+    return fail("%s. The likely cause is the limit of %s on address space (ulimit -v, or a scheduler's vmem or pvmem): "
+                "the GPU's driver reserves far more than it uses, so remove that limit",
+                error, format_bytes((double)limit.rlim_cur).text);
+}
+
 static bool open_kind(Engine *engine, const DeviceKind *kind, const DeviceRequest *request) {
     engine->backend = kind->built_in ? kind->built_in : plugin_load(kind->name, BACKEND_SYMBOL, BACKEND_VERSION);
     engine->device = engine->backend ? engine->backend->open(request, &engine->info) : NULL;
     if (!engine->device)
-        return false;
+        return !kind->built_in && blame_address_limit();
     append_text(engine->name, sizeof engine->name, "%s", kind->name);
     if (!kind->built_in)
         append_text(engine->name, sizeof engine->name, ":%d", request->index % engine->info.device_count);

@@ -105,6 +105,8 @@ Outcome runner_pass(Runner *runner, Pass pass) {
     pass.stepwise |= runner->node_seconds || runner->after_backward;
     if (!backend->begin_pass(device, runner->program, &pass, &replayed))
         return OUTCOME_FAILED;
+    runner->passes++;
+    runner->replays += replayed;
     PassProgress progress = {runner, clock_seconds(), false};
     if (!replayed && !run_nodes(backend->nodes, device, runner->program, &runner->plan, after_node, &progress))
         return progress.interrupted ? OUTCOME_INTERRUPTED : OUTCOME_FAILED;

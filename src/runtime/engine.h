@@ -41,6 +41,7 @@ typedef struct {
     PlanRequest request;
     Plan plan;
     Program *program;
+    int64_t passes, replays; // so far; the second counts those that ran as one recorded graph
     // These are optional.
     Interrupt interrupt;
     double (*node_seconds)[2];                       // Each pass adds each node's forward and backward time.

@@ -118,6 +118,11 @@ static bool estimate(const TrainingNeeds *needs, int batch, MemoryPlan *memory) 
     return planned;
 }
 
+bool training_fits(const TrainingNeeds *needs) {
+    MemoryPlan need;
+    return estimate(needs, needs->largest.batch, &need) && fits(needs->engine, needs->budget, &needs->host, need);
+}
+
 static bool suggest_subdivisions(const TrainingNeeds *needs) {
     char problem[ERROR_CAPACITY];
     snprintf(problem, sizeof problem, "%s", error_message());
@@ -127,8 +132,8 @@ static bool suggest_subdivisions(const TrainingNeeds *needs) {
         MemoryPlan need;
         int images = needs->batch % subdivisions == 0 ? needs->pass_images(needs->batch, subdivisions) : 0;
         if (images > 0 && estimate(needs, images, &need) && fits(needs->engine, needs->budget, &needs->host, need))
-            return fail("%s; subdivisions=%d is the smallest that fits, in %s", problem, subdivisions,
-                        format_bytes((double)(need.device ? need.device : need.host)).text);
+            return fail("%s; subdivisions=%d is the smallest that fits, in %s, and subdivisions=auto would choose it",
+                        problem, subdivisions, format_bytes((double)(need.device ? need.device : need.host)).text);
     }
     return fail("%s; no value of subdivisions fits, so make the network smaller, or get more memory", problem);
 }

@@ -35,6 +35,7 @@ typedef struct {
     int (*pass_images)(int batch, int subdivisions);
 } TrainingNeeds;
 
+bool training_fits(const TrainingNeeds *needs);
 // With `enforce`, a need above the budget is an error that names the smallest subdivisions that fits. Both then share
 // out what is spare.
 bool plan_training_memory(const TrainingNeeds *needs, bool enforce, MemoryPlan *memory);

@@ -54,6 +54,7 @@ static const struct {
     FIELD(REAL, best_second_score),
     FIELD(REAL, score.best_thresh),
     FIELD(REAL, score.best_f1),
+    FIELD(COUNT, subdivisions),
 };
 enum { VERSION_1_FIELDS = 22, VERSION_1_SCHEDULE_BYTES = 1024 };
 

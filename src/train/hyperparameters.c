@@ -23,9 +23,14 @@ static const struct {
     void (*describe)(const Hyperparameters *hyper, char *text, size_t size);
 } OPTIMISERS[] = {[OPTIMISER_SGD] = {NULL, describe_sgd}, [OPTIMISER_ADAM] = {"adam", describe_adam}};
 
+static int stated_subdivisions(const Hyperparameters *hyper, Section *net) {
+    return hyper->automatic_subdivisions ? 1 : section_int(net, "subdivisions", 1, 1, MAX_BATCH);
+}
+
 static void read_batch(Hyperparameters *hyper, Section *net) {
     int batch = section_int(net, "batch", 1, 1, MAX_BATCH);
-    hyper->subdivisions = section_int(net, "subdivisions", 1, 1, MAX_BATCH);
+    hyper->automatic_subdivisions = strcasecmp(section_text(net, "subdivisions", ""), "auto") == 0;
+    hyper->subdivisions = stated_subdivisions(hyper, net);
     hyper->subdivisions = MIN(hyper->subdivisions, batch);
     hyper->batch = batch / hyper->subdivisions * hyper->subdivisions;
     hyper->max_batches = section_int(net, "max_batches", 0, 0, INT32_MAX);
@@ -155,7 +160,7 @@ AveragingSteps averaging_steps(const Hyperparameters *hyper) {
 void hyper_warn(const Hyperparameters *hyper, const Network *network) {
     Section *net = network->net;
     int batch = section_int(net, "batch", 1, 1, MAX_BATCH);
-    int subdivisions = section_int(net, "subdivisions", 1, 1, MAX_BATCH);
+    int subdivisions = stated_subdivisions(hyper, net);
     if (batch % subdivisions != 0)
         section_warn(net, "subdivisions",
                      "subdivisions=%d does not divide batch=%d: the effective batch is %d, in %d passes", subdivisions,
@@ -180,8 +185,12 @@ void hyper_describe(const Hyperparameters *hyper, char text[SCHEDULE_TEXT_BYTES]
     size_t size = SCHEDULE_TEXT_BYTES;
     Policy policy = hyper->policy;
     locale_t users = uselocale(plain_numbers());
-    snprintf(text, size, "max_batches=%d batch=%d subdivisions=%d learning_rate=%g policy=%s", hyper->max_batches,
-             hyper->batch, hyper->subdivisions, (double)hyper->learning_rate, POLICY_NAMES[policy]);
+    snprintf(text, size, "max_batches=%d batch=%d subdivisions=", hyper->max_batches, hyper->batch);
+    if (hyper->automatic_subdivisions)
+        append_text(text, size, "auto");
+    else
+        append_text(text, size, "%d", hyper->subdivisions);
+    append_text(text, size, " learning_rate=%g policy=%s", (double)hyper->learning_rate, POLICY_NAMES[policy]);
     if (hyper->burn_in)
         append_text(text, size, " burn_in=%d", hyper->burn_in);
     if (hyper->burn_in || policy == POLICY_POLY)

@@ -19,7 +19,8 @@ typedef enum {
 typedef struct {
     int batch; // images in an update: a whole number of passes
     int subdivisions;
-    int max_batches; // 0 never ends
+    bool automatic_subdivisions; // The memory decides, and `subdivisions` is 1.
+    int max_batches;             // 0 never ends
 
     Policy policy;
     int burn_in, step, sgdr_cycle, sgdr_mult;

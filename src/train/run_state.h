@@ -14,6 +14,7 @@ typedef struct {
     uint64_t scoring_fingerprint;  // of the validation images, and of how they are scored
     char schedule[SCHEDULE_TEXT_BYTES];
     Optimiser optimiser;
+    int64_t subdivisions; // that the steps were taken with, or 0
     // How far it has come.
     int64_t step, optimiser_step;
     uint64_t seen;

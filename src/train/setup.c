@@ -33,8 +33,8 @@ bool run_plan(Run *run, Workload work, const RunSettings *settings, bool enforce
 
 void run_free(Run *run) {
     reporter_close(run->reporter);
+    stepper_free(&run->stepper); // This comes first, since it ends any sums that the device would wait for.
     evaluator_free(&run->evaluator);
-    stepper_free(&run->stepper);
     run_files_close(&run->files);
     score_free(&run->state.score);
 }
@@ -78,7 +78,25 @@ static bool start_from_weights(Run *run, const WeightsInfo *weights) {
     return true;
 }
 
+// Batch norm takes its statistics from one pass, so a run with subdivisions=auto keeps its choice if that still fits.
+static bool keep_subdivisions(Run *run) {
+    int saved = run->checkpoint.text[0] ? (int)MIN(run->saved.subdivisions, MAX_BATCH) : 0;
+    if (!ranks_broadcast(&saved, sizeof saved, 0))
+        return false;
+    run->work.subdivisions = saved;
+    if (saved > 0 && saved != run->stepper.subdivisions && !stepper_plan(&run->stepper, run->work, true))
+        return false;
+    if (is_first_rank())
+        note("batch     subdivisions=auto chose %d, %s", run->stepper.subdivisions,
+             saved == run->stepper.subdivisions ? "as before"
+             : saved > 0                        ? "since the run's earlier choice no longer fits"
+                                                : "the smallest value that fits the memory");
+    return true;
+}
+
 static bool take_memory(Run *run) {
+    if (run->work.hyper->automatic_subdivisions && !keep_subdivisions(run))
+        return false;
     if (!stepper_prepare(&run->stepper))
         return false;
     if (!run->settings.validation_steps)
@@ -115,7 +133,7 @@ static void announce_ranks(const Run *run) {
     bool normalises = false;
     for (int i = 0; i < network->layer_count; i++)
         normalises |= network->layers[i].operation.batch_norm;
-    if (normalises && least == 1 && run->work.hyper->batch > run->work.hyper->subdivisions)
+    if (normalises && least == 1 && run->work.hyper->batch > run->stepper.subdivisions)
         warn("some ranks get one image per pass, which is too few for batch norm; start fewer ranks, or raise batch");
 }
 
@@ -168,5 +186,6 @@ bool run_start(Run *run) {
         return false;
     run->stepper.queued = (RunPosition){run->state.step, run->state.optimiser_step, run->state.seen};
     run->first_step = run->state.step;
+    run->state.subdivisions = run->stepper.subdivisions;
     return true;
 }

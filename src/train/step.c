@@ -6,8 +6,7 @@
 // A device lends each of its few batches in turn, and they keep their contents.
 enum { RANDOM_BATCHES = 4 };
 
-// Step 0 stands for the run's largest plan.
-static PlanRequest request_for(const Stepper *stepper, int64_t step) {
+PlanRequest request_for(const Stepper *stepper, int64_t step) {
     const Workload *work = &stepper->work;
     const Network *network = work->engine->network;
     Shape input = work->fixed_size ? network->input : input_at(work->hyper, network->input, work->seed, step);
@@ -27,10 +26,30 @@ static int pass_images(int batch, int subdivisions) {
     return share.stride < ranks()->count ? 0 : share.count;
 }
 
+// The value that the workload prefers, or else the smallest that fits on every rank. If none does, it is the largest.
+static bool choose_subdivisions(Stepper *stepper, TrainingNeeds *needs) {
+    int batch = needs->batch, preferred = stepper->work.subdivisions;
+    for (int i = preferred > 0 ? 0 : 1; i <= batch; i++) {
+        int value = i == 0 ? preferred : i;
+        if (batch % value != 0 || pass_images(batch, value) == 0)
+            continue;
+        needs->subdivisions = stepper->subdivisions = value;
+        stepper->share = share_of_batch(batch, value);
+        needs->largest.batch = stepper->share.count;
+        bool too_large = !training_fits(needs);
+        if (!ranks_any(&too_large))
+            return false;
+        if (!too_large)
+            break;
+    }
+    return true;
+}
+
 bool stepper_plan(Stepper *stepper, Workload work, bool enforce_memory) {
     const Hyperparameters *hyper = work.hyper;
     const Network *network = work.engine->network;
-    *stepper = (Stepper){.work = work, .share = share_of_batch(hyper->batch, hyper->subdivisions)};
+    *stepper = (Stepper){
+        .work = work, .subdivisions = hyper->subdivisions, .share = share_of_batch(hyper->batch, hyper->subdivisions)};
     if (pass_images(hyper->batch, hyper->subdivisions) == 0)
         return fail("%s: batch=%d with subdivisions=%d leaves some of the %d ranks without images; start fewer ranks, "
                     "or make batch a multiple of their number",
@@ -54,21 +73,33 @@ bool stepper_plan(Stepper *stepper, Workload work, bool enforce_memory) {
         add_scoring_needs(&needs.host, network, work.data->valid);
     if (work.data && !add_data_needs(&needs.host, work.data, &stepper->loader_options))
         return false;
+    if (hyper->automatic_subdivisions && !choose_subdivisions(stepper, &needs))
+        return false;
     if (!plan_training_memory(&needs, enforce_memory, &stepper->memory))
         return false;
     stepper->memory.full_cache = work.data ? loader_full_cache_bytes(work.data->train, &stepper->loader_options) : 0;
     return true;
 }
 
-// The plan changes only with a random input size, or when frozen layers start to learn.
+static bool serves(const Runner *runner, PlanRequest request) {
+    const PlanRequest *own = &runner->request;
+    return runner->program && own->height == request.height && own->width == request.width &&
+           own->frozen_layers == request.frozen_layers;
+}
+
+// The plan changes only with a random input size, or when frozen layers start to learn. A GPU keeps the earlier ones,
+// each with its recorded graph.
 static bool use_plan(Stepper *stepper, PlanRequest request) {
-    Runner *runner = &stepper->runner;
-    const PlanRequest *current = &runner->request;
-    if (runner->program && current->height == request.height && current->width == request.width &&
-        current->frozen_layers == request.frozen_layers)
+    Runner *runner = stepper->runners,
+           *last = runner + (stepper->work.engine->info.asynchronous ? MOST_RUNNERS - 1 : 0);
+    while (runner < last && runner->program && !serves(runner, request))
+        runner++;
+    if (runner != stepper->runner || !serves(runner, request))
+        stepper->random_batches = 0;
+    stepper->runner = runner;
+    if (serves(runner, request))
         return true;
     runner_free(runner);
-    stepper->random_batches = 0;
     return runner_plan(runner, stepper->work.engine, request) && runner_prepare(runner);
 }
 
@@ -88,13 +119,14 @@ void stepper_free(Stepper *stepper) {
     all_reduce_close(&stepper->all_reduce);
     for (StepReport report; stepper->outstanding > 0 && engine_collect(stepper->work.engine, &report);)
         stepper->outstanding--;
-    runner_free(&stepper->runner);
+    for (int i = 0; i < MOST_RUNNERS; i++)
+        runner_free(&stepper->runners[i]);
     loader_close(stepper->loader);
     *stepper = (Stepper){0};
 }
 
 static bool load_batch(Stepper *stepper, const Batch *lent, uint64_t first_sample) {
-    const Plan *plan = &stepper->runner.plan;
+    const Plan *plan = &stepper->runner->plan;
     const Network *network = stepper->work.engine->network;
     uint64_t next_sample = first_sample + (uint64_t)stepper->share.stride;
     TrainingBatch batch = {first_sample, plan->batch,  plan->width,        plan->height,
@@ -132,9 +164,9 @@ static Outcome train_step(Stepper *stepper) {
     const Share share = stepper->share;
     const RunPosition from = stepper->queued;
     const RunPosition to = {from.step + 1, from.optimiser_step + 1, from.seen + (uint64_t)work->hyper->batch};
-    Runner *runner = &stepper->runner;
     if (!use_plan(stepper, request_for(stepper, to.step)))
         return OUTCOME_FAILED;
+    Runner *runner = stepper->runner;
     runner->interrupt = stepper->interrupt;
     runner->context = stepper;
     bool sums_early = all_reduce_begin(&stepper->all_reduce, &runner->plan);

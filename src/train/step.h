@@ -14,7 +14,8 @@ typedef struct {
     const Data *data; // NULL trains on random pixels
     Fit fit;
     uint64_t seed;
-    bool fixed_size; // Ignore `random` in the cfg.
+    bool fixed_size;  // Ignore `random` in the cfg.
+    int subdivisions; // With subdivisions=auto, this is taken if it fits. It may be 0.
 } Workload;
 
 // How far a run has come. Everything random in the next step follows from this and the seed.
@@ -24,13 +25,16 @@ typedef struct {
     uint64_t seen;          // images
 } RunPosition;
 
+enum { MOST_RUNNERS = 64 };
+
 typedef struct {
     Workload work;
+    int subdivisions;
     Share share;
     LoaderOptions loader_options;
     MemoryPlan memory;
     Loader *loader;
-    Runner runner;
+    Runner runners[MOST_RUNNERS], *runner; // for each input size that has come up, and the one in use
     AllReduce all_reduce;
     RunPosition queued;
     int outstanding; // steps queued and not yet collected
@@ -45,6 +49,8 @@ bool stepper_plan(Stepper *stepper, Workload work, bool enforce_memory);
 bool stepper_prepare(Stepper *stepper);
 void stepper_free(Stepper *stepper);
 
+// The plan of a step. Step 0 stands for the run's largest.
+PlanRequest request_for(const Stepper *stepper, int64_t step);
 // Starts the next step. If any rank is interrupted, the step changes nothing on all.
 Outcome stepper_queue(Stepper *stepper);
 // Whether to collect a step before queueing another. A GPU keeps one in hand, so that it works while the team loads.

@@ -50,7 +50,13 @@ class Arithmetic(EmulatedTest):
 
     def test_graphs_queues_and_loss_scaling(self):
         for order in ("ascending", "descending"):
-            self.run_program(EMULATED / "check_pipeline", EMULATED_ORDER=order)
+            self.run_program(EMULATED / "check_pipeline", EMULATED_ORDER=order, EMULATED_CARDS="2")
+
+    def test_the_ops_can_share_one_opening_of_the_libraries(self):
+        self.run_program(EMULATED / "check_ops", "mixed", "essential", "once", EMULATED_COUNTS="counts.json")
+        counts = json.loads((self.folder / "counts.json").read_text())
+        self.assertLessEqual(counts["handles"], 3)  # A case that is drawn again opens them again.
+        self.assertEqual(counts["leaks"], 0)
 
     def test_darknets_vectors_in_fp32(self):
         test = (sys.executable, ROOT / "tests/run.py", ROOT / "tests/cli/test_vectors.py")
@@ -85,9 +91,9 @@ class Runs(EmulatedTest):
         cfg = scenes.detector_cfg(200, "resize_step=8", "random=1").replace("batch=8", "batch=1")
         self.write("scenes.cfg", cfg.replace("=64", "=32"))
         counts = self.counts("train", "scenes.cfg")
-        # Four sizes train, with three searches for each layer but the first, and one validates. Each plan is recorded.
+        # Four sizes train, with three searches for each layer but the first, and one validates. Each plan is recorded once.
         layers = cfg.count("[convolutional]")
-        self.assertGreater(counts["graphs"], 4 + 1)
+        self.assertEqual(counts["graphs"], 4 + 1)
         self.assertLessEqual(counts["searches"], 4 * (3 * layers - 1) + layers)
         self.assertEqual(counts["leaks"], 0)
 
@@ -117,6 +123,32 @@ class Runs(EmulatedTest):
         pass_only = ["--set", f"batch={512 // fitting}", "--set", "max_batches=1"]
         self.run_program(PROGRAM, *job, *pass_only, EMULATED_MIB="500")
 
+    def test_automatic_subdivisions_fit_the_gpu(self):
+        cfg = TINY_CFG.replace("batch=8", "batch=512").replace("=16\nheight=16", "=96\nheight=96")
+        job = [*self.tiny_job(cfg), "--device", "cuda"]
+        refusal = self.run_program(PROGRAM, *job, status=1, EMULATED_MIB="500").stderr
+        fitting = re.search(r"subdivisions=(\d+) is the smallest", refusal)[1]
+        result = self.run_program(
+            PROGRAM, *job, "--set=subdivisions=auto", "--walltime=1", status=75, EMULATED_MIB="500"
+        )
+        self.assertIn(f"subdivisions=auto chose {fitting},", result.stdout)
+
+
+class Check(EmulatedTest):
+    def test_a_classifier_and_a_detector_agree_with_the_cpu(self):
+        scenes.make_data(self.folder, detector=True, train=8, valid=2)
+        self.write("scenes.cfg", scenes.detector_cfg(10).replace("batch=8", "batch=2"))
+        for job in (self.tiny_job()[1:], ["scenes.cfg"]):
+            for precision, most in (("fp32", 1e-4), ("mixed", 1e-2)):
+                found = self.answer("check", *job, "--device", "cuda", "--precision", precision)
+                self.assertTrue(0 < found["gpu_error"] < most and found["graph_replayed"], found)
+        self.assertIsNone(self.answer("check", "scenes.cfg", "--device", "cpu")["gpu_error"])
+
+    def test_a_refused_graph_is_reported_with_its_layer(self):
+        result = self.run_program(PROGRAM, "check", *self.tiny_job()[1:], "--json", EMULATED_NO_CAPTURE="1")
+        self.assertIn("recording a CUDA graph failed: layer 0", result.stderr)
+        self.assertFalse(json.loads(result.stdout)["graph_replayed"])
+
 
 class Choice(EmulatedTest):
     def assert_refused(self, *reasons, program=PROGRAM, **environment):
@@ -131,6 +163,21 @@ class Choice(EmulatedTest):
 
     def test_no_driver(self):
         self.assert_refused("no NVIDIA driver", EMULATED_DRIVER="0")
+
+    def test_a_limit_on_address_space_is_named(self):
+        limited = ("bash", "-c", 'ulimit -v 8000000; exec "$@"', "bash", PROGRAM, "info", "--device", "cuda")
+        self.assert_says(self.run_program(*limited, status=1).stderr, "out of memory", "7.6 GiB", "ulimit -v")
+
+    def test_the_parts_of_another_cudnn_are_not_mixed_in(self):
+        for part in ("engines_precompiled", "engines_runtime_compiled", "heuristic"):
+            shutil.copy(EMULATED / "libcuda.so.1", self.folder / f"libcudnn_{part}.so.9")
+        other_first = ("env", f"LD_LIBRARY_PATH={self.folder}:{LIBRARY_PATH}", PROGRAM, "info", "--device", "cuda")
+        self.run_program(*other_first, EMULATED_CUDNN_PARTS="1")
+
+    def test_submit_says_which_gpus_the_build_serves(self):
+        said = self.run_program(PROGRAM, "submit", *self.tiny_job()[1:], "--gpus=1", "--dry-run").stderr
+        on_v100 = self.answer("info", EMULATED_CARD="7.0 Tesla V100")["device"]
+        self.assertIn("cannot drive a V100" if on_v100 == "cpu" else "includes the V100", said)
 
     def test_an_old_driver(self):
         self.assert_refused("driver is too old", "supports CUDA 11.4", EMULATED_DRIVER="11040")
@@ -176,10 +223,12 @@ class Choice(EmulatedTest):
 class GpuCheck(EmulatedTest):
     """The script behind `make gpu-check`, with stand-ins for PyTorch and compute-sanitizer."""
 
-    def table(self, *flags, status):
+    def table(self, *flags, status, **environment):
         script = (sys.executable, ROOT / "tests/cuda/gpu_check.py", EMULATED)
-        lines = self.run_program(*script, *flags, status=status).stdout.splitlines()
-        rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|")]
+        self.said = self.run_program(*script, *flags, status=status, **environment).stdout
+        rows = [
+            [cell.strip() for cell in line.split("|")[1:-1]] for line in self.said.splitlines() if line.startswith("|")
+        ]
         return {row[0]: row[-1] for row in rows}
 
     def script(self, name, body):
@@ -187,12 +236,39 @@ class GpuCheck(EmulatedTest):
         path.chmod(0o755)
         return path
 
-    def test_speed_is_judged_against_the_peer(self):
+    def test_speed_is_judged_against_both_peers(self):
         self.write("vgg8.cfg", TINY_CFG)
         flags = ("--parts", "speed", "--workloads", "vgg8", "--workload-folder", self.folder, "--steps", 2)
-        for speed, verdict, status in ((1e-3, "ok", 0), (1e9, "MISSED", 1)):
-            peer = self.script("python", f"""echo '{{"images_per_second": {speed}}}'""")
-            self.assertEqual(self.table(*flags, "--peer-python", peer, status=status)["over eager PyTorch"], verdict)
+        answers = """case "$*" in *reduce-overhead*) speed=1e9 ;; *) speed=1e-3 ;; esac"""
+        peer = self.script("python", answers + """\necho "{\\"images_per_second\\": $speed}" """)
+        table = self.table(*flags, "--peer-python", peer, status=1)
+        self.assertEqual(
+            (table["vgg8 over eager PyTorch"], table["vgg8 over PyTorch with CUDA graphs"]), ("ok", "MISSED")
+        )
+
+    def test_a_graph_that_was_not_replayed_fails(self):
+        self.assertEqual(self.table("--parts", "step", status=1, EMULATED_NO_CAPTURE="1")["CUDA graph"], "MISSED")
+
+    def test_parts_leave_logs_and_figures(self):
+        self.write("resnet18.cfg", TINY_CFG.replace("output=3", "output=6"))
+        flags = ("--workloads", "resnet18", "--workload-folder", self.folder, "--steps", 2, "--jpegs", 40)
+        table = self.table("--parts", "cpu", "loading", "values", *flags, status=0)
+        self.assertEqual(list(table.items())[2], ("resnet18 in mixed, layer by layer", "ok"))
+        for part in ("values", "loading", "cpu"):
+            self.assertTrue(
+                json.loads((self.folder / f"gpu-check-results/{part}.json").read_text())["rows"][0]["figures"]
+            )
+            self.assertIn("resnet18.cfg", (self.folder / f"gpu-check-results/{part}.log").read_text())
+
+    def test_it_stops_in_time_and_lists_what_was_left(self):
+        self.table("--minutes", 0.05, "--parts", "values", "speed", "ops", status=75)
+        self.assertIn("--parts values speed ops", self.said)
+
+    def test_a_sanitizer_that_refuses_the_device_is_skipped(self):
+        self.script("bin/compute-sanitizer", 'echo "========= Error: Device not supported."')
+        self.assertEqual(
+            self.table("--parts", "sanitizer", "--toolkit", self.folder, status=0)["compute-sanitizer"], ""
+        )
 
     def test_a_finding_of_the_sanitizer_fails_the_check(self):
         self.script("bin/compute-sanitizer", 'case "$*" in *racecheck*) exit 9 ;; esac')

@@ -59,3 +59,19 @@ class Peaks(ProgramTest):
         ending = self.run_in(768, *job, "--threads", 8, "--epochs", 1, limit=768)
         self.assertEqual(ending.status, 0, ending.said)
         self.assertIn("to cache some images", ending.said)
+
+
+class AutomaticSubdivisions(ProgramTest):
+    def test_the_smallest_that_fits_is_chosen_and_kept(self):
+        cfg = TINY_CFG.replace("batch=8", "batch=256").replace("=16\nheight=16", "=96\nheight=96")
+        job = [*self.tiny_job(cfg), "--threads=1", "--validate-every=0", "--set=max_batches=1"]
+        fitting = re.search(r"subdivisions=(\d+) is the smallest", self.trainer(*job, "--mem=100mb", status=1).stderr)[
+            1
+        ]
+        self.trainer(*job, f"--set=subdivisions={fitting}", "--set=max_batches=2", "--out=fixed")
+        job.append("--set=subdivisions=auto")
+        self.assertIn(f"chose {fitting}, the smallest", self.trainer(*job, "--mem=100mb").stdout)
+        self.assertIn(f"chose {fitting}, as before", self.trainer(*job, "--set=max_batches=2").stdout)
+        self.assertEqual(*((self.folder / out / "net_final.weights").read_bytes() for out in ("out", "fixed")))
+        self.assertIn("no longer fits", self.trainer(*job, "--set=max_batches=3", "--mem=50mb").stdout)
+        self.assertIn("chose 1,", self.trainer(*job, "--fresh").stdout)

@@ -68,6 +68,18 @@ class Gpus(RanksTest):
         self.program = str(self.folder / "trainer")
         self.assert_says(self.assert_as_on_one_card(self.job(), 2), "without NCCL", "summed by MPI")
 
+    def test_a_failed_join_falls_back_to_the_host(self):
+        said = self.assert_as_on_one_card(self.job(), 2, EMULATED_NCCL_REFUSES_RANK="1")
+        self.assert_says(said, "without NCCL", "summed by MPI")
+
+    def test_a_lost_sum_ends_both_ranks_without_spinning(self):
+        lost = {**TWO_CARDS, "EMULATED_NCCL_LOSES_SUM": "3", "OMPI_MCA_odls_base_sigkill_timeout": "0"}
+        said = self.ends(self.start([self.job()] * 2, lost), 1)
+        self.assertIn("NCCL error", said)
+        self.assertNotIn("misuse", said)
+        self.assertTrue(0 < self.counts()["vain_queries"] < 5000)
+        self.assertFalse((self.folder / "out/net.checkpoint").exists())
+
     def test_a_signal_to_one_rank_stops_both(self):
         launcher = self.start([[*self.job(), "--set", "max_batches=100000"]] * 2, TWO_CARDS)
         self.wait_until(lambda: "\nstep " in self.said())

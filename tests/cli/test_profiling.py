@@ -104,7 +104,8 @@ class Page(ProgramTest):
     def test_the_page_is_never_read_back(self):
         job = self.tiny_job()
         self.trainer(*job)
-        self.write("out/net.html", 'id="figures">[1, 2]')
+        page = (self.folder / "out/net.html").read_text()
+        self.write("out/net.html", page[: page.index('id="figures">')] + 'id="figures">[1, 2]')
         self.trainer(*job, "--set", "max_batches=40")
         figures = page_figures(self.folder / "out/net.html")
         self.assertEqual((len(rows_of(figures["steps"])), len(figures["jobs"])), (40, 2))
@@ -191,7 +192,7 @@ class Bench(ProgramTest):
         self.assertEqual([row["threads"] for row in rows if row["recommended"]], [fewest])
         self.assertFalse(any(row["with_data"] for row in rows))
         self.assertRegex(
-            self.trainer(*self.bench, "--threads", "1,2").stdout, r"request ncpus=[12]: .*loading included\.\n$"
+            self.trainer(*self.bench, "--threads", "1,2").stdout, r"request ncpus=[12]: .*loading included\.\n\nNo GPU was timed.*\n +trainer submit net.cfg --bench"
         )
 
     def test_broken_data_beside_the_cfg_only_warns(self):

@@ -186,7 +186,7 @@ class TrustedScores(ResultTest):
 
     def test_training_images_are_never_taken_for_held_out_ones(self):
         self.trainer("train", "net.cfg", "--data", "set", "--out", "out", "--fresh")
-        self.assert_says(self.trainer("eval", *self.JOB, "--data", "set/train", status=1).stderr, "trained on 60")
+        self.assert_says(self.trainer("eval", *self.JOB, "--data", "set/train", status=1).stderr, "60 of its images")
         said = self.trainer("train", *self.JOB, "--data", "set/train", "--out", "more").stderr
         self.assert_says(said, "starting weights were trained on 6 of the 6 validation images")
 

@@ -55,7 +55,7 @@ class Requests(SubmitTest):
         self.assertEqual(
             self.directives(*flags), ["-N net", "-l select=1:ncpus=8:ngpus=1:mem=15gb:gpu_cap=cuda61", "-j oe"]
         )
-        self.assertIn(" train net.cfg --data colours --out out --threads 8 --mem 15gb &", self.script(*flags))
+        self.assertIn(" train net.cfg --data colours --out out --device cuda --threads 8 --mem 15gb &", self.script(*flags))
         self.assertFalse((self.folder / "out").exists())
 
     def test_each_scheduler_gets_its_own_words_for_several_nodes(self):
@@ -94,6 +94,10 @@ class Requests(SubmitTest):
 
     def test_a_job_uses_a_gpu_only_if_it_asked_for_one(self):
         self.assertIn("--device cpu", self.script())
+        for asking in (["--gpus=1"], ["--scheduler=slurm", "--resource=gres=gpu:a100:1"], ["--directive=-l ngpus=1"]):
+            self.assertIn("--device cuda", self.script(*asking))
+        self.assertIn("--device auto", self.script("--gpus=1", "--device=auto"))
+        self.assertNotIn("--device", self.script("--resource=gpu_cap=cuda61"))
         self.assert_says(self.script("--device", "cuda", "--precision", "mixed"), "ngpus=1", "mixed --device cuda")
 
     def test_the_memory_comes_from_the_plan(self):

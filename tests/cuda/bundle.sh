@@ -1,44 +1,34 @@
 #!/bin/bash
-# Makes bundle/: a copy of the project with every library that it needs but CUDA's, for a node with no network.
-# `make bundle` passes CC, PROBE_FLAGS and LIBRARIES.
+# Usage: bundle.sh PROGRAMS PLUG-IN CUDA_MAJOR. `make bundle` also passes CC and PROBE_FLAGS.
+# Makes bundle/: the built programs, every library that they need but NVIDIA's, and the script that checks a GPU.
 set -euo pipefail
-LIMIT_BYTES=40000000
-HEADERS=(cblas.h openblas_config.h stb/stb_image.h stb/stb_image_write.h stb/stb_easy_font.h jpeglib.h jconfig.h
-    jmorecfg.h jerror.h zlib.h zconf.h cjson/cJSON.h cmocka.h)
-# These belong to the node's own C library and compiler.
-SYSTEM_LIBRARIES='^lib(c|m|dl|rt|pthread|gomp|gcc_s|stdc\+\+)\.so'
+LIMIT_BYTES=30000000
+# These belong to the node's own C library, or NVIDIA's libraries need the node's own.
+SYSTEM_LIBRARIES='^lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so'
 
 read -ra compile <<<"$CC $PROBE_FLAGS"
-read -ra linked <<<"$LIBRARIES -lopenblas -lcmocka"
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
-
-for header in "${HEADERS[@]}"; do
-    found=$("${compile[@]}" -M -x c - <<<"#include <$header>" | tr ' ' '\n' | grep "/$header$" | sed -n 1p)
-    install -D -m 644 "$found" "$stage/.deps/include/$header"
-done
-
-# The loader names each library and all that those need in their turn.
-mkdir "$stage/.deps/lib"
-"${compile[@]}" -x c - -Wl,--no-as-needed "${linked[@]}" -o "$stage/probe" <<<'int main(void) {}'
-ldd "$stage/probe" | while read -r name arrow path _; do
-    [[ $arrow == "=>" && ! $name =~ $SYSTEM_LIBRARIES ]] || continue
-    cp -L "$path" "$stage/.deps/lib/$name"
-    ln -s "$name" "$stage/.deps/lib/${name%%.so*}.so"
-done
-
 rm -rf bundle
-mkdir bundle
-for part in Makefile LICENSE README.md include src cfg data docs tests bench tools; do
-    [[ ! -e $part ]] || tar -c --exclude=__pycache__ "$part" | tar -x -C bundle
+mkdir -p bundle/bin "$stage/lib"
+install -s "$1"/{trainer,check_ops,check_pipeline,make_jpegs} bundle/bin
+install -s "$2" bundle/bin/trainer-cuda.so
+
+# The loader names each library and all that those need in their turn. They travel packed, since OpenBLAS alone is
+# larger than the bundle's limit.
+"${compile[@]}" -x c - -Wl,--no-as-needed -lopenblas -o "$stage/probe" <<<'int main(void) {}'
+ldd "$stage/probe" "$1"/{trainer,check_ops} | while read -r name arrow path _; do
+    [[ $arrow != "=>" || $name =~ $SYSTEM_LIBRARIES ]] || cp -L "$path" "$stage/lib/$name"
 done
-tar -czf bundle/libraries.tar.gz -C "$stage" .deps
-cat >bundle/GNUmakefile <<'MAKEFILE'
-# make reads this first. The libraries travel packed, since OpenBLAS alone is near the bundle's limit.
-$(if $(wildcard .deps/lib),,$(shell tar -xzf libraries.tar.gz --no-same-owner))
-include Makefile
-MAKEFILE
+tar -czf bundle/libraries.tar.gz -C "$stage" lib
+
+cp -r --parents LICENSE cfg/net.{cfg,data} data bench/{torch_peer.py,workloads} tools/nvidia_packages.py tests/{run.py,vectors} \
+    tests/cli/{program,scenes,support,test_vectors}.py tests/cuda/{*.py,smooth.cfg} bundle
+sed "s/@CUDA_MAJOR@/$3/" tests/cuda/bundle_run.sh >bundle/run
+chmod +x bundle/run
+# shellcheck disable=SC2016 # make expands it.
+printf 'gpu-check:\n\t./run $(PEER_PYTHON:%%=--peer-python %%) $(GPU_CHECK)\n' >bundle/Makefile
 
 bytes=$(du -sb bundle | cut -f 1)
 ((bytes < LIMIT_BYTES)) || { echo "bundle/ has $bytes bytes, which is past its limit of $LIMIT_BYTES." >&2 && exit 1; }
-echo "bundle/ is $((bytes / 1000000)) MB. Copy it to the GPU node, and run \`make gpu-check\` in it."
+echo "bundle/ is $((bytes / 1000000)) MB, for CUDA $3. Copy it to the GPU node, and run: bundle/run --minutes 9"

@@ -1,5 +1,7 @@
 // Runs the table of cases on the plug-in beside this program, and prints the outcome as JSON.
-// Usage: check_ops fp32|mixed all|essential|FAMILY
+// Usage: check_ops fp32|mixed all|essential|FAMILY [once]
+// With `once` it opens the libraries once. Without it each case gets new memory, in which the emulation sees more
+// faults.
 #include "support/op_check.h"
 
 #include <string.h>
@@ -28,13 +30,15 @@ static bool check_case(OpCase op_case, const OpTarget *target, OpResult *result,
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3 || (strcmp(argv[1], "fp32") != 0 && strcmp(argv[1], "mixed") != 0)) {
-        fputs("usage: check_ops fp32|mixed all|essential|FAMILY\n", stderr);
+    if (argc < 3 || argc > 4 || (strcmp(argv[1], "fp32") != 0 && strcmp(argv[1], "mixed") != 0)) {
+        fputs("usage: check_ops fp32|mixed all|essential|FAMILY [once]\n", stderr);
         return 2;
     }
-    OpTarget target = {"cuda", PRECISION_FP32, FP32_TOLERANCE, false};
+    OpTarget target = {"cuda", PRECISION_FP32, FP32_TOLERANCE, false, NULL};
     if (strcmp(argv[1], "mixed") == 0)
-        target = (OpTarget){"cuda", PRECISION_MIXED, MIXED_TOLERANCE, false};
+        target = (OpTarget){"cuda", PRECISION_MIXED, MIXED_TOLERANCE, false, NULL};
+    Engine engine = {0};
+    target.shared = argc == 4 ? &engine : NULL;
     int cases = 0, failures = 0, redrawn = 0;
     OpResult worst = {0};
     for (int family = 0; family < op_family_count(); family++)
@@ -53,6 +57,7 @@ int main(int argc, char **argv) {
             worst.output_error = fmax(worst.output_error, fmin(result.output_error, 1e9));
             worst.delta_error = fmax(worst.delta_error, fmin(result.delta_error, 1e9));
         }
+    engine_close(&engine);
     printf("{\"cases\": %d, \"failures\": %d, \"redrawn\": %d, \"output_error\": %.2g, \"delta_error\": %.2g}\n", cases,
            failures, redrawn, worst.output_error, worst.delta_error);
     return cases == 0 || failures > 0;

@@ -6,6 +6,7 @@
 
 #include "support/near.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -135,6 +136,7 @@ static void check_training(Precision precision, double tolerance) {
         busy += actual[step].compute_seconds;
     }
     assert_true(busy < clock_seconds() - began);
+    assert_int_equal(cuda.runner.replays, cuda.runner.passes - 1);
     const State states[] = {STATE_PARAMETERS, STATE_VELOCITY, STATE_AVERAGE};
     for (int i = 0; i < COUNT_OF(states); i++)
         assert_true(gap_between(&cuda, &cpu, states[i]) < tolerance);
@@ -209,12 +211,37 @@ static void usage_is_reported_and_matches_the_footprint(void **state) {
     assert_int_equal(after.memory_used - before.memory_used, footprint);
 }
 
+static void *take_step(void *run) {
+    repeat_first_update(run, update_of(0.1f, 1));
+    return NULL;
+}
+
+// With one GPU, both runs are on it.
+static void calls_reach_their_own_gpu_from_any_thread(void **state) {
+    (void)state;
+    Run cpu, first, last;
+    char name[32];
+    pthread_t thread;
+    start(&cpu, "cpu", PRECISION_FP32, "[softmax]\n");
+    start(&first, "cuda:0", PRECISION_FP32, "[softmax]\n");
+    snprintf(name, sizeof name, "cuda:%d", first.engine.info.device_count - 1);
+    start(&last, name, PRECISION_FP32, "[softmax]\n");
+    take_step(&cpu);
+    take_step(&first);
+    assert_true(pthread_create(&thread, NULL, take_step, &last) == 0 && pthread_join(thread, NULL) == 0);
+    assert_true(gap_between(&first, &cpu, STATE_PARAMETERS) < 1e-4 &&
+                gap_between(&last, &cpu, STATE_PARAMETERS) < 1e-4);
+    finish(&cpu);
+    finish(&first);
+    finish(&last);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(fp32_training_follows_the_cpu),
                                        cmocka_unit_test(mixed_training_follows_the_cpu),
                                        cmocka_unit_test(overflow_changes_nothing_until_the_scale_fits),
                                        cmocka_unit_test(a_collapsed_scale_gives_a_nan_loss),
-
+                                       cmocka_unit_test(calls_reach_their_own_gpu_from_any_thread),
                                        cmocka_unit_test(usage_is_reported_and_matches_the_footprint)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import json
+import logging
 import math
+import os
 import shlex
 import shutil
 import struct
 import subprocess
 import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -21,12 +26,32 @@ RUN_TOLERANCE = {"fp32": 1e-4, "mixed": 2e-3}
 MIXED_VECTOR_TOLERANCE = 2e-2
 
 
+def run(*command: object, cwd: Path = ROOT, **environment: str) -> subprocess.CompletedProcess[str]:
+    """Logs the command and all that it prints."""
+    words = [str(word) for word in command]
+    logging.info("$ %s", shlex.join(words))
+    settings = {**os.environ, **environment}
+    with subprocess.Popen(words, cwd=cwd, env=settings, stdout=PIPE, stderr=PIPE, text=True) as process:
+        assert process.stdout and process.stderr
+        with ThreadPoolExecutor() as pool:
+            stdout, stderr = pool.map(logged_lines, (process.stdout, process.stderr))
+    return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+
+
+def logged_lines(stream: Iterable[str]) -> str:
+    """Line by line, so that a command which is cut off has still left its output."""
+    lines = []
+    for line in stream:
+        logging.info("%s", line.rstrip())
+        lines.append(line)
+    return "".join(lines)
+
+
 def answer(*command: object, cwd: Path = ROOT) -> Any:
     """The JSON that a command prints."""
-    words = [str(word) for word in command]
-    result = subprocess.run(words, cwd=cwd, capture_output=True, text=True, check=False)
+    result = run(*command, cwd=cwd)
     if result.returncode != 0:
-        raise RuntimeError(f"{shlex.join(words)} ended with status {result.returncode}:\n{result.stderr}")
+        raise RuntimeError(f"{shlex.join(result.args)} ended with status {result.returncode}:\n{result.stderr}")
     return json.loads(result.stdout)
 
 

@@ -12,11 +12,13 @@ $(CUDA_TEST_PROGRAMS): %: %.o $(CUDA_TEST_OBJECTS)
 define CUDA_TEST_FOLDER
 $(1)/trainer: $$(PROGRAM)
 	install -D $$< $$@
+$(1)/make_jpegs: $$(MAKE_JPEGS)
+	install -D $$< $$@
 $(1)/check_%: $$(BUILD)/tests/cuda/check_%
 	install -D $$< $$@
 endef
 $(foreach folder,$(EMULATED) $(GPU_CHECK_FOLDER),$(eval $(call CUDA_TEST_FOLDER,$(folder))))
-cuda_test_files = $(addprefix $(1)/,trainer-cuda.so trainer check_ops check_pipeline)
+cuda_test_files = $(addprefix $(1)/,trainer-cuda.so trainer check_ops check_pipeline make_jpegs)
 
 .PHONY: emulated gpu-check gpu-check-files cuda-faults bundle
 
@@ -33,11 +35,15 @@ gpu-check-files: $(call cuda_test_files,$(GPU_CHECK_FOLDER))
 $(GPU_CHECK_FOLDER)/trainer-cuda.so: $(CUDA_PLUGIN)
 	install -D $< $@
 
-## For GPUs and MPI: Gather into bundle/ what gpu-check needs on a node with no network
+## For GPUs and MPI: Gather into bundle/ the programs that check a GPU on a node with no network or compiler
 bundle: setup
-	+@$(PARALLEL_MAKE) $(PROGRAM)
-	CC='$(CC)' PROBE_FLAGS='$(DEPENDENCY_CPPFLAGS) $(CPPFLAGS) $(ALL_LDFLAGS)' \
-	    LIBRARIES='$(LIBRARIES)' bash tests/cuda/bundle.sh
+	+@$(PARALLEL_MAKE) cuda
+	+@$(PARALLEL_MAKE) gpu-check-files $(CUDA_BUILD)/unplaced.so
+	CC='$(CC)' PROBE_FLAGS='$(ALL_LDFLAGS)' bash tests/cuda/bundle.sh $(GPU_CHECK_FOLDER) $(CUDA_BUILD)/unplaced.so $(CUDA_MAJOR)
+
+# The plug-in without the folders of this machine's libraries.
+$(CUDA_BUILD)/unplaced.so: $(CUDA_PLUGIN)
+	$(call link_cuda_plugin,$(foreach folder,$(CUDA_LIBRARY_FOLDERS),-L$(folder) -Xlinker -rpath-link=$(folder)))
 
 ifneq ($(CUDA_LACKS),)
 TIDY_SKIPPED += src/backends/cuda/%
@@ -50,6 +56,7 @@ EMULATED_SOURCES ?= src/backends/cuda
 EMULATED_OBJECTS := $(patsubst %,$(EMULATED)/objects/%.o,$(CUDA_SOURCES) $(notdir $(wildcard tests/cuda/*.cpp)))
 # `--device auto` finds the second only with $(EMULATED) in LD_LIBRARY_PATH.
 EMULATED_DRIVER_LIBRARIES := $(EMULATED)/libnvidia-ml.so.1 $(EMULATED)/libcuda.so.1
+EMULATED_CUDNN_PARTS := $(patsubst %,$(EMULATED)/libcudnn_%.so.9,engines_precompiled engines_runtime_compiled heuristic)
 # A misaligned vector traps, as it would on a GPU.
 EMULATED_FLAGS := $(CUDA_CPPFLAGS) -Itests -O2 -g1 -fPIC -fno-strict-aliasing -fopenmp-simd -MMD -MP -Wall -Wextra \
                   -Wno-unknown-pragmas -Wno-maybe-uninitialized $(if $(WERROR),-Werror)
@@ -69,15 +76,19 @@ $(EMULATED)/objects/%.cpp.o: tests/cuda/%.cpp $(CUDA_BUILD)/settings
 	$(CXX) $(EMULATED_FLAGS) -std=c++17 -c $< -o $@
 
 # The doubles are bound here, ahead of the real libraries, which still give the descriptors and the error texts.
-$(EMULATED)/trainer-cuda.so: $(EMULATED_OBJECTS) | $(EMULATED_DRIVER_LIBRARIES)
+$(EMULATED)/trainer-cuda.so: $(EMULATED_OBJECTS) | $(EMULATED_DRIVER_LIBRARIES) $(EMULATED_CUDNN_PARTS)
 	$(CXX) -shared -Wl,--version-script=src/backends/cuda/exports.map,-z,defs $^ -Wl,-rpath,'$$ORIGIN' $(CUDA_LDFLAGS) \
-	    $(CUDNN_LIBRARIES) -lcudart -ldl -o $@
+	    $(CUDNN_LIBRARIES) $(CUDA_RUNTIME) -ldl -o $@
 
 $(EMULATED)/libnvidia-ml.so.1: tests/cuda/nvml.c
 $(EMULATED)/libcuda.so.1: tests/cuda/driver.c
 $(EMULATED_DRIVER_LIBRARIES):
 	@mkdir -p $(@D)
 	$(CC) -shared -fPIC -Wall -Wextra $^ -o $@
+
+$(EMULATED_CUDNN_PARTS):
+	@mkdir -p $(@D)
+	echo 'int emulated_cudnn_part;' | $(CC) -shared -fPIC -x c - -Wl,-soname,$(@F) -o $@
 
 ## For contributors: Build the GPU plug-in for an emulated GPU, into build/emulated
 emulated: $(call cuda_test_files,$(EMULATED))

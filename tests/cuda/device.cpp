@@ -8,6 +8,7 @@
 #include <string.h>
 #include <string>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 namespace {
@@ -22,6 +23,7 @@ struct Allocation {
 std::map<const char *, Allocation> device_memory;
 std::map<const char *, size_t> pinned_memory;
 size_t used_bytes;
+thread_local int chosen_card;
 
 struct Counts : std::map<std::string, long> {
     ~Counts() {
@@ -107,6 +109,9 @@ cudaError_t cudaDriverGetVersion(int *version) {
 cudaError_t cudaGetDeviceCount(int *count) {
     if (setting("EMULATED_DRIVER", CUDART_VERSION) / 1000 < CUDART_VERSION / 1000)
         return cudaErrorInsufficientDriver;
+    struct rlimit address_space;
+    if (getrlimit(RLIMIT_AS, &address_space) == 0 && address_space.rlim_cur < (rlim_t)64 << 30)
+        return cudaErrorMemoryAllocation;
     if (setting("EMULATED_CARDS", 1) == 0)
         return cudaErrorNoDevice;
     *count = (int)setting("EMULATED_CARDS", 1);
@@ -127,7 +132,14 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *gpu, int index) {
 }
 
 cudaError_t cudaSetDevice(int index) {
-    return index >= 0 && index < setting("EMULATED_CARDS", 1) ? cudaSuccess : cudaErrorInvalidDevice;
+    if (index < 0 || index >= setting("EMULATED_CARDS", 1))
+        return cudaErrorInvalidDevice;
+    chosen_card = index;
+    return cudaSuccess;
+}
+
+int current_card() {
+    return chosen_card;
 }
 
 cudaError_t cudaDeviceGetPCIBusId(char *bus, int capacity, int) {

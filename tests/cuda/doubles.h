@@ -8,6 +8,7 @@
 //   EMULATED_ORDER=descending             threads and blocks run last to first, and uploads run early instead of late
 //   EMULATED_FAULT_AFTER=20               the GPU fails for good at this graph launch
 //   EMULATED_NO_CAPTURE=1                 cuDNN refuses to be recorded
+//   EMULATED_CUDNN_PARTS=1                cuDNN opens its other parts by name, as the real one does
 //   EMULATED_COUNTS=FILE                  receives a count of each kind of call, as JSON
 #ifndef TESTS_CUDA_DOUBLES_H
 #define TESTS_CUDA_DOUBLES_H
@@ -31,5 +32,8 @@ void allow_device_access(bool allowed);
 bool is_pinned(const void *start, size_t bytes);
 void finish_all_work();
 cudaError_t card_status();
+int current_card(); // this thread's
+// While this is set and true, queued work does not end, as behind a sum that the network has lost.
+extern std::function<bool()> is_stuck;
 
 #endif

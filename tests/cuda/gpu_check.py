@@ -1,200 +1,159 @@
-"""Checks the CUDA back end on the GPU at hand, and prints one table. Its status is 1 if a row misses its target."""
+"""Checks the CUDA back end on the GPU at hand, the most useful parts first.
+
+Its status is 1 if a row misses its target, 75 if the time ran out before the first four parts had finished, and else 0.
+"""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
+import logging
+import math
 import os
-import shutil
+import signal
 import subprocess
 import sys
-import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from comparisons import (
-    MIXED_VECTOR_TOLERANCE,
-    ROOT,
-    RUN_TOLERANCE,
-    answer,
-    mixed_vector_gap,
-    short_run_gap,
-    vector_cases,
-)
-
-WORKLOADS = ROOT / "bench/workloads"
-# The timed steps, enough for a second or more on an H100, and the least speed over eager PyTorch.
-SPEED_TARGETS = {"small": (5000, 2.0), "vgg8": (1000, 1.2), "resnet18": (500, 1.2), "yolov4-tiny": (200, 1.2)}
-HOST_WORKLOAD = "resnet18"
-# The races and barriers of NVIDIA's own kernels are not ours to judge, and would take hours.
-KERNELS_WITH_BARRIERS = (
-    "sum_moments|finish_|reverse_epilogue|pool_means|delta_by_channel|classify|score_|total_box_loss"
-)
+import speed_parts
+import value_parts
+from comparisons import ROOT, run
+from rows import Row, format_table
 
 
-class Row(NamedTuple):
-    check: str
-    result: str
-    target: str = ""
-    met: bool | None = None
+class Part(NamedTuple):
+    rows: Callable[[argparse.Namespace], Iterator[Row]]
+    seconds: int  # its time limit
 
 
-def run(*command: object, **environment: str) -> subprocess.CompletedProcess[str]:
-    result = subprocess.run(
-        [str(word) for word in command],
-        cwd=ROOT,
-        env={**os.environ, **environment},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if result.returncode != 0:
-        print(result.stdout[-4000:], result.stderr[-4000:], file=sys.stderr)
-    return result
-
-
-def passes(check: str, *command: object, **environment: str) -> Row:
-    passed = run(*command, **environment).returncode == 0
-    return Row(check, "passed" if passed else "failed; see above", "passes", passed)
-
-
-def check_ops(options: argparse.Namespace) -> Iterator[Row]:
-    for precision, target in (("fp32", "1e-4, 1e-4"), ("mixed", "0.01, 0.1")):
-        result = run(options.folder / "check_ops", precision, options.cases)
-        if not result.stdout:
-            raise RuntimeError(f"check_ops ended with status {result.returncode}")
-        found = json.loads(result.stdout)
-        summary = "{failures} of {cases} fail; errors {output_error:.1g}, {delta_error:.1g}".format(**found)
-        yield Row(f"ops in {precision}: outputs, deltas", summary, target, result.returncode == 0)
-    yield passes("graphs, queued batches, loss scaling", options.folder / "check_pipeline")
-
-
-def check_vectors(options: argparse.Namespace) -> Iterator[Row]:
-    test = (sys.executable, "tests/run.py", "tests/cli/test_vectors.py")
-    yield passes("darknet's vectors in fp32", *test, TRAINER=str(options.trainer), TRAINER_DEVICE="cuda")
-    gap = max(mixed_vector_gap(options.trainer, case) for case in vector_cases())
-    yield Row("darknet's vectors in mixed", f"{gap:.1g}", f"{MIXED_VECTOR_TOLERANCE:g}", gap <= MIXED_VECTOR_TOLERANCE)
-
-
-def check_training(options: argparse.Namespace) -> Iterator[Row]:
-    for precision, tolerance in RUN_TOLERANCE.items():
-        gap = short_run_gap(options.trainer, precision)
-        yield Row(f"a short run in {precision} against the CPU", f"{gap:.1g}", f"{tolerance:g}", gap <= tolerance)
-    scores = []
-    for device in (("cpu",), ("cuda", "--precision", "mixed")):
-        with tempfile.TemporaryDirectory() as out:
-            result = answer(options.trainer, "train", options.demo, "--out", out, "--json", "--device", *device)
-            scores.append(100 * result["top1"])
-    cpu, mixed = scores
-    yield Row("the demo's accuracy in mixed", f"{mixed:.1f}%; CPU {cpu:.1f}%", "within a point", mixed >= cpu - 1)
-
-
-def peer_rows(options: argparse.Namespace, cfg: Path, speed: float, least: float) -> Iterator[Row]:
-    peer = (options.peer_python, "bench/torch_peer.py", cfg, "--threads", 1, "--device", "cuda")
-    for name, flags, target in (("eager PyTorch", (), least), ("torch.compile", ("--compile",), None)):
-        result = run(*peer, "--precision", "fp16", "--layout", "nhwc", *flags)
-        if result.returncode != 0:
-            yield Row(f"  over {name}", "PyTorch failed; see above")
-            continue
-        theirs = json.loads(result.stdout)["images_per_second"]
-        met = speed / theirs >= target if target else None
-        yield Row(f"  over {name}", f"{speed / theirs:.2f}x ({theirs:.0f})", f"{target}x" if target else "", met)
-
-
-def host_rows(timing: dict[str, Any]) -> Iterator[Row]:
-    cores, busy = timing["cores_used"], timing.get("gpu_utilisation")
-    yield Row("  host cores", f"{cores:.2f}", "under 0.3", cores < 0.3)
-    if busy is None:
-        yield Row("  GPU busy", "not measured", "95%")
-    else:
-        yield Row("  GPU busy", f"{busy:.0%}", "95%", busy >= 0.95)
-
-
-def check_speed(options: argparse.Namespace) -> Iterator[Row]:
-    probe = [options.peer_python, "-c", "import torch; assert torch.cuda.is_available()"]
-    has_peer = shutil.which(probe[0]) and subprocess.run(probe, capture_output=True, check=False).returncode == 0
-    if not has_peer:
-        yield Row("PyTorch", f"not run: {options.peer_python} has none with CUDA; set PEER_PYTHON")
-    for name in options.workloads:
-        cfg, (steps, least) = options.workload_folder / f"{name}.cfg", SPEED_TARGETS[name]
-        job = ("bench", cfg, "--device", "cuda", "--threads", 1, "--steps", options.steps or steps, "--json")
-        (timing,) = answer(options.trainer, *job)
-        yield Row(f"{name}, images/s", f"{timing['images_per_second']:.0f}")
-        if has_peer:
-            yield from peer_rows(options, cfg, timing["images_per_second"], least)
-        if name == HOST_WORKLOAD:
-            yield from host_rows(timing)
-
-
-def check_sanitizer(options: argparse.Namespace) -> Iterator[Row]:
-    sanitizer = shutil.which("compute-sanitizer", path=f"{options.toolkit}/bin") or shutil.which("compute-sanitizer")
-    if not sanitizer:
-        yield Row("compute-sanitizer", "not run: it is not installed", "no finding")
-        return
-    if run(sanitizer, "--require-cuda-init", "no", "true").returncode != 0:
-        yield Row("compute-sanitizer", "not run: it fails even on `true`", "no finding")
-        return
-    # The libraries make calls that they expect to fail, and the plug-in checks its own.
-    common = (sanitizer, "--error-exitcode", 9, "--report-api-errors", "no")
-    ours = ("--kernel-name", f"regex={KERNELS_WITH_BARRIERS}")
-    ops = options.folder / "check_ops"
-    yield passes("memcheck of the ops in fp32", *common, "--tool", "memcheck", ops, "fp32", "essential")
-    yield passes("memcheck of the ops in mixed", *common, "--tool", "memcheck", ops, "mixed", "essential")
-    yield passes("memcheck of the graphs", *common, "--tool", "memcheck", options.folder / "check_pipeline")
-    for tool in ("racecheck", "synccheck"):
-        yield passes(f"{tool} of the ops", *common, "--tool", tool, *ours, ops, "mixed", "essential")
-
-
-PARTS: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
-    "ops": check_ops,
-    "vectors": check_vectors,
-    "training": check_training,
-    "speed": check_speed,
-    "sanitizer": check_sanitizer,
+PARTS = {
+    "step": Part(value_parts.check_first_step, 60),
+    "values": Part(value_parts.check_values, 180),
+    "speed": Part(speed_parts.check_speed, 360),
+    "essential": Part(value_parts.check_essential_ops, 120),
+    "loading": Part(speed_parts.check_loading, 90),
+    "cpu": Part(speed_parts.check_cpu, 120),
+    "training": Part(value_parts.check_training, 120),
+    "vectors": Part(value_parts.check_vectors, 300),
+    "ops": Part(value_parts.check_ops, 600),
+    "sanitizer": Part(value_parts.check_sanitizer, 900),
 }
+FIRST_PARTS = list(PARTS)[:4]
+SECONDS_TO_FINISH = 2
 
 
-def gather(options: argparse.Namespace) -> Iterator[Row]:
-    """A part that breaks down costs one row, so that a short loan of a GPU still gives all the others."""
-    for part in options.parts:
+def serve_part(options: argparse.Namespace) -> None:
+    """In a process of its own: rows go to standard output, and the log to standard error."""
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    for row in PARTS[options.serve].rows(options):
+        print(json.dumps(row), flush=True)
+
+
+def end_group(process: subprocess.Popen[str]) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def run_part(options: argparse.Namespace, name: str, seconds_left: float) -> tuple[list[Row], bool]:
+    """Its rows, and whether --minutes cut it off. A part that breaks down or hangs costs only itself."""
+    limit, rows, start = min(PARTS[name].seconds, seconds_left), [], time.monotonic()
+    command = [sys.executable, "-B", *sys.argv, "--serve", name]
+    print(f"== {name}, for at most {limit:.0f} s", flush=True)
+    with (options.out / f"{name}.log").open("w") as log:
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True)
+        timer = threading.Timer(limit, end_group, [process])
+        timer.start()
         try:
-            for row in PARTS[part](options):
-                print(f"{row.check}: {row.result}", file=sys.stderr)
-                yield row
-        except RuntimeError as error:
-            print(error, file=sys.stderr)
-            yield Row(part, "failed; see above", "", False)
+            for line in process.stdout or ():
+                rows.append(Row(*json.loads(line)))
+                print(f"{rows[-1].check}: {rows[-1].result}{' (MISSED)' * (rows[-1].met is False)}", flush=True)
+            process.wait()
+        finally:
+            timer.cancel()
+            end_group(process)
+    seconds = time.monotonic() - start
+    late = process.returncode != 0 and seconds >= limit
+    cut_off = late and limit < PARTS[name].seconds
+    if process.returncode != 0 and not cut_off:
+        rows.append(Row(name, f"{'took too long' if late else 'broke down'}; see {name}.log", "finishes", False))
+        print(*(options.out / f"{name}.log").read_text().splitlines()[-10:], sep="\n", file=sys.stderr)
+    figures = {"finished": process.returncode == 0, "seconds": seconds, "rows": [row._asdict() for row in rows]}
+    (options.out / f"{name}.json").write_text(json.dumps(figures, indent=1))
+    return rows, cut_off
 
 
-def print_table(rows: list[Row]) -> None:
-    lines = [("check", "result", "target", "")]
-    lines += [(row.check, row.result, row.target, {True: "ok", False: "MISSED", None: ""}[row.met]) for row in rows]
-    widths = [max(3, *map(len, column)) for column in zip(*lines)]
-    for line in (lines[0], ["-" * width for width in widths], *lines[1:]):
-        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(line, widths)) + " |")
+def find_cuda_libraries(options: argparse.Namespace) -> list[str]:
+    """For a bundle. PyTorch's come first, since they belong together and suit the node's driver."""
+    finder = [sys.executable, ROOT / "tools/nvidia_packages.py", "--python", options.peer_python, options.find_cuda]
+    roots = run(*finder, "cudnn", "cublas", "cudart").stdout.split()
+    roots += filter(None, map(os.environ.get, ("CUDNN_HOME", "CUDNN_ROOT", "EBROOTCUDNN", "CUDA_HOME", "CUDA_PATH")))
+    folders = [f"{root}/{lib}" for root in [*roots, options.toolkit] for lib in ("lib64", "lib")]
+    return [folder for folder in folders if Path(folder).is_dir()]
+
+
+def read_options() -> argparse.Namespace:
+    def path(text: str) -> Path:
+        return Path(text).resolve()
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=path, help="holds the programs and the plug-in")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop by then, and list what was left")
+    parser.add_argument("--out", type=path, default=path("gpu-check-results"), help="for each part's log and figures")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--cases", choices=("all", "essential"), default="all", help="of the part `ops`")
+    parser.add_argument("--demo", type=path, default=ROOT / "cfg/net.cfg", help="the cfg whose accuracy is compared")
+    parser.add_argument("--workloads", nargs="+", choices=speed_parts.WORKLOADS, default=speed_parts.WORKLOADS)
+    parser.add_argument("--workload-folder", type=path, default=ROOT / "bench/workloads")
+    parser.add_argument("--steps", type=int, help="timed steps of each workload")
+    parser.add_argument("--jpegs", type=int, default=speed_parts.JPEG_COUNT, help="files for the part `loading`")
+    parser.add_argument("--peer-python", default="python3", help="a Python that has PyTorch with CUDA")
+    parser.add_argument(
+        "--toolkit", default="/usr/local/cuda", help="where to look for compute-sanitizer and libraries"
+    )
+    parser.add_argument("--programs", type=path, help="take the programs from this folder, such as build/emulated")
+    for private in ("--serve", "--find-cuda", "--libraries"):
+        parser.add_argument(private, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    options.folder = options.programs or options.folder
+    options.trainer = options.folder / "trainer"
+    return options
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=lambda text: Path(text).resolve(), help="holds the programs and the plug-in")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--cases", choices=("all", "essential"), default="all", help="of the ops")
-    parser.add_argument("--demo", default="cfg/net.cfg", help="the cfg whose accuracy is compared")
-    parser.add_argument("--workloads", nargs="+", choices=SPEED_TARGETS, default=list(SPEED_TARGETS))
-    parser.add_argument("--workload-folder", type=lambda text: Path(text).resolve(), default=WORKLOADS)
-    parser.add_argument("--steps", type=int, help="timed steps of each workload")
-    parser.add_argument("--peer-python", default="python3", help="a Python that has PyTorch with CUDA")
-    parser.add_argument("--toolkit", default="/usr/local/cuda", help="where to look first for compute-sanitizer")
-    options = parser.parse_args()
-    options.trainer = options.folder / "trainer"
+    options = read_options()
+    if options.serve:
+        serve_part(options)
+        return 0
+    deadline = time.monotonic() + 60 * options.minutes - SECONDS_TO_FINISH
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(75))
+    if options.find_cuda:
+        folders = [options.libraries, *find_cuda_libraries(options), os.environ.get("LD_LIBRARY_PATH")]
+        os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+    options.out.mkdir(parents=True, exist_ok=True)
     gpu = run(options.trainer, "info", "--device", "cuda")
+    (options.out / "info.log").write_text(gpu.stdout + gpu.stderr)
+    print(gpu.stdout + gpu.stderr, flush=True)
     if gpu.returncode != 0:
         return 1
-    rows = list(gather(options))
-    print(f"\n{gpu.stdout}")
-    print_table(rows)
-    return 1 if any(row.met is False for row in rows) else 0
+    rows, left = [], []
+    for name in (name for name in PARTS if name in options.parts):
+        seconds_left = deadline - time.monotonic()
+        part_rows, cut_off = run_part(options, name, seconds_left) if seconds_left > 0 else ([], True)
+        rows += part_rows
+        left += [name] * cut_off
+    table = format_table(rows)
+    (options.out / "table.md").write_text(table + "\n")
+    summary = {"gpu": gpu.stdout, "rows": [row._asdict() for row in rows], "left": left}
+    (options.out / "summary.json").write_text(json.dumps(summary, indent=1))
+    print(f"\n{table}\n\nThe logs and figures are in {options.out}.")
+    if left:
+        print(f"The time ran out. To run what was left, give: --parts {' '.join(left)}")
+    return 1 if any(row.met is False for row in rows) else 75 if set(left) & set(FIRST_PARTS) else 0
 
 
 if __name__ == "__main__":

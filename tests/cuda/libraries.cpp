@@ -1,6 +1,8 @@
 // Doubles of the cuDNN and cuBLAS calls that need a handle. Descriptors are the real library's, and are read back here.
 #include "cuda/doubles.h"
 
+#include <dlfcn.h>
+#include <string>
 #include <cublas_v2.h>
 #include <cudnn.h>
 #include <string.h>
@@ -213,6 +215,12 @@ Array matrix_of(const void *data, cudaDataType type, cublasOperation_t operation
 } // namespace
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
+    count_call("handles");
+    for (const char *part : {"engines_precompiled", "engines_runtime_compiled", "heuristic"})
+        if (setting("EMULATED_CUDNN_PARTS", 0)) {
+            void *library = dlopen((std::string("libcudnn_") + part + ".so.9").c_str(), RTLD_NOW);
+            REQUIRE(library && dlsym(library, "emulated_cudnn_part"), "the %s of another cuDNN was mixed in", part);
+        }
     *handle = new cudnnContext{};
     return CUDNN_STATUS_SUCCESS;
 }

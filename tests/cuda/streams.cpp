@@ -23,6 +23,7 @@ struct CUstream_st {
     std::deque<Work> work;
     uint64_t queued = 0, done = 0;
     bool computes = false;
+    int card = current_card();
     cudaGraph_t capture = nullptr;
 };
 
@@ -60,6 +61,7 @@ void run_until(cudaStream_t stream, uint64_t position) {
 void begin_waiting() {
     REQUIRE(!is_capturing(), "the host waited while a graph was being recorded");
     REQUIRE(waits_sleep, "the host would spin: cudaDeviceScheduleBlockingSync is not set");
+    REQUIRE(!is_stuck || !is_stuck(), "the host would sleep until the walltime, behind work that never ends");
     count_call("waits");
 }
 
@@ -70,6 +72,8 @@ bool holds_code_for_card() {
 }
 
 } // namespace
+
+std::function<bool()> is_stuck;
 
 cudaError_t card_status() {
     return fault;
@@ -89,6 +93,7 @@ void finish_all_work() {
 
 cudaError_t queue_work(cudaStream_t stream, Work work) {
     REQUIRE(streams.count(stream), "work was queued on the default stream, which is not ordered with the others");
+    REQUIRE(stream->card == current_card(), "work for GPU %d was queued while GPU %d is current", stream->card, current_card());
     if (fault != cudaSuccess)
         return fault;
     if (stream->capture) {
@@ -164,6 +169,17 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     begin_waiting();
     REQUIRE(event->sleeps, "the host would spin: the event lacks cudaEventBlockingSync");
+    if (event->stream)
+        run_until(event->stream, event->position);
+    return fault;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+    REQUIRE(!is_capturing(), "the host asked for an event while a graph was being recorded");
+    if (is_stuck && is_stuck()) {
+        count_call("vain_queries");
+        return cudaErrorNotReady;
+    }
     if (event->stream)
         run_until(event->stream, event->position);
     return fault;

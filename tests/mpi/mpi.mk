@@ -24,7 +24,7 @@ $(EMULATED_RANKS)/double.o: tests/mpi/nccl.cpp $(BUILD)/mpi/settings
 	$(CXX) $(EMULATED_FLAGS) $(NCCL_CPPFLAGS) -std=c++17 -c $< -o $@
 
 $(EMULATED_RANKS)/trainer-cuda.so: $(EMULATED_OBJECTS) $(EMULATED_RANKS)/plugin.o $(EMULATED_RANKS)/double.o
-	$(CXX) -shared -Wl,--version-script=tests/mpi/exports.map,-z,defs $^ $(CUDA_LDFLAGS) $(CUDNN_LIBRARIES) -lcudart \
+	$(CXX) -shared -Wl,--version-script=tests/mpi/exports.map,-z,defs $^ $(CUDA_LDFLAGS) $(CUDNN_LIBRARIES) $(CUDA_RUNTIME) \
 	    -ldl -o $@
 	ln -sf trainer-cuda.so $(@D)/trainer-nccl.so
 

@@ -2,6 +2,8 @@
 // would hang or corrupt a real communicator.
 #include "cuda/doubles.h"
 
+#include "base/clock.h"
+
 #include <fstream>
 #include <iterator>
 #include <memory>
@@ -21,6 +23,8 @@ struct ncclComm {
 namespace {
 
 enum { NAP_MICROSECONDS = 2000, MOST_NAPS = 50000 };
+
+double lost_at;
 
 // Publishes this rank's bytes, and returns every rank's.
 std::vector<std::string> meet(const ncclComm &comm, const std::string &own) {
@@ -68,12 +72,15 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int count, ncclUniqueId id, int 
     *comm = new ncclComm{id.internal, rank, count, 0, std::make_shared<bool>(false)};
     for (const std::string &other : meet(**comm, std::to_string(count)))
         REQUIRE(other == std::to_string(count), "the ranks differ on their count");
-    return ncclSuccess;
+    return rank == setting("EMULATED_NCCL_REFUSES_RANK", -1) ? ncclSystemError : ncclSuccess;
 }
 
-// EMULATED_NCCL_FAULT_AFTER=5 fails the network after that many sums.
+// EMULATED_NCCL_FAULT_AFTER=5 fails the network after that many sums. EMULATED_NCCL_LOSES_SUM=5 lets that sum hang, and
+// only rank 1 learns of it, half a second later.
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) {
     *error = comm->sums == setting("EMULATED_NCCL_FAULT_AFTER", -1) ? ncclSystemError : ncclSuccess;
+    if (comm->rank == 1 && lost_at > 0 && clock_seconds() > lost_at + 0.5)
+        *error = ncclRemoteError;
     return ncclSuccess;
 }
 
@@ -84,7 +91,10 @@ ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataTyp
     require_device_memory(from, count * sizeof(float), "what NCCL reads");
     require_device_memory(to, count * sizeof(float), "what NCCL writes");
     count_call("sums");
-    comm->sums++;
+    if (++comm->sums == setting("EMULATED_NCCL_LOSES_SUM", -1)) {
+        lost_at = clock_seconds();
+        is_stuck = [aborted = comm->aborted] { return !*aborted; };
+    }
     cudaError_t status = queue_work(stream, [=, now = *comm] {
         if (!*now.aborted)
             add_up(now, (const float *)from, (float *)to, count);

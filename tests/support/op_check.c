@@ -355,7 +355,7 @@ static bool start(Check *check) {
     const OpCase *op_case = check->op_case;
     Engine *engine = &check->engine;
     if (!(check->network = network_from_text(op_case->cfg)) || !(check->reference = reference_new(check->network)) ||
-        !engine_open(engine, check->target->device, check->target->precision, 0) ||
+        (!engine->device && !engine_open(engine, check->target->device, check->target->precision, 0)) ||
         !engine_use_network(engine, check->network))
         return false;
     check->frozen_layers = network_frozen_layers(check->network, 1);
@@ -379,6 +379,10 @@ static bool start(Check *check) {
 bool op_case_check(const OpCase *op_case, const OpTarget *target, OpResult *result) {
     *result = (OpResult){0};
     Check check = {.op_case = op_case, .target = target, .result = result};
+    if (target->shared) {
+        check.engine = *target->shared;
+        memset(check.engine.held, 0, sizeof check.engine.held);
+    }
     bool ok = op_case->passes <= MAX_PASSES ? start(&check) : fail("too many passes");
     while (ok && check.step < STEPS) {
         check.step++;
@@ -390,7 +394,10 @@ bool op_case_check(const OpCase *op_case, const OpTarget *target, OpResult *resu
     runner_free(&check.training);
     runner_free(&check.grown);
     runner_free(&check.inference);
-    engine_close(&check.engine);
+    if (!ok || !target->shared)
+        engine_close(&check.engine);
+    if (target->shared)
+        *target->shared = check.engine;
     for (int state = 0; state < STATE_COUNT; state++) {
         free(check.held[state]);
         free(check.expected[state]);

@@ -24,6 +24,7 @@ typedef struct {
     Precision precision;
     OpTolerance tolerance;
     bool bits_only; // Skip the reference, to get the fingerprint alone.
+    Engine *shared; // If not NULL, the device stays open in it from one case to the next. Close it after the last.
 } OpTarget;
 
 typedef struct {

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "job/budget.h"
 #include "job/cgroup.h"
+#include "job/other_gpus.h"
 #include "job/scheduler.h"
 
 #include <ftw.h>
@@ -316,6 +317,27 @@ static void resident_memory_is_measured(void **state) {
 
 #define IN_FOLDER(test) cmocka_unit_test_setup_teardown(test, make_root, remove_root)
 
+static void intel_and_amd_gpus_are_named(void **state) {
+    (void)state;
+    static const char *const devices[][3] = {{"0x030000", "0x8086", "0x9a49"},
+                                             {"0x020000", "0x8086", "0x15f3"},
+                                             {"0x030200", "0x10de", "0x1db4"},
+                                             {"0x038000", "0x1002", "0x740f"}};
+    for (int i = 0; i < COUNT_OF(devices) * 3; i++) {
+        char path[64];
+        snprintf(path, sizeof path, "@/sys/bus/pci/devices/%d/%s", i / 3,
+                 (const char *[]){"class", "vendor", "device"}[i % 3]);
+        put(path, devices[i / 3][i % 3]);
+    }
+    put("@/usr/share/hwdata/pci.ids",
+        "1001  Other\n\t9a49  Wrong\n8086  Intel\n# Note\n\t\t9a49 0001  Part\n\t9a49  Iris Xe\n");
+    Strings names = {0};
+    assert_true(list_other_gpus(root.text, &names) && names.count == 2);
+    assert_string_equal(strings_at(&names, 0), "Intel Iris Xe (PCI 8086:9a49)");
+    assert_string_equal(strings_at(&names, 1), "AMD GPU (PCI 1002:740f)");
+    strings_free(&names);
+}
+
 int main(int argument_count, char **arguments) {
     if (argument_count == 2 && strcmp(arguments[1], "print-cores") == 0)
         return print_cores();
@@ -324,6 +346,7 @@ int main(int argument_count, char **arguments) {
         IN_FOLDER(stale_and_senseless_counts_are_ignored),
         IN_FOLDER(the_smallest_limit_wins_and_is_named),
         IN_FOLDER(the_mask_binds),
+        IN_FOLDER(intel_and_amd_gpus_are_named),
         IN_FOLDER(binding_threads_does_not_shrink_the_budget),
         IN_FOLDER(slurm_gives_memory_and_jobs_show_their_gpus),
         IN_FOLDER(version_2_ancestors_bind),

@@ -18,7 +18,7 @@ typedef struct {
 } Group;
 
 static bool check_on_this_isa(const OpCase *op_case, int threads) {
-    OpTarget target = {"cpu", PRECISION_FP32, FP32_TOLERANCE, false};
+    OpTarget target = {"cpu", PRECISION_FP32, FP32_TOLERANCE, false, NULL};
     OpResult alone, together;
     team_resize(1);
     if (!op_case_check(op_case, &target, &alone))

@@ -309,6 +309,13 @@ static bool read_tensor(Device *device, const Tensor *tensor, float *values) {
     return true;
 }
 
+static bool write_tensor(Device *device, const Tensor *tensor, const float *values) {
+    Map map = map_of(device, tensor);
+    for (int i = 0; i < pixel_count(&map); i++)
+        memcpy(pixel(&map, i), values + (size_t)i * map.c, (size_t)map.c * sizeof *values);
+    return true;
+}
+
 static bool wait_for_device(Device *device) {
     (void)device;
     return true;
@@ -337,6 +344,7 @@ const Backend cpu_backend = {
     .update = update,
     .collect = collect,
     .read_tensor = read_tensor,
+    .write_tensor = write_tensor,
     .wait = wait_for_device,
     .usage = usage,
 };

@@ -140,6 +140,7 @@ static bool describe(Device *device, const struct cudaDeviceProp *gpu, DeviceInf
 
 static bool start(Device *device, const DeviceRequest *request, DeviceInfo *info) {
     struct cudaDeviceProp gpu;
+    load_cudnn_parts();
     if (!count_gpus(&info->device_count))
         return false;
     int index = request->wraps ? request->index % info->device_count : request->index;
@@ -148,6 +149,7 @@ static bool start(Device *device, const DeviceRequest *request, DeviceInfo *info
                     info->device_count - 1);
     if (!CUDA(cudaGetDeviceProperties(&gpu, index)))
         return false;
+    device->index = index;
     device->processors = gpu.multiProcessorCount;
     device->mixed =
         request->precision == PRECISION_AUTO ? has_tensor_cores(&gpu) : request->precision == PRECISION_MIXED;
@@ -198,6 +200,7 @@ static void free_buffers(Device *device) {
 // Failures are ignored here: after a CUDA error every call fails, and the first error is the one to report.
 void close_device(Device *device) {
     if (device && device->stream) {
+        (void)cudaSetDevice(device->index);
         (void)cudaDeviceSynchronize();
         close_nvml(device->nvml);
         release_convolutions(device);

@@ -96,6 +96,9 @@ typedef struct {
 
 struct Device {
     const Host *host;
+    int index;
+    bool (*healthy)(void);
+    bool broken; // `healthy` has failed, so what the GPU holds cannot be trusted.
     bool mixed;
     int processors;
     size_t workspace_limit;
@@ -134,6 +137,9 @@ extern const Host *error_host;
 Device *open_device(const DeviceRequest *request, DeviceInfo *info);
 void close_device(Device *device);
 
+// cudnn_parts.c
+void load_cudnn_parts(void);
+
 // nvml.c. NULL, which the others accept, where NVML is missing.
 struct Nvml *open_nvml(int index);
 void close_nvml(struct Nvml *nvml);
@@ -143,11 +149,15 @@ void read_usage(Device *device, DeviceUsage *usage);
 bool grow_buffer(Device *device, Buffer *buffer, size_t bytes);
 bool grow_pinned_buffer(Device *device, Buffer *buffer, size_t bytes);
 bool copy_and_wait(Device *device, void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind);
+bool wait_for_event(Device *device, cudaEvent_t event);
 bool wait_for_device(Device *device);
+void watch_health(Device *device, bool (*healthy)(void));
 bool hold_state(Device *device, State state, size_t count);
 bool write_state(Device *device, State state, size_t offset, size_t count, const float *values);
 bool read_state(Device *device, State state, size_t offset, size_t count, float *values);
 bool read_tensor(Device *device, const Tensor *tensor, float *values);
+bool write_tensor(Device *device, const Tensor *tensor, const float *values);
+bool read_loss_scale(Device *device, float *scale);
 
 // program.c
 size_t program_footprint(Device *device, const Plan *plan);

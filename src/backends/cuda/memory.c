@@ -2,10 +2,34 @@
 #include "backends/cuda/device.h"
 
 #include <string.h>
+#include <time.h>
+
+enum { SHORTEST_NAP = 50000, LONGEST_NAP = 2000000 }; // nanoseconds
+
+void watch_health(Device *device, bool (*healthy)(void)) {
+    device->healthy = healthy;
+    device->broken = false;
+}
+
+bool wait_for_event(Device *device, cudaEvent_t event) {
+    if (!device->healthy)
+        return CUDA(cudaEventSynchronize(event));
+    if (device->broken)
+        return fail("the GPU's work was abandoned after a failure between the ranks");
+    for (long nap = SHORTEST_NAP;; nap = MIN(nap + nap / 2, LONGEST_NAP)) {
+        cudaError_t status = cudaEventQuery(event);
+        if (status != cudaErrorNotReady)
+            return cuda_succeeded(status, "cudaEventQuery");
+        device->broken = !device->healthy();
+        if (device->broken)
+            return false;
+        nanosleep(&(struct timespec){0, nap}, NULL);
+    }
+}
 
 // Every upload is waited for by the main stream, so this covers both.
 bool wait_for_device(Device *device) {
-    return CUDA(cudaEventRecord(device->idle, device->stream)) && CUDA(cudaEventSynchronize(device->idle));
+    return CUDA(cudaEventRecord(device->idle, device->stream)) && wait_for_event(device, device->idle);
 }
 
 // A copy of pageable memory may hold the host in the driver, awake, so queued work is slept through first.
@@ -52,6 +76,8 @@ bool grow_pinned_buffer(Device *device, Buffer *buffer, size_t bytes) {
 bool hold_state(Device *device, State state, size_t count) {
     Buffer *buffer = &device->state[state];
     device->filters_owner = NULL;
+    if (state == STATE_PARAMETERS && !CUDA(reset_control(device))) // Another network has its own loss scale.
+        return false;
     return grow_buffer(device, buffer, round_up(MAX(count, 1), PARAMETER_ALIGNMENT) * sizeof(float)) &&
            CUDA(cudaMemsetAsync(buffer->data, 0, buffer->bytes, device->stream));
 }
@@ -79,4 +105,16 @@ bool read_tensor(Device *device, const Tensor *tensor, float *values) {
     return grow_buffer(device, &device->readback, bytes) &&
            copy_view(device, view_of(device, tensor), view_in(&device->readback, &dense), 0, false) &&
            copy_and_wait(device, values, device->readback.data, bytes, cudaMemcpyDeviceToHost);
+}
+
+bool write_tensor(Device *device, const Tensor *tensor, const float *values) {
+    Tensor dense = dense_floats(tensor);
+    size_t bytes = (size_t)dense.n * image_floats(&dense) * sizeof(float);
+    return grow_buffer(device, &device->readback, bytes) &&
+           copy_and_wait(device, device->readback.data, values, bytes, cudaMemcpyHostToDevice) &&
+           copy_view(device, view_in(&device->readback, &dense), slice_in(&device->arena, tensor), 0, false);
+}
+
+bool read_loss_scale(Device *device, float *scale) {
+    return copy_and_wait(device, scale, &device->control->loss_scale, sizeof *scale, cudaMemcpyDeviceToHost);
 }

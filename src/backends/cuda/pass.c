@@ -57,7 +57,7 @@ static bool report_pass(Device *device, BatchSlot *slot) {
 
 bool borrow_batch(Device *device, Program *program, Batch *batch) {
     BatchSlot *slot = slot_of(device, device->passes);
-    if (!CUDA(cudaEventSynchronize(slot->marks[MARK_COMPUTED])) || !report_pass(device, slot))
+    if (!wait_for_event(device, slot->marks[MARK_COMPUTED]) || !report_pass(device, slot))
         return false;
     BatchLayout layout = batch_layout(program->plan);
     char *block = slot->pinned.data;
@@ -68,11 +68,19 @@ bool borrow_batch(Device *device, Program *program, Batch *batch) {
     return true;
 }
 
+static bool note_next_node(void *next, int node, bool backward) {
+    *(int *)next = backward ? node - 1 : node + 1;
+    return true;
+}
+
 // Recording runs nothing, so where a library refuses it the caller can still queue the nodes one by one.
 static bool record_graph(Device *device, Program *program) {
     if (!CUDA(cudaStreamBeginCapture(device->stream, cudaStreamCaptureModeThreadLocal)))
         return false;
-    bool queued = run_nodes(&node_calls, device, program, program->plan, NULL, NULL);
+    const Plan *plan = program->plan;
+    int next = 0;
+    bool queued = run_nodes(&node_calls, device, program, plan, note_next_node, &next) ||
+                  fail("layer %d: %s", plan->nodes[MAX(MIN(next, plan->node_count - 1), 0)].layer, error_message());
     cudaGraph_t graph = NULL;
     cudaGraphExec_t runnable = NULL;
     cudaError_t ended = cudaStreamEndCapture(device->stream, &graph);
@@ -174,7 +182,7 @@ bool collect_update(Device *device, StepReport *report) {
     uint64_t index = device->collected++ % STEP_COUNT;
     Step *step = &device->steps[index];
     double seconds;
-    if (!CUDA(cudaEventSynchronize(step->done)) || !seconds_between(step->began, step->done, &seconds))
+    if (!wait_for_event(device, step->done) || !seconds_between(step->began, step->done, &seconds))
         return false;
     for (uint64_t age = 0; age < SLOT_COUNT; age++) {
         BatchSlot *slot = slot_of(device, device->passes + age);

@@ -150,6 +150,7 @@ Program *prepare_program(Device *device, const Plan *plan) {
 void release_program(Device *device, Program *program) {
     if (!program)
         return;
+    (void)cudaSetDevice(device->index);
     (void)cudaDeviceSynchronize();
     if (device->filters_owner == program)
         device->filters_owner = NULL;

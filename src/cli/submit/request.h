@@ -34,6 +34,7 @@ typedef struct {
 bool check_directives(const JobRequest *request);
 bool names_resource(const JobRequest *request, const char *key);
 bool names_gpu_resource(const JobRequest *request); // or a directive that may ask for one
+bool asks_for_gpu(const JobRequest *request);       // for certain
 // A FileWriter, whose context is a JobRequest.
 bool write_job_script(FILE *stream, const void *context);
 

@@ -43,6 +43,25 @@ bool names_gpu_resource(const JobRequest *request) {
     return false;
 }
 
+static bool counts_gpus(const char *text) {
+    static const char *const forms[] = {"gres=gpu", "gres gpu", "gpus=", "gpus ", "gpus-per-"};
+    for (int i = 0; i < COUNT_OF(forms); i++) {
+        const char *found = strstr(text, forms[i]), *count = found ? found + strlen(forms[i]) : NULL;
+        if (count && count[*count == ':'] != '0')
+            return true;
+    }
+    return strncmp(text, "-G", 2) == 0;
+}
+
+bool asks_for_gpu(const JobRequest *request) {
+    bool asks = request->gpus > 0;
+    for (const char *const *resource = request->resources; *resource; resource++)
+        asks |= counts_gpus(*resource);
+    for (const char *const *directive = request->directives; *directive; directive++)
+        asks |= counts_gpus(*directive);
+    return asks;
+}
+
 static bool is_chunk_resource(const JobRequest *request, const char *resource) {
     for (int i = 0; i < COUNT_OF(PBS_JOB_WIDE); i++)
         if (has_key(resource, PBS_JOB_WIDE[i]))

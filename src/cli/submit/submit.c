@@ -37,7 +37,7 @@ static const Flag FLAGS[] = {
     {"setup", "LINE", "a shell line to run first, such as \"module load cuda\"; you can repeat this flag", NULL},
     {"dry-run", NULL, "only print the script; do not save or queue it", NULL},
     {"bench", NULL, "queue bench instead of train", NULL},
-    {"device", "NAME", "auto, cpu or cuda (default: auto with GPUs, else cpu)", NULL},
+    {"device", "NAME", "auto, cpu or cuda (default: cuda with GPUs, else cpu)", NULL},
     {"fresh", NULL, "start the first job from step 0, even if the folder has a checkpoint", "fresh"},
     {0}};
 
@@ -207,9 +207,23 @@ static TrainerStatus print_script(const JobRequest *request, bool json) {
     return print_json(object);
 }
 
+static bool say_which_gpus_are_served(void) {
+    enum { FIRST_CUDNN_WITHOUT_VOLTA = 11, TURING = 75 };
+    char text[64], *rest = text;
+    if (!plugin_marked_text("cuda", CUDA_BUILD_MARK, text, sizeof text))
+        return false;
+    long cuda = strtol(rest, &rest, 10), cudnn = strtol(rest, &rest, 10), oldest = strtol(rest, &rest, 10);
+    oldest = cudnn >= FIRST_CUDNN_WITHOUT_VOLTA ? MAX(oldest, TURING) : oldest;
+    note("This build uses CUDA %ld.%ld, and serves GPUs of compute capability %ld.%ld and up. %s", cuda / 1000,
+         cuda % 1000 / 10, oldest / 10, oldest % 10,
+         oldest <= 70 ? "That includes the V100."
+                      : "It cannot drive a V100 or an older GPU; for those, run `make cuda12`.");
+    return true;
+}
+
 // Only warnings, since the plug-ins may yet be built while the job waits.
 static void warn_of_missing_plugins(const JobRequest *request) {
-    if ((request->gpus > 0 || names_gpu_resource(request)) && !plugin_exists("cuda"))
+    if ((request->gpus > 0 || names_gpu_resource(request)) && !say_which_gpus_are_served())
         warn("the job asks for a GPU, but cannot use it: %s", error_message());
     if (request->nodes * request->ranks_per_node > 1 && !plugin_exists("mpi"))
         warn("the job has several ranks, and would fail: %s", error_message());
@@ -226,6 +240,8 @@ static TrainerStatus settle_and_send(Trainer *trainer, const Arguments *argument
     request->device = flag_value(arguments, "device");
     if (!request->device && request->gpus == 0 && !names_gpu_resource(request))
         request->device = "cpu";
+    if (!request->device && asks_for_gpu(request) && !request->bench) // It must fail, rather than hold a GPU idle.
+        request->device = "cuda";
     request->thread_list = request->bench ? flag_value(arguments, "threads") : NULL;
     status = plan_job(trainer, arguments, request);
     if (status != TRAINER_OK)

@@ -23,13 +23,19 @@ static bool invite(const Host *program, NcclTicket *ticket) {
 static bool join(const NcclTicket *ticket, int rank, int count) {
     ncclUniqueId id;
     memcpy(&id, ticket, sizeof id);
-    return succeeded(ncclCommInitRank(&communicator, count, id, rank));
+    ncclComm_t joined = NULL;
+    bool ok = succeeded(ncclCommInitRank(&joined, count, id, rank));
+    communicator = ok ? joined : NULL;
+    return ok;
+}
+
+static bool healthy(void) {
+    ncclResult_t earlier = ncclSuccess;
+    return succeeded(ncclCommGetAsyncError(communicator, &earlier)) && succeeded(earlier);
 }
 
 static bool sum(float *values, size_t count, void *stream) {
-    ncclResult_t earlier = ncclSuccess;
-    return succeeded(ncclCommGetAsyncError(communicator, &earlier)) && succeeded(earlier) &&
-           succeeded(ncclAllReduce(values, values, count, ncclFloat32, ncclSum, communicator, stream));
+    return healthy() && succeeded(ncclAllReduce(values, values, count, ncclFloat32, ncclSum, communicator, stream));
 }
 
 static void leave(void) {
@@ -38,4 +44,5 @@ static void leave(void) {
     communicator = NULL;
 }
 
-__attribute__((visibility("default"))) const NcclTable trainer_nccl = {TABLES_VERSION, invite, join, sum, leave};
+__attribute__((visibility("default")))
+const NcclTable trainer_nccl = {TABLES_VERSION, invite, join, sum, healthy, leave};

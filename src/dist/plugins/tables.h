@@ -4,7 +4,7 @@
 
 #include "backends/backend.h"
 
-enum { TABLES_VERSION = 1 }; // Raise it with any change to this file, so that a stale plug-in is refused.
+enum { TABLES_VERSION = 2 }; // Raise it with any change to this file, so that a stale plug-in is refused.
 
 // Nothing waits but join() and finish(), since MPI would spin. A buffer is in use until poll() says done, and for good
 // if poll() fails.
@@ -33,5 +33,6 @@ typedef struct {
     bool (*invite)(const Host *host, NcclTicket *ticket); // One rank makes the ticket, and the rest pass NULL.
     bool (*join)(const NcclTicket *ticket, int rank, int count);
     bool (*sum)(float *values, size_t count, void *stream); // queues it
+    bool (*healthy)(void);                                  // False once the network has failed.
     void (*leave)(void);                                    // ends queued sums without waiting for other ranks
 } NcclTable;
