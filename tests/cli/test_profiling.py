@@ -192,7 +192,8 @@ class Bench(ProgramTest):
         self.assertEqual([row["threads"] for row in rows if row["recommended"]], [fewest])
         self.assertFalse(any(row["with_data"] for row in rows))
         self.assertRegex(
-            self.trainer(*self.bench, "--threads", "1,2").stdout, r"request ncpus=[12]: .*loading included\.\n\nNo GPU was timed.*\n +trainer submit net.cfg --bench"
+            self.trainer(*self.bench, "--threads", "1,2").stdout,
+            r"request ncpus=[12]: .*loading included\.\n\nNo GPU was timed.*\n +trainer submit net.cfg --bench",
         )
 
     def test_broken_data_beside_the_cfg_only_warns(self):

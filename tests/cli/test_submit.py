@@ -55,7 +55,9 @@ class Requests(SubmitTest):
         self.assertEqual(
             self.directives(*flags), ["-N net", "-l select=1:ncpus=8:ngpus=1:mem=15gb:gpu_cap=cuda61", "-j oe"]
         )
-        self.assertIn(" train net.cfg --data colours --out out --device cuda --threads 8 --mem 15gb &", self.script(*flags))
+        self.assertIn(
+            " train net.cfg --data colours --out out --device cuda --threads 8 --mem 15gb &", self.script(*flags)
+        )
         self.assertFalse((self.folder / "out").exists())
 
     def test_each_scheduler_gets_its_own_words_for_several_nodes(self):

@@ -63,6 +63,7 @@ struct Sides {
 };
 
 struct Problem {
+    bool fits; // The output is of the size that cuDNN computes.
     Sides in, filter, out;
     int pad_y, pad_x, stride_y, stride_x, dilation_y, dilation_x, groups;
     cudnnMathType_t math;
@@ -108,7 +109,7 @@ Problem read_problem(Operand result, cudnnTensorDescriptor_t input, const void *
     p.arrays[INPUT] = read_tensor(input, x, &p.in);
     p.arrays[FILTER] = array_of(w, p.filter, type);
     p.arrays[OUTPUT] = read_tensor(output, y, &p.out);
-    REQUIRE(memcmp(&expected, &p.out, sizeof expected) == 0, "the output is not of the size that cuDNN computes");
+    p.fits = memcmp(&expected, &p.out, sizeof expected) == 0;
     REQUIRE(format == CUDNN_TENSOR_NHWC && mode == CUDNN_CROSS_CORRELATION && compute == CUDNN_DATA_FLOAT,
             "a convolution is not an NHWC cross-correlation summed in fp32");
     REQUIRE(p.in.c == p.filter.c * p.groups && p.out.c % p.groups == 0, "the groups do not divide the channels");
@@ -182,6 +183,8 @@ cudnnStatus_t queue_convolution(cudnnHandle_t handle, const Problem &p, int algo
 
 template <typename Result>
 cudnnStatus_t search(cudnnHandle_t handle, const Problem &p, int wanted, int *count, Result *results) {
+    if (!p.fits)
+        return CUDNN_STATUS_BAD_PARAM;
     REQUIRE(!is_capturing() && wanted >= 3, "a search was asked for wrongly");
     REQUIRE(!p.arrays[INPUT].halves || p.math == CUDNN_TENSOR_OP_MATH, "the search would leave out tensor cores");
     count_call("searches");

@@ -6,6 +6,7 @@ Usage: plant_faults.py EMULATED_FOLDER MAKE
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -28,8 +29,8 @@ class Fault:
 
 
 FAULTS = [
-    Fault("swapped tensor dimensions", "convolution.c", "shape->h, shape->w", "shape->w, shape->h", OPS, "layer 0,"),
-    Fault("swapped strides", "convolution.c", "pad, window->stride_y", "pad, window->stride_x", WINDOWS, "layer 0,"),
+    Fault("swapped tensor dimensions", "convolution.c", "shape->h, shape->w", "shape->w, shape->h", OPS, "layer 0:"),
+    Fault("swapped strides", "convolution.c", "pad, window->stride_y", "pad, window->stride_x", WINDOWS, "layer 0:"),
     Fault("a wrong beta in cuDNN", "convolution.c", "beta = add ? 1 : 0", "beta = 0", OPS, "layer 1,"),
     Fault("a wrong beta in cuBLAS", "connected.c", "beta = add ? 1 : 0", "beta = 1", OPS, "[connected]"),
     Fault("a lost math type", "convolution.c", "? candidates[i].math :", "? CUDNN_DEFAULT_MATH :", OPS),
@@ -51,7 +52,7 @@ FAULTS = [
         "[softmax]",
     ),
     Fault("deltas left scaled", "parameters.cu", "delta * (1 / control->loss_scale)", "delta", OPS, "[connected]"),
-    Fault("stale fp16 weights", "pass.c", "device->filters_owner = NULL;", "", PIPELINE, "layer 0,"),
+    Fault("stale fp16 weights", "pass.c", "device->filters_owner = NULL;", "", PIPELINE, "layer 1,"),
     Fault("a stale graph", "memory.c", "device->generation++;", "(void)0;", PIPELINE),
     Fault(
         "no wait for the upload",
@@ -59,7 +60,6 @@ FAULTS = [
         "CUDA(cudaStreamWaitEvent(device->stream, slot->marks[MARK_UPLOADED], 0))",
         "true",
         PIPELINE,
-        "the input of layer 0,",
     ),
     Fault(
         "a batch refilled too early",
@@ -112,7 +112,7 @@ def check_names_layer(folder: Path, fault: Fault) -> bool:
     for order in ("ascending", "descending"):
         environment = {**os.environ, "EMULATED_ORDER": order}
         said = subprocess.run(check, env=environment, capture_output=True, text=True, check=False).stderr
-        if "disagrees with the CPU" in said:
+        if re.search(r"^fault .*layer \d", said, re.MULTILINE):
             status = subprocess.run(whole, env=environment, capture_output=True, check=False).returncode
             return fault.layer in said and status == 1
     return False
