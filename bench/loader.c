@@ -36,7 +36,8 @@ static bool time_batches(Loader *loader, TrainingBatch *batch, int warm_up, int 
 static LoaderOptions options_for(const char *recipe) {
     bool tiny = strstr(recipe, "tiny");
     int side = tiny ? 28 : 224;
-    LoaderOptions options = {{side, side, tiny ? 1 : 3, FIT_COVER, false}, NO_AUGMENTATION, .max_truths = 1};
+    LoaderOptions options = {
+        {side, side, tiny ? 1 : 3, FIT_COVER, .antialias = false}, NO_AUGMENTATION, .max_truths = 1};
     options.augmentation.flip = true;
     if (strstr(recipe, "crop")) {
         options.augmentation.min_crop = side;

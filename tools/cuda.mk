@@ -68,7 +68,7 @@ endif
 CUDA_CPPFLAGS += -DOLDEST_ARCHITECTURE=$(firstword $(CUDA_ARCHITECTURES))
 # The newest is kept as PTX too, which the driver compiles for later GPUs.
 CUDA_NEWEST := $(lastword $(CUDA_ARCHITECTURES))
-NVCC_FLAGS := -std=c++17 -O3 -lineinfo -Wno-deprecated-gpu-targets $(if $(WERROR),-Werror all-warnings) \
+NVCC_FLAGS := -std=c++17 -O3 -lineinfo -Xfatbin -compress-all -Wno-deprecated-gpu-targets $(if $(WERROR),-Werror all-warnings) \
               -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra,-Wshadow$(if $(WERROR), -Xcompiler -Werror) \
               $(foreach sm,$(CUDA_ARCHITECTURES),-gencode arch=compute_$(sm),code=sm_$(sm)) \
               -gencode arch=compute_$(CUDA_NEWEST),code=compute_$(CUDA_NEWEST) $(NVCCFLAGS)

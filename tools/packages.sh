@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage, from the top of the checkout: packages.sh check|setup build|test...
+# Usage, from the top of the checkout: packages.sh check|setup build|formats|test...
 #
 # `check` names what is missing and changes nothing. `setup` installs it when run as root, and otherwise unpacks it
 # into .deps/. Neither calls sudo. The Makefile passes CC, PYTHON, BUILD and PROBE_FLAGS.
@@ -15,6 +15,10 @@ stb|build|stb_image|libstb-dev|stb-devel|stb|stb-devel|
 jpeg|build|libjpeg-turbo|libjpeg-dev|libjpeg-turbo-devel|libjpeg-turbo|libjpeg8-devel|libjpeg-turbo
 zlib|build|zlib|zlib1g-dev|zlib-devel|zlib|zlib-devel|zlib
 cjson|build|cJSON|libcjson-dev|cjson-devel|cjson|cJSON-devel|
+yaml|formats|libyaml, for data.yaml|libyaml-dev|libyaml-devel|libyaml|libyaml-devel|yaml
+expat|formats|expat, for Pascal VOC|libexpat1-dev|expat-devel|expat|libexpat-devel|expat
+webp|formats|libwebp|libwebp-dev|libwebp-devel|libwebp|libwebp-devel|libwebp-base
+tiff|formats|libtiff|libtiff-dev|libtiff-devel|libtiff|libtiff-devel|libtiff
 cmocka|test|cmocka|libcmocka-dev|libcmocka-devel|cmocka|libcmocka-devel|cmocka
 python|test|Python 3.9 or later|python3|python3|python|python3|python'
 
@@ -65,6 +69,10 @@ has() {
     jpeg) builds jpeglib.h 'return JCS_EXT_RGB + !jpeg_std_error(0);' -ljpeg ;;
     zlib) builds zlib.h 'return !zlibVersion();' -lz ;;
     cjson) builds cjson/cJSON.h 'return !cJSON_Version();' -lcjson ;;
+    yaml) builds yaml.h 'return !yaml_get_version_string();' -lyaml ;;
+    expat) builds expat.h 'return !XML_ExpatVersion();' -lexpat ;;
+    webp) builds webp/decode.h 'return !WebPGetDecoderVersion();' -lwebp ;;
+    tiff) builds tiffio.h 'return !TIFFGetVersion();' -ltiff ;;
     cmocka) builds "stdarg.h stddef.h stdint.h setjmp.h cmocka.h" 'assert_true(1);' -lcmocka ;;
     python) has_python ;;
     esac
@@ -126,6 +134,7 @@ give_up() {
     [[ $ACTION == setup ]] || echo "Or run \`make setup\`, which needs no root: it unpacks them into .deps/."
     echo "For libraries elsewhere, such as a cluster's modules, set CPPFLAGS and LDFLAGS: see docs/install.md."
     echo "The compiler's messages are in $SCRATCH.log."
+    [[ $WANTED != formats ]] || { echo "trainer builds without these, and then cannot read those formats." && exit 0; }
     exit 1
 } >&2
 
@@ -157,7 +166,7 @@ set_up() {
     nothing_is_missing
 }
 
-ACTION=${1:?usage: packages.sh check|setup build|test...}
+ACTION=${1:?usage: packages.sh check|setup build|formats|test...}
 WANTED=${*:2}
 MANAGER=$(system_manager)
 nothing_is_missing || { [[ $ACTION == setup ]] && set_up; } || give_up

@@ -16,6 +16,14 @@ $(DEPENDENCY_CHECK):
 	@$(PACKAGES) check build
 	@touch $@
 
+# The readers of these formats are built again when one of their headers comes or goes.
+FORMAT_HEADERS := $(wildcard $(foreach folder,.deps/include /usr/include /usr/include/*-linux-* $(subst :, ,$(CPATH)), \
+                      $(addprefix $(folder)/,yaml.h expat.h webp/decode.h tiffio.h)))
+$(BUILD)/formats.found: FORCE
+	@mkdir -p $(@D)
+	@echo '$(FORMAT_HEADERS)' | cmp -s - $@ || echo '$(FORMAT_HEADERS)' > $@
+$(patsubst %,$(BUILD)/src/data/%.o,data_yaml voc webp tiff): $(BUILD)/formats.found
+
 # A login node or a batch job may use fewer cores than the machine has, so the program's own code counts them.
 CORES := $(BUILD)/tools/cores
 $(CORES): tools/cores.c $(wildcard src/job/*.[ch] src/base/*.[ch]) | $(DEPENDENCY_CHECK)
@@ -34,6 +42,7 @@ NVIDIA_DRIVER := $(wildcard /dev/nvidiactl /proc/driver/nvidia/version /usr/lib/
 ## For everyone: Get the packages that the build and the tests need, with or without root
 setup:
 	@$(PACKAGES) setup build test
+	@$(PACKAGES) setup formats
 
 # The GPU plug-in would double the time that the build takes, so the demo waits for it only where it may be used.
 ## For everyone: Get what is missing, build, and train a small classifier

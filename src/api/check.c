@@ -1,8 +1,10 @@
 // Finds now what would end a job later.
 #include "api/bench.h"
+#include "api/origin.h"
 #include "api/settings.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "eval/anchors.h"
 #include "report/pictures.h"
 #include "runtime/device_check.h"
 
@@ -86,7 +88,7 @@ static bool compare_with_cpu(Check *check) {
 static void find_faults(Check *check, const char *preview) {
     Trainer *trainer = check->trainer;
     const Options *options = &trainer->options;
-    DataRequest request = data_request(trainer, true, options->validate_every != 0);
+    DataRequest request = training_request(trainer);
     Path path;
     const TrainerPlan *plan;
     bool valid = passes(check, find_data(trainer, &path));
@@ -94,8 +96,10 @@ static void find_faults(Check *check, const char *preview) {
         check->out_of_memory = check->faults.count == 0;
         valid = false;
     }
-    if (valid)
+    if (valid) {
         apply_epochs(trainer, check->data);
+        warn_of_poor_anchors(trainer->network, check->data->train, options->seed);
+    }
     bool fits = passes(check, stepper_plan(&check->stepper, workload(trainer, valid ? check->data : NULL), true));
     check->stepper.work.fixed_size = true; // With `random`, memory goes by the largest size, and time by the cfg's.
     bool loaded = passes(check, load_start_weights(trainer));

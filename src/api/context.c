@@ -185,7 +185,8 @@ DataRequest data_request(const Trainer *trainer, bool train, bool valid) {
                          train,
                          valid,
                          .classes_place = network->classes_place,
-                         .all = trainer->options.all};
+                         .all = trainer->options.all,
+                         .range = trainer->hyper.pixel_range};
 }
 
 const char *weights_file(const Trainer *trainer) {

@@ -3,6 +3,7 @@
 
 #include "api/context.h"
 
+DataRequest training_request(Trainer *trainer);
 Data *open_training_data(Trainer *trainer);
 // The validation images, with the classes numbered as the weights have them.
 Data *open_scoring_data(Trainer *trainer);

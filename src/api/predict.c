@@ -23,7 +23,7 @@ static bool list_files(const char *path, Strings *files) {
     if (!is_folder(path))
         return strings_add(files, path);
     return list_images(path, files) &&
-           (files->count > 0 || fail("%s: the folder has no JPEG, PNG or BMP images", path));
+           (files->count > 0 || fail("%s: the folder has no images, such as JPEG or PNG files", path));
 }
 
 TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredictionHandler *handler, void *user) {

@@ -1,5 +1,7 @@
 #include "api/settings.h"
 
+#include "data/written_path.h"
+
 #include <string.h>
 
 enum { LEAST_VALIDATION_STEPS = 100, DEFAULT_TOP = 5 };
@@ -8,8 +10,12 @@ InputShape input_shape(const Trainer *trainer) {
     Shape input = trainer->network->input;
     bool letter_box = trainer->options.letter_box || trainer->hyper.augmentation.letter_box;
     Fit detectors_fit = letter_box ? FIT_LETTERBOX : FIT_STRETCH;
-    return (InputShape){input.w, input.h, input.c, trainer->network->detector ? detectors_fit : FIT_COVER,
-                        trainer->hyper.antialias};
+    return (InputShape){input.w,
+                        input.h,
+                        input.c,
+                        trainer->network->detector ? detectors_fit : FIT_COVER,
+                        trainer->hyper.antialias,
+                        trainer->hyper.pixel_range};
 }
 
 void apply_epochs(Trainer *trainer, const Data *data) {
@@ -53,6 +59,13 @@ const char *run_folder(const Trainer *trainer, const Data *data) {
     return data && data->settings.backup ? data->settings.backup : "backup";
 }
 
+Path run_base(const Trainer *trainer) {
+    Path base = path_stem(config_path(trainer->network->config));
+    if (trainer->options.darknet) // It ends the name at the first dot.
+        *strchrnul(base.text + 1, '.') = '\0';
+    return base;
+}
+
 // By epochs, but never so often that validating takes longer than training.
 static int64_t validation_steps(const Trainer *trainer, const Data *data) {
     const Options *options = &trainer->options;
@@ -64,8 +77,7 @@ static int64_t validation_steps(const Trainer *trainer, const Data *data) {
 
 static void apply_darknets_rules(Trainer *trainer, const DataSettings *stated, RunSettings *settings) {
     bool long_run = trainer->network->detector && trainer->hyper.max_batches >= 10000;
-    *strchrnul(trainer->base.text + 1, '.') = '\0'; // It ends the name at the first dot.
-    settings->refuses_trained_weights = true;
+    settings->refuses_trained_weights = settings->replaces_finished_run = true;
     settings->first_validation = trainer->hyper.burn_in;
     settings->checkpoint_steps = stated->save_last ? stated->save_last : 100;
     if (settings->keep_steps == 0)
@@ -76,7 +88,12 @@ bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings) {
     const Options *options = &trainer->options;
     if (!path_without_end_slashes(&trainer->folder, run_folder(trainer, data)))
         return false;
-    trainer->base = path_stem(config_path(trainer->network->config));
+    if (!options->run.folder && data->settings.backup_fault[0])
+        return lasting_failure() || fail("%s", data->settings.backup_fault);
+    if (why_no_path(trainer->folder.text) && !path_exists(trainer->folder.text))
+        return lasting_failure() ||
+               fail("--out cannot be \"%s\": %s", trainer->folder.text, why_no_path(trainer->folder.text));
+    trainer->base = run_base(trainer);
     *settings = options->run;
     settings->folder = trainer->folder.text;
     settings->base = trainer->base.text;

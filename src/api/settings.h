@@ -14,3 +14,4 @@ ScoreOptions score_options(const Trainer *trainer, const Data *data);
 const char *run_folder(const Trainer *trainer, const Data *data);
 // All but `stop_requested`. They point into the Trainer.
 bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings);
+Path run_base(const Trainer *trainer); // what the names of the run's files start with

@@ -8,7 +8,7 @@
 #include "backends/math/update.h"
 #include "base/plugin.h"
 
-enum { BACKEND_VERSION = 6 }; // Raise it when a type here changes, so that a stale plug-in is refused.
+enum { BACKEND_VERSION = 7 }; // Raise it when a type here changes, so that a stale plug-in is refused.
 
 enum {
     TENSOR_ALIGNMENT = 256,  // bytes; of each buffer in the arena

@@ -4,12 +4,13 @@
 #include "base/memory.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_WORD = 64, MAX_ASKED_KEYS = 96, OVERRIDE_LINE = -1 };
+enum { MAX_WORD = 64, MAX_ASKED_KEYS = 96, OVERRIDE_LINE = -1, SHOWN_STRAY_LINES = 5 };
 
 typedef struct {
     char *key, *value;
@@ -24,6 +25,7 @@ struct Section {
     size_t entry_count, entry_capacity;
     const char *asked[MAX_ASKED_KEYS];
     int asked_count;
+    bool has_bad_value; // Its fallback may well disagree with the other keys, which is no further mistake.
 };
 
 struct Config {
@@ -32,6 +34,7 @@ struct Config {
     Section *sections;
     size_t section_count, section_capacity;
     char faults[ERROR_CAPACITY];
+    int stray_lines;
 };
 
 static Entry *find_entry(const Section *section, const char *key) {
@@ -109,7 +112,12 @@ static bool read_line(void *context, char *line, int number) {
     }
     if (config->section_count == 0)
         return fail("a .cfg file starts with [net], not with \"%.80s\"", line);
-    return add_entry(&config->sections[config->section_count - 1], line, number);
+    Section *section = &config->sections[config->section_count - 1];
+    if ((strchr(line, '=') && line[0] != '=') || (!config->sectioned && section->entry_count == 0))
+        return add_entry(section, line, number);
+    if (config->stray_lines++ < SHOWN_STRAY_LINES) // Darknet too goes on.
+        warn("%s:%d: \"%.80s\" is not key=value, so it is ignored; start a comment with #", config->path, number, line);
+    return true;
 }
 
 static Config *read_config(const char *path, const char *text, bool sectioned) {
@@ -192,14 +200,41 @@ static void describe(char text[ERROR_CAPACITY], const Section *section, const ch
     vsnprintf(text + length, ERROR_CAPACITY - length, format, arguments);
 }
 
+// A mistake that was copied to many layers is told once, with the other lines after it.
+static void add_fault(Section *section, const char *key, const char *text) {
+    static const char also[] = " (also on line";
+    char *faults = section->config->faults, rest[ERROR_CAPACITY];
+    const char *problem =
+        strstr(text + (section_line(section, key) == OVERRIDE_LINE ? 0 : strlen(section->config->path)), ": ");
+    for (char *found = faults; problem && (found = strstr(found, problem));) {
+        found += strlen(problem);
+        bool listed = strncmp(found, also, strlen(also)) == 0;
+        char *end = strchrnul(found, '\n');
+        if (!listed && found != end)
+            continue;
+        snprintf(rest, sizeof rest, "%s", end);
+        end[-listed] = '\0';
+        if (end - found < 100)
+            append_text(faults, ERROR_CAPACITY, "%s %d", listed ? "," : also, section_line(section, key));
+        append_text(faults, ERROR_CAPACITY, "%s)%s", end - found < 100 || end[-2] == '.' ? "" : ", ...", rest);
+        return;
+    }
+    append_text(faults, ERROR_CAPACITY, "%s%s", faults[0] ? "\n" : "", text);
+}
+
 void section_fault(Section *section, const char *key, const char *format, ...) {
-    char text[ERROR_CAPACITY], *faults = section->config->faults;
+    char text[ERROR_CAPACITY];
     va_list arguments;
     va_start(arguments, format);
     describe(text, section, key, format, arguments);
     va_end(arguments);
-    append_text(faults, ERROR_CAPACITY, "%s%s", faults[0] ? "\n" : "", text);
+    if (!section->has_bad_value)
+        add_fault(section, key, text);
 }
+
+// Each bad value is a mistake of its own.
+#define value_fault(section, ...)                                                                                      \
+    ((section)->has_bad_value = false, section_fault(section, __VA_ARGS__), (section)->has_bad_value = true)
 
 void section_warn(Section *section, const char *key, const char *format, ...) {
     char text[ERROR_CAPACITY];
@@ -245,18 +280,35 @@ static bool was_asked(const Section *section, const char *key) {
     return false;
 }
 
+static int count_unknown(const Config *config, size_t first, size_t end, const char *key) {
+    int count = 0;
+    for (size_t i = first; i < end; i++)
+        count += find_entry(&config->sections[i], key) && !was_asked(&config->sections[i], key);
+    return count;
+}
+
 void config_warn_unknown(const Config *config) {
+    enum { SHOWN_KEYS = 100 };
+    const char *shown[SHOWN_KEYS];
+    int shown_count = 0;
     for (size_t i = 0; i < config->section_count; i++) {
         Section *section = &config->sections[i];
-        for (size_t j = 0; j < section->entry_count; j++) {
+        for (size_t j = 0; j < section->entry_count && shown_count < SHOWN_KEYS; j++) {
             const char *key = section->entries[j].key;
-            if (was_asked(section, key))
+            bool known = was_asked(section, key);
+            for (int k = 0; k < shown_count; k++)
+                known |= strcasecmp(shown[k], key) == 0;
+            if (known)
                 continue;
+            shown[shown_count++] = key;
             const char *nearest = nearest_word(key, section->asked, section->asked_count);
+            int later = count_unknown(config, i + 1, config->section_count, key);
+            char more[160] = "";
+            if (later > 0)
+                append_text(more, sizeof more, ", here and in %d more section%s", later, later > 1 ? "s" : "");
             if (nearest)
-                section_warn(section, key, "unknown key %s is ignored; did you mean %s?", key, nearest);
-            else
-                section_warn(section, key, "unknown key %s is ignored", key);
+                append_text(more, sizeof more, "; did you mean %s?", nearest);
+            section_warn(section, key, "unknown key %s is ignored%s", key, more);
         }
     }
 }
@@ -280,11 +332,15 @@ static bool read_number(Section *section, const char *key, const char *text, siz
     size_t end = strlen(word);
     if (end > 1 && word[end - 1] == 'f' && strchr(word, '.'))
         word[end - 1] = '\0';
-    int64_t integer;
-    if (length < sizeof buffer && parse_number(word, value) && (!whole || parse_integer(word, &integer)))
+    if (length < sizeof buffer && parse_number(word, value)) {
+        if (whole && *value != trunc(*value))
+            section_warn(section, key, "%s takes whole numbers, so %s is cut to %.0f, as in darknet", key, word,
+                         trunc(*value));
+        *value = whole ? trunc(*value) : *value;
         return true;
-    section_fault(section, key, "%s needs a %snumber, not \"%.*s\"%s", key, whole ? "whole " : "", (int)MIN(length, 80),
-                  text, strchr(word, ',') ? "; use no commas: write 0.1, not 0,1" : "");
+    }
+    value_fault(section, key, "%s needs a %snumber, not \"%.*s\"%s", key, whole ? "whole " : "", (int)MIN(length, 80),
+                text, strchr(word, ',') ? "; use no commas: write 0.1, not 0,1" : "");
     return false;
 }
 
@@ -298,7 +354,7 @@ static double section_number(Section *section, const char *key, double fallback,
         value = (float)value; // The bounds are floats, so 0.1 must be rounded as they were.
     if (value >= least && value <= most)
         return value;
-    section_fault(section, key, "%s=%s is outside its limits; give a value from %.9g to %.9g", key, text, least, most);
+    value_fault(section, key, "%s=%s is outside its limits; give a value from %.9g to %.9g", key, text, least, most);
     return fallback;
 }
 
@@ -324,7 +380,7 @@ int section_choice(Section *section, const char *key, int fallback, const char *
             return i;
         append_text(list, sizeof list, "%s%s", i ? ", " : "", names[i]);
     }
-    section_fault(section, key, "%s=%s is not implemented; choose one of %s", key, text, list);
+    value_fault(section, key, "%s=%s is not implemented; choose one of %s", key, text, list);
     return fallback;
 }
 
@@ -337,7 +393,7 @@ static int section_list(Section *section, const char *key, int *ints, float *flo
         if (!read_number(section, key, text, length, ints != NULL, &value))
             return 0;
         if (count == capacity || value < -INT32_MAX || value > INT32_MAX) {
-            section_fault(section, key, "%s is past the limit of %d values, each within %d", key, capacity, INT32_MAX);
+            value_fault(section, key, "%s is past the limit of %d values, each within %d", key, capacity, INT32_MAX);
             return 0;
         }
         if (ints)
@@ -363,8 +419,8 @@ void refuse_keys(Section *section, const char *const *refused) {
         double value, harmless_value;
         bool equal = parse_number(text, &value) && parse_number(harmless, &harmless_value) && value == harmless_value;
         if (!equal && strcasecmp(text, harmless) != 0)
-            section_fault(section, key, "%s=%s in [%s] changes the arithmetic and is not implemented; remove it", key,
-                          text, section_name(section));
+            value_fault(section, key, "%s=%s in [%s] changes the arithmetic and is not implemented; remove it", key,
+                        text, section_name(section));
     }
 }
 

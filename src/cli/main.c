@@ -22,18 +22,6 @@ static void print_help(FILE *stream) {
           stream);
 }
 
-// Darknet takes -i N and -nogpu before its command too.
-static void put_command_first(int count, char **texts) {
-    int command = 0;
-    while (texts[0][0] == '-' && command < count && !is_darknet_command(texts[command]))
-        command++;
-    for (; command > 0 && command < count; command--) {
-        char *first = texts[0];
-        memmove(texts, texts + 1, (size_t)(count - 1) * sizeof *texts);
-        texts[count - 1] = first;
-    }
-}
-
 static TrainerStatus dispatch(int count, char **texts) {
     const char *name = texts[0], *names[COUNT_OF(COMMANDS)];
     if (strcmp(name, "--version") == 0) {
@@ -70,7 +58,7 @@ int main(int argc, char **argv) {
     return_freed_memory();
     setvbuf(stdout, NULL, _IOLBF, 0); // A log gets whole lines as they happen.
     signal(SIGXFSZ, SIG_IGN);         // A limit on file size is then an error that can be explained.
-    put_command_first(argc - 1, argv + 1);
+    put_darknet_command_first(argc - 1, argv + 1);
     TrainerStatus status = join_ranks(argc - 1, argv + 1);
     if (status == TRAINER_OK)
         status = dispatch(argc - 1, argv + 1);

@@ -4,6 +4,7 @@
 #include "backends/math/truth.h"
 #include "base/string_list.h"
 #include "data/idx.h"
+#include "data/image.h"
 
 typedef struct {
     Path source;
@@ -15,16 +16,20 @@ typedef struct {
     bool mixed;    // A list's paths start in several places, so each is looked for when it is needed.
     Path home;     // the folder of the .data file
 
+    PixelRange range; // These two go to the decoder.
+    bool as_released;
+
+    const char *format; // for people: "folders", "lists", "COCO" and so on
     Truth *truths;
     size_t *truth_starts; // size + 1 of them; NULL for a classifier, whose images have one truth each
+    Strings
+        label_names; // Where the labels have names of their own, they count in this list, until they are renumbered.
+    size_t passing_bytes; // that reading the labels took
 } Catalog;
-
-// Turns backslashes into slashes, in place.
-void fix_slashes(char *path);
-// Looks in the working directory, then in each folder. Returns the place, counted from 0, or -1 with `path` as `name`.
-int locate(const char *name, const char *const *folders, int count, Path *path);
 
 // Reads a list, a folder or an IDX file, without the labels.
 Catalog *catalog_open(const char *source, const char *home);
+// Adds the images of another list or folder, before any labels are read.
+bool catalog_extend(Catalog *catalog, const char *source);
 void catalog_close(Catalog *catalog);
 Path catalog_path(const Catalog *catalog, int image);

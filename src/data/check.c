@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "base/team.h"
 #include "data/data.h"
+#include "data/duplicates.h"
 #include "data/store.h"
 
 #include <stdlib.h>
@@ -11,6 +12,7 @@ enum { IMAGES_PER_TASK = 16 };
 typedef struct {
     const Split *split;
     const char *what;
+    ImageKey *keys;
     Worker *workers;
     Strings *faults; // one list for each task, so that their order is the split's
     atomic_size_t done;
@@ -25,6 +27,10 @@ static bool check_part(void *context, int task, int worker_index) {
     for (int i = first; i < end; i++) {
         Image image;
         bool read = read_split_image(check->split, worker, i, &smallest, &image);
+        const Decoder *decoder = &worker->decoder;
+        bool is_file = read && !check->split->catalog->idx;
+        check->keys[i] =
+            (ImageKey){is_file ? duplicate_key(decoder->file.bytes, decoder->file_size) : 0, check->split, i};
         decoder_release(&worker->decoder);
         if (!read && !strings_add(&check->faults[task], error_message()))
             return false;
@@ -35,11 +41,11 @@ static bool check_part(void *context, int task, int worker_index) {
     return true;
 }
 
-static bool check_split(const Split *split, const char *what, Strings *faults) {
+static bool check_split(const Split *split, const char *what, ImageKey *keys, Strings *faults) {
     if (!split)
         return true;
     int tasks = divide_up(split->size, IMAGES_PER_TASK);
-    SplitCheck check = {split, what, workers_open(), allocate((size_t)tasks, sizeof(Strings)), 0};
+    SplitCheck check = {split, what, keys, workers_open(), allocate((size_t)tasks, sizeof(Strings)), 0};
     bool ok = check.workers && check.faults && team_try("check images", tasks, check_part, &check);
     report_progress(what, (size_t)split->size, (size_t)split->size);
     for (int task = 0; check.faults && task < tasks; task++) {
@@ -55,11 +61,22 @@ static bool validates_on_training_images(const Data *data) {
     return data->train && data->valid && data->valid->catalog == data->train->catalog && !data->valid->members;
 }
 
+static bool check_images(const Data *data, Strings *faults) {
+    const Split *valid = validates_on_training_images(data) ? NULL : data->valid;
+    size_t training = data->train ? (size_t)data->train->size : 0, count = training + (valid ? (size_t)valid->size : 0);
+    ImageKey *keys = allocate(count, sizeof *keys);
+    bool ok = keys && check_split(data->train, "checking training images", keys, faults) &&
+              check_split(valid, "checking validation images", keys + training, faults);
+    if (ok)
+        warn_of_duplicates(keys, count, data->train);
+    free(keys);
+    return ok;
+}
+
 bool data_check(const char *path, const DataRequest *request, Data **data, Strings *faults) {
     int before = faults->count;
     *data = data_open_leniently(path, request, faults);
-    if (!*data || !check_split((*data)->train, "checking training images", faults) ||
-        !(validates_on_training_images(*data) || check_split((*data)->valid, "checking validation images", faults))) {
+    if (!*data || !check_images(*data, faults)) {
         (void)strings_add(faults, error_message()); // If this fails too, the error says that memory ran out.
         return false;
     }

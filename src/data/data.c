@@ -4,8 +4,10 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "data/classes.h"
-#include "data/labels.h"
+#include "data/coco.h"
+#include "data/label_files.h"
 #include "data/names.h"
+#include "data/split_names.h"
 #include "data/validation.h"
 
 #include <stdlib.h>
@@ -24,15 +26,65 @@ typedef struct {
     Strings *faults;
 } Opening;
 
-static bool open_split(const Opening *opening, const Path *source, Split **split) {
-    if (!*split)
-        *split = split_open(catalog_open(source->text, opening->layout->home.text), true);
-    return *split != NULL;
+static bool open_split(const Opening *opening, bool training, Split **split) {
+    const Layout *layout = opening->layout;
+    const char *source = training ? layout->train.text : layout->valid.text;
+    const Strings *more = training ? &layout->more_train : &layout->more_valid;
+    if (*split)
+        return true;
+    if (is_json_name(source) && !opening->request->detector)
+        return fail("%s: a COCO file has boxes, and this network is a classifier; use a detector", source);
+    Catalog *catalog =
+        is_json_name(source) ? coco_open(source, opening->faults) : catalog_open(source, layout->home.text);
+    if (!(*split = split_open(catalog, true)))
+        return false;
+    catalog->range = opening->request->range;
+    catalog->as_released = opening->request->as_released;
+    if (training && layout->hold_out && opening->request->train)
+        warn_if_pooled(catalog, opening->request->detector);
+    for (int i = 0; i < more->count; i++)
+        if (!catalog_extend(catalog, strings_at(more, i)))
+            return false;
+    (*split)->size = catalog->size;
+    return true;
+}
+
+static bool has_own_valid(const Layout *layout) {
+    return layout->valid.text[0] && (strcmp(layout->train.text, layout->valid.text) != 0 ||
+                                     layout->more_train.count + layout->more_valid.count > 0);
+}
+
+static bool read_boxes(const Opening *opening, Catalog *catalog, int classes) {
+    return catalog->truth_starts ||
+           label_from_files(catalog, &(Labels){classes, .keypoints = opening->layout->keypoints}, opening->faults);
+}
+
+// COCO's classes keep their order, and those of Pascal VOC are sorted. Both splits count, whichever is wanted, so that
+// the classes are the same for every command.
+static bool find_names_in_labels(const Opening *opening) {
+    const Layout *layout = opening->layout;
+    Data *data = opening->data;
+    if (!path_exists(layout->train.text) || !open_split(opening, true, &data->train))
+        return !opening->request->train; // Scoring needs no training images.
+    Catalog *catalog = data->train->catalog;
+    const LabelFormat *format = catalog->truth_starts ? NULL : find_label_format(catalog);
+    if (!format || !format->name)
+        return strings_add_all(&data->names, &catalog->label_names);
+    Strings all = {0};
+    bool ok = read_boxes(opening, catalog, MAX_CLASSES) && strings_add_all(&all, &catalog->label_names) &&
+              (!has_own_valid(layout) ||
+               (open_split(opening, false, &data->valid) && read_boxes(opening, data->valid->catalog, MAX_CLASSES) &&
+                strings_add_all(&all, &data->valid->catalog->label_names))) &&
+              distinct_names(&all, &data->names, NULL);
+    strings_free(&all);
+    return ok;
 }
 
 static bool find_names(Opening *opening) {
     Layout *layout = opening->layout;
     Data *data = opening->data;
+    if (layout->own_names.count > 0)
+        return strings_add_all(&data->names, &layout->own_names);
     if (!layout->names.text[0])
         layout->names = layout->labels;
     else if (layout->labels.text[0] && !read_names(layout->labels.text, &opening->labels))
@@ -44,9 +96,11 @@ static bool find_names(Opening *opening) {
                fail("%s: %s has %d names, but %s has %d; give both a line for each class", opening->path,
                     layout->names.text, data->names.count, layout->labels.text, opening->labels.count);
     }
-    opening->classes_are_folders = !opening->request->detector && is_folder(layout->train.text);
-    return !opening->classes_are_folders || (open_split(opening, &layout->train, &data->train) &&
-                                             classes_from_folders(data->train->catalog, &data->names));
+    if (opening->request->detector)
+        return !layout->train.text[0] || find_names_in_labels(opening);
+    opening->classes_are_folders = is_folder(layout->train.text);
+    return !opening->classes_are_folders ||
+           (open_split(opening, true, &data->train) && classes_from_folders(data->train->catalog, &data->names));
 }
 
 static bool are_numbers(const Strings *names) {
@@ -74,7 +128,7 @@ static bool match_known_names(Opening *opening) {
             append_text(list, sizeof list, "%s%s", j ? ", " : "", strings_at(known, j));
         return fail("%s: the weights were not trained on a class \"%s\". Their classes are %s%s. Give it the name that "
                     "it had in training, or remove it",
-                    opening->classes_are_folders ? opening->layout->train.text : opening->layout->names.text,
+                    opening->layout->names.text[0] ? opening->layout->names.text : opening->layout->train.text,
                     strings_at(names, i), list, known->count > SHOWN_NAMES ? " and more" : "");
     }
     return true;
@@ -113,11 +167,45 @@ static bool settle_class_count(Opening *opening) {
         append_text(counts, sizeof counts, ", this file has classes=%d", stated);
     if (named)
         append_text(counts, sizeof counts, ", %s has %d %s",
-                    opening->classes_are_folders ? layout->train.text : layout->names.text, named,
+                    layout->names.text[0] ? layout->names.text : layout->train.text, named,
                     opening->classes_are_folders ? "class folders" : "names");
     const char *place = opening->request->classes_place ? opening->request->classes_place : "";
     return strings_format(opening->faults, "%s: the counts of classes disagree:%s; make them equal%s%s", opening->path,
                           counts + 1, place[0] ? ". The network's count is set by " : "", place);
+}
+
+// Labels that have names of their own take the numbers of the data's classes.
+static bool renumber_by_names(const Opening *opening, Catalog *catalog) {
+    const Strings *own = &catalog->label_names;
+    int *places = allocate((size_t)own->count, sizeof *places), unknown = -1;
+    bool ok = places && match_names(own, &opening->data->names, places);
+    for (size_t i = 0; ok && i < catalog->truth_starts[catalog->size]; i++) {
+        int label = catalog->truths[i].label;
+        unknown = places[label] < 0 ? label : unknown;
+        catalog->truths[i].label = MAX(places[label], 0);
+    }
+    const Layout *layout = opening->layout;
+    if (ok && unknown >= 0)
+        ok = strings_format(opening->faults,
+                            "%s: some boxes have the class \"%s\", which %s lacks; add it there, or correct the name",
+                            catalog->source.text, strings_at(own, unknown),
+                            layout->names.text[0] ? layout->names.text : layout->train.text);
+    free(places);
+    return ok;
+}
+
+static bool label_boxes(const Opening *opening, Catalog *catalog, int classes) {
+    const Data *data = opening->data;
+    const char *own_names = data->valid && catalog == data->valid->catalog ? opening->layout->valid_names.text : "";
+    Strings own = {0};
+    bool ok = (!own_names[0] || catalog->truth_starts || read_names(own_names, &own)) &&
+              read_boxes(opening, catalog, own.count ? own.count : classes);
+    if (ok && catalog->label_names.count == 0)
+        ok = strings_add_all(&catalog->label_names, &own);
+    strings_free(&own);
+    if (ok && data->names.count == 0) // The training images, which would name the classes, are not here.
+        ok = strings_add_all(&opening->data->names, &catalog->label_names);
+    return ok && (catalog->label_names.count == 0 || renumber_by_names(opening, catalog));
 }
 
 static bool label(const Opening *opening, Catalog *catalog) {
@@ -126,7 +214,7 @@ static bool label(const Opening *opening, Catalog *catalog) {
     if (opening->request->detector && catalog->idx)
         return fail("%s: IDX files have no boxes; give a detector images with label files", catalog->source.text);
     if (opening->request->detector)
-        return label_from_files(catalog, classes, opening->faults);
+        return label_boxes(opening, catalog, classes);
     if (catalog->idx)
         return label_from_idx(catalog, classes, opening->faults);
     if (data->names.count == 0)
@@ -152,16 +240,16 @@ static bool open_splits(Opening *opening) {
     const DataRequest *request = opening->request;
     Data *data = opening->data;
     if (request->train || (request->valid && layout->hold_out)) {
-        if (!open_split(opening, &layout->train, &data->train) || !label(opening, data->train->catalog))
+        if (!open_split(opening, true, &data->train) || !label(opening, data->train->catalog))
             return false;
     } else {
         split_close(data->train); // It was listed only for its classes.
         data->train = NULL;
     }
     if (request->valid && layout->valid.text[0]) {
-        bool same = data->train && strcmp(layout->train.text, layout->valid.text) == 0;
+        bool same = data->train && !has_own_valid(layout);
         if (same ? !(data->valid = split_open(data->train->catalog, false))
-                 : !open_split(opening, &layout->valid, &data->valid) || !label(opening, data->valid->catalog))
+                 : !open_split(opening, false, &data->valid) || !label(opening, data->valid->catalog))
             return false;
     }
     if (data->classes == 0 && (data->train || data->valid))
@@ -208,11 +296,10 @@ static bool finish(const Opening *opening) {
     append_text(text, capacity, "%d class%s", data->classes, data->classes == 1 ? "" : "es");
     const Split *split = data->train ? data->train : data->valid;
     if (split)
-        append_text(text, capacity, " (%s%s)",
-                    split->catalog->idx     ? "IDX"
-                    : split->catalog->lines ? "lists"
-                                            : "folders",
+        append_text(text, capacity, " (%s%s)", split->catalog->format,
                     opening->layout->hold_out && data->valid ? ", split by the seed" : "");
+    if (split && data->layout.choice[0])
+        note("splits    %s", data->layout.choice);
     return !data->train || split_fingerprint(data->train, &data->fingerprint);
 }
 
@@ -256,6 +343,7 @@ void data_close(Data *data) {
     split_close(data->train);
     split_close(data->valid ? data->valid : data->held_out);
     strings_free(&data->names);
+    layout_free(&data->layout);
     free(data->settings.backup);
     free(data);
 }
@@ -266,5 +354,6 @@ size_t data_bytes(const Data *data) {
 
 // Lists grow by half, and the labels are gathered in parts before they are joined. A record of the split is sorted.
 size_t data_opening_bytes(const Data *data) {
-    return 3 * data_bytes(data);
+    return 3 * data_bytes(data) + MAX(data->train ? data->train->catalog->passing_bytes : 0,
+                                      data->valid ? data->valid->catalog->passing_bytes : 0);
 }

@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/memory.h"
 
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 bool decoder_start_copy(Decoder *decoder, Image *result) {
@@ -79,24 +81,49 @@ static bool has_mark(const uint8_t *bytes, size_t size, size_t offset, const cha
     return bytes && size >= offset + strlen(mark) && memcmp(bytes + offset, mark, strlen(mark)) == 0;
 }
 
-static bool refuse_format(const uint8_t *bytes, size_t size) {
+static const struct {
+    const char *name, *mark;
+    size_t offset;
+    ImageReader *read;
+    bool in_release; // Release 0.1.0 read it.
+} FORMATS[] = {{"JPEG", "\xFF\xD8", 0, decode_jpeg, true}, {"PNG", "\x89PNG", 0, decode_with_stb, true},
+               {"BMP", "BM", 0, decode_with_stb, true},    {"GIF", "GIF8", 0, decode_with_stb, false},
+               {"WebP", "WEBP", 8, decode_webp, false},    {"TIFF", "II", 0, decode_tiff, false},
+               {"TIFF", "MM", 0, decode_tiff, false},      {"HEIC or AVIF", "ftyp", 4, NULL, false}};
+
+static bool read_stored(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target,
+                        StoredImage *stored) {
     if (size == 0)
         return fail("the file is empty; copy it again, or remove it");
-    const char *format = has_mark(bytes, size, 8, "WEBP")   ? "WebP"
-                         : has_mark(bytes, size, 4, "ftyp") ? "HEIC or AVIF"
-                         : has_mark(bytes, size, 0, "GIF8") ? "GIF"
-                                                            : "not an image of a known format";
-    return fail("this is %s; convert it to JPEG, PNG or BMP", format);
+    for (int i = 0; i < COUNT_OF(FORMATS); i++) {
+        if (!has_mark(bytes, size, FORMATS[i].offset, FORMATS[i].mark))
+            continue;
+        if (!FORMATS[i].read)
+            return fail("this is %s; convert it to JPEG or PNG", FORMATS[i].name);
+        if (target->as_released && !FORMATS[i].in_release)
+            return fail("this is %s, which trainer 0.1.0 did not read when it began this run; a new run would use it",
+                        FORMATS[i].name);
+        return FORMATS[i].read(decoder, bytes, size, target, stored);
+    }
+    return fail("this is not an image of a known format; convert it to JPEG or PNG");
+}
+
+void warn_if_flattened(const Decoder *decoder, const char *path) {
+    static atomic_bool warned;
+    PixelRange values = decoder->flattened;
+    if (values.high > values.low && !atomic_exchange(&warned, true))
+        warn("%s: this 16-bit or 32-bit image is cut to 8 bits, which flattens it: its values are from %g to %g. Give "
+             "the "
+             "range of all your images in [net], as in pixel_range=%g,%g",
+             path, (double)values.low, (double)values.high, (double)values.low, (double)values.high);
 }
 
 bool decode_image(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target, Image *image) {
     if (target->channels != 1 && target->channels != 3)
         return fail("an image has 1 or 3 channels, not %d; set channels=1 or channels=3", target->channels);
-    bool jpeg = has_mark(bytes, size, 0, "\xFF\xD8");
-    if (!jpeg && !has_mark(bytes, size, 0, "\x89PNG") && !has_mark(bytes, size, 0, "BM"))
-        return refuse_format(bytes, size);
     StoredImage stored;
-    if (!(jpeg ? decode_jpeg : decode_png_or_bmp)(decoder, bytes, size, target, &stored))
+    decoder->flattened = (PixelRange){0};
+    if (!read_stored(decoder, bytes, size, target, &stored))
         return false;
     *image = stored.image;
     return (image->channels == target->channels || decoder_convert(decoder, image, target->channels)) &&
@@ -114,4 +141,14 @@ bool image_read(const char *path, int channels, Image *image) {
         image->pixels = NULL;
     decoder_free(&decoder);
     return ok || fail("%s: %s", path, error_message());
+}
+
+bool image_measure(const char *path, double size[2]) {
+    Image image;
+    if (!image_read(path, 1, &image))
+        return fail("the labels do not give the image's size, and it cannot be read from %s", error_message());
+    size[0] = image.width;
+    size[1] = image.height;
+    free(image.pixels);
+    return true;
 }

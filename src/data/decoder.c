@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -131,6 +132,19 @@ bool image_size_ok(int64_t width, int64_t height) {
         return true;
     return fail("an image of %lld x %lld is outside the limits of 1 to %d on a side and %d pixels; resize it",
                 (long long)width, (long long)height, MAX_IMAGE_SIDE, MAX_IMAGE_PIXELS);
+}
+
+Levels levels_for(const DecodeTarget *target, PixelRange whole) {
+    PixelRange range = target->range.high > target->range.low ? target->range : whole;
+    return (Levels){range.low, 256 / (range.high - range.low), INFINITY, -INFINITY};
+}
+
+void levels_finish(const Levels *levels, const DecodeTarget *target, Decoder *decoder) {
+    enum { FEW_LEVELS = 32, FAR_OUTSIDE = 128 };
+    float first = (levels->least - levels->low) * levels->scale, last = (levels->most - levels->low) * levels->scale;
+    bool lost = last - first < FEW_LEVELS || first < -FAR_OUTSIDE || last > 256 + FAR_OUTSIDE;
+    if (lost && target->range.high <= target->range.low)
+        decoder->flattened = (PixelRange){levels->least, levels->most};
 }
 
 int exif_orientation(const uint8_t *bytes, size_t size) {

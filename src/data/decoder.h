@@ -12,11 +12,12 @@ typedef struct {
 typedef struct {
     Buffer file, pixels, spare, filter;
     size_t file_size;
-    size_t need;    // the most that the last image takes while it is decoded
-    bool measuring; // Decoding stops, and fails, as soon as `need` is known.
-    bool is_large;  // It holds the one place for a large image.
-    bool starved;   // A failure came from a lack of memory, and is no fault of the image.
-    int read_error; // the errno of a file that could not be read, or 0
+    size_t need;          // the most that the last image takes while it is decoded
+    bool measuring;       // Decoding stops, and fails, as soon as `need` is known.
+    bool is_large;        // It holds the one place for a large image.
+    bool starved;         // A failure came from a lack of memory, and is no fault of the image.
+    int read_error;       // the errno of a file that could not be read, or 0
+    PixelRange flattened; // The last image's values, if it had over 8 bits and they fill little of their range.
 } Decoder;
 
 // Given the size of the decoded image, says which of its pixels will be looked at.
@@ -30,6 +31,8 @@ typedef struct {
     bool antialias; // A larger image is then filtered down to the least size that `fit` needs.
     Fit fit;
     bool known_valid; // The file has been decoded to its end before, so this time may stop below the window.
+    PixelRange range;
+    bool as_released; // Accept and refuse the files that release 0.1.0 did.
 } DecodeTarget;
 
 // These errors leave the naming of the file to the caller.
@@ -63,9 +66,24 @@ typedef struct {
 } StoredImage;
 
 int reduction_for(const DecodeTarget *target, int width, int height, int orientation);
-bool decode_jpeg(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target, StoredImage *stored);
-bool decode_png_or_bmp(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target,
-                       StoredImage *stored);
+typedef bool ImageReader(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target,
+                         StoredImage *stored);
+ImageReader decode_jpeg, decode_with_stb, decode_webp, decode_tiff;
+
+// Turns deep samples into bytes, and keeps the least and the most of them.
+typedef struct {
+    float low, scale, least, most;
+} Levels;
+
+Levels levels_for(const DecodeTarget *target, PixelRange whole);
+void levels_finish(const Levels *levels, const DecodeTarget *target, Decoder *decoder);
+
+static inline uint8_t level_of(Levels *levels, float value) {
+    float level = (value - levels->low) * levels->scale;
+    levels->least = value < levels->least ? value : levels->least;
+    levels->most = value > levels->most ? value : levels->most;
+    return level > 255 ? 255 : level > 0 ? (uint8_t)level : 0;
+}
 
 static inline uint32_t read_unsigned(const uint8_t *bytes, int size, bool big_endian) {
     uint32_t value = 0;

@@ -145,6 +145,7 @@ bool load_input(const char *path, const InputShape *input, float *pixels, ImageS
               decode_image(&decoder, decoder.file.bytes, decoder.file_size, &target, &image) &&
               fit_image(&decoder, &image, input, pixels);
     *size = (ImageSize){image.width, image.height};
+    warn_if_flattened(&decoder, path);
     decoder_free(&decoder);
     return ok || fail("%s: %s", path, error_message());
 }

@@ -11,6 +11,7 @@ typedef struct {
     int width, height, channels; // 1 or 3 channels
     Fit fit;
     bool antialias;
+    PixelRange range;
 } InputShape;
 
 typedef struct {
@@ -18,7 +19,7 @@ typedef struct {
 } ImageSize;
 
 static inline DecodeTarget inference_target(const InputShape *input) {
-    return (DecodeTarget){.channels = input->channels};
+    return (DecodeTarget){.channels = input->channels, .range = input->range};
 }
 
 // The image has the input's channels. Both fail only when the decoder can get no working memory.

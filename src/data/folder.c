@@ -8,7 +8,7 @@
 
 enum { MAX_FOLDER_DEPTH = 32 };
 
-static bool has_image_extension(const char *name) {
+bool has_image_extension(const char *name) {
     // Formats that cannot be decoded are listed too, so that the user hears of them.
     static const char *const extensions[] = {".jpg",  ".jpeg", ".jpe",  ".jfif", ".png", ".bmp", ".webp",
                                              ".heic", ".heif", ".avif", ".gif",  ".tif", ".tiff"};
@@ -57,6 +57,7 @@ typedef struct {
     Strings *paths;
     size_t skip; // bytes to leave off the start of each path
     int depth;
+    bool first_only;
 } Walk;
 
 static bool visit(void *context, const char *folder, const struct dirent *entry) {
@@ -65,20 +66,28 @@ static bool visit(void *context, const char *folder, const struct dirent *entry)
     if (!path_format(&path, "%s/%s", folder, entry->d_name))
         return false;
     if (entry->d_type != DT_DIR && has_image_extension(entry->d_name))
-        return strings_add(walk->paths, path.text + walk->skip);
+        return strings_add(walk->paths, path.text + walk->skip) && !walk->first_only;
     if (entry->d_type == DT_REG || !is_folder(path.text))
         return true;
     if (walk->depth == MAX_FOLDER_DEPTH)
         return fail("%s: folders nest deeper than the limit of %d; remove the link that loops", path.text,
                     MAX_FOLDER_DEPTH);
-    return each_entry(path.text, visit, &(Walk){walk->paths, walk->skip, walk->depth + 1});
+    return each_entry(path.text, visit, &(Walk){walk->paths, walk->skip, walk->depth + 1, walk->first_only});
 }
 
 bool list_images_within(const char *folder, Strings *paths) {
-    return each_entry(folder, visit, &(Walk){paths, strlen(folder) + 1, 0});
+    return each_entry(folder, visit, &(Walk){paths, strlen(folder) + 1, 0, false});
 }
 
 bool list_images(const char *folder, Strings *paths) {
     Path trimmed;
-    return path_without_end_slashes(&trimmed, folder) && each_entry(trimmed.text, visit, &(Walk){paths, 0, 0});
+    return path_without_end_slashes(&trimmed, folder) && each_entry(trimmed.text, visit, &(Walk){paths, 0, 0, false});
+}
+
+bool holds_images(const char *folder) {
+    Strings paths = {0};
+    (void)each_entry(folder, visit, &(Walk){.paths = &paths, .first_only = true});
+    bool found = paths.count > 0;
+    strings_free(&paths);
+    return found;
 }

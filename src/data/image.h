@@ -19,6 +19,11 @@ typedef struct {
     int left, top, right, bottom; // The last two are just outside.
 } Area;
 
+// The values of a 16-bit or 32-bit image that become black and white. Zeros stand for the whole range of its type.
+typedef struct {
+    float low, high;
+} PixelRange;
+
 // How an image is resized to a shape other than its own. Classifiers cover.
 typedef enum { FIT_COVER, FIT_STRETCH, FIT_LETTERBOX } Fit;
 

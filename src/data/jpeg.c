@@ -21,6 +21,7 @@ typedef struct {
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
+    bool needs_end_marker, lacks_end_marker;
 } JpegReader;
 
 static void on_error(j_common_ptr jpeg) {
@@ -30,12 +31,30 @@ static void on_error(j_common_ptr jpeg) {
     longjmp(((JpegReader *)jpeg)->escape, 1);
 }
 
-// libjpeg only warns of lost data, and paints it grey. Its other warnings are of harmless oddities.
+// libjpeg only warns of lost data, and paints it grey. Its other warnings are of harmless oddities. At the file's end
+// it makes up an end marker, and Huffman decoding then warns again if it needed more data.
 static void on_message(j_common_ptr jpeg, int level) {
-    int code = jpeg->err->msg_code;
-    if (level < 0 &&
-        (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
+    JpegReader *reader = (JpegReader *)jpeg;
+    int code = level < 0 ? jpeg->err->msg_code : 0;
+    bool may_end = !reader->needs_end_marker && reader->jpeg.input_scan_number > 0 && !reader->jpeg.arith_code;
+    bool lost = code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC;
+    reader->lacks_end_marker |= code == JWRN_JPEG_EOF;
+    if (lost && reader->lacks_end_marker)
+        jpeg->err->msg_code = JWRN_JPEG_EOF;
+    if (lost || (code == JWRN_JPEG_EOF && !may_end))
         on_error(jpeg);
+}
+
+// A file that ends between two scans gives no other warning.
+static bool has_all_scans(const struct jpeg_decompress_struct *jpeg) {
+    for (int i = 0; i < jpeg->num_components; i++) {
+        bool whole = jpeg->comp_info[i].quant_table != NULL;
+        for (int j = 0; jpeg->coef_bits && j < DCTSIZE2; j++)
+            whole &= jpeg->coef_bits[i][j] == 0;
+        if (!whole)
+            return fail("the JPEG is cut short, and lacks its last scans; replace or remove it");
+    }
+    return true;
 }
 
 // Each scan is a pass over the whole image, and takes only a few bytes to ask for.
@@ -134,11 +153,12 @@ static bool read_guarded(JpegReader *reader, Decoder *decoder, const uint8_t *by
     jpeg_create_decompress(&reader->jpeg);
     reader->jpeg.progress = &reader->progress;
     jpeg_mem_src(&reader->jpeg, bytes, size);
-    return read_pixels(decoder, &reader->jpeg, target, stored);
+    return read_pixels(decoder, &reader->jpeg, target, stored) &&
+           (!reader->lacks_end_marker || has_all_scans(&reader->jpeg));
 }
 
 bool decode_jpeg(Decoder *decoder, const uint8_t *bytes, size_t size, const DecodeTarget *target, StoredImage *stored) {
-    JpegReader reader = {.progress.progress_monitor = limit_scans};
+    JpegReader reader = {.progress.progress_monitor = limit_scans, .needs_end_marker = target->as_released};
     reader.jpeg.err = jpeg_std_error(&reader.errors);
     reader.errors.error_exit = on_error;
     reader.errors.emit_message = on_message;

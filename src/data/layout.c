@@ -2,33 +2,76 @@
 
 #include "base/config.h"
 #include "base/memory.h"
-#include "data/catalog.h"
+#include "base/text.h"
+#include "data/coco.h"
+#include "data/data_yaml.h"
 #include "data/folder.h"
+#include "data/label_files.h"
+#include "data/labels.h"
 #include "data/names.h"
+#include "data/split_names.h"
+#include "data/written_path.h"
 
+#include <glob.h>
 #include <string.h>
 #include <strings.h>
 
 static void read_path(Section *section, const char *key, bool needed, const Layout *layout, Path *path) {
+    const char *text = section_text(section, key, "");
     Path name;
-    if (!path_format(&name, "%s", section_text(section, key, ""))) {
+    if (!read_written_path(text, &name))
         section_fault(section, key, "%s", error_message());
-        return;
-    }
-    fix_slashes(name.text);
-    if (name.text[0] && locate(name.text, (const char *[]){layout->home.text}, 1, path) < 0 && needed)
-        section_fault(section, key,
-                      "cannot find \"%s\"; make %s absolute, or relative to the working directory or to "
-                      "this file",
-                      name.text, key);
+    else if (text[0] && locate(name.text, (const char *[]){layout->home.text}, 1, path) == NOWHERE && needed)
+        section_fault(section, key, "cannot find \"%s\", the path of %s%s%s", name.text, key,
+                      why_no_path(text) ? ": " : "; ",
+                      why_no_path(text) ? why_no_path(text)
+                                        : "make it absolute, or relative to the working directory or to this file");
 }
 
-static bool read_data_file(const char *path, const DataRequest *request, Layout *layout, DataSettings *settings) {
-    Config *config = config_read(path, false);
-    if (!config)
+// Release 0.1.0 took every backslash for a slash, and made any folder. A run that it left there goes on there.
+static bool read_backup(Section *section, const char *file, DataSettings *settings) {
+    const char *text = section_text(section, "backup", "");
+    Path meant, released, pattern;
+    if (!text[0])
+        return true;
+    if (!read_written_path(text, &meant) || !path_format(&released, "%s", text))
         return false;
-    Section *section = config_section(config, 0);
-    Path home = layout->home = path_folder(path);
+    for (char *at = released.text; (at = strchr(at, '\\'));)
+        *at = '/';
+    glob_t runs;
+    bool doubtful = why_no_path(text) || strcmp(meant.text, released.text) != 0;
+    if (doubtful && path_format(&pattern, "%s/*.checkpoint", released.text) &&
+        glob(pattern.text, 0, NULL, &runs) == 0) {
+        globfree(&runs);
+        section_warn(
+            section, "backup",
+            "an earlier run is in the folder \"%s\" here, so that is used, although backup seems to mean another",
+            released.text);
+        meant = released;
+    } else if (why_no_path(text)) {
+        append_text(settings->backup_fault, sizeof settings->backup_fault, "%.150s:%d: backup cannot be \"%.150s\": %s",
+                    file, section_line(section, "backup"), text, why_no_path(text));
+    }
+    return (settings->backup = copy_string(meant.text)) != NULL;
+}
+
+static bool read_description(const char *path, const DataRequest *request, Layout *layout);
+
+// The data set's own description says where its parts are.
+static bool follow_description(Section *section, const DataRequest *request, Layout *layout) {
+    Path described;
+    int classes = section_int(section, "classes", 0, 1, MAX_CLASSES);
+    read_path(section, "from", true, layout, &described);
+    if (!path_exists(described.text))
+        return true;
+    bool ok = read_description(described.text, request, layout);
+    layout->classes = classes ? classes : layout->classes;
+    layout->described = described;
+    return ok;
+}
+
+static void read_parts(Section *section, const DataRequest *request, Layout *layout) {
+    Path home = layout->home;
     read_path(section, "home", request->train || request->valid, layout, &home);
     layout->hold_out = section_flag(section, "hold_out", request->hold_out) && !section_text(section, "valid", "")[0];
     layout->classes = section_int(section, "classes", 0, 1, MAX_CLASSES);
@@ -43,17 +86,25 @@ static bool read_data_file(const char *path, const DataRequest *request, Layout 
         section_fault(section, "train", "there are no training images; add train = a list, a folder or an IDX file");
     if (request->valid && !request->train && !layout->valid.text[0] && !layout->hold_out)
         section_fault(section, "valid", "there are no validation images; add valid = a list, a folder or an IDX file");
+}
+
+static bool read_data_file(const char *path, const DataRequest *request, Layout *layout, DataSettings *settings) {
+    Config *config = config_read(path, false);
+    if (!config)
+        return false;
+    Section *section = config_section(config, 0);
+    layout->home = path_folder(path);
+    bool described = section_text(section, "from", "")[0] && !section_has(section, "train");
+    if (!described)
+        read_parts(section, request, layout);
     settings->top = section_int(section, "top", 0, 1, MAX_CLASSES);
     settings->save_last = section_int(section, "savelast", 0, 1, INT32_MAX);
     settings->save_weights = section_int(section, "saveweights", 0, 1, INT32_MAX);
-    const char *backup = section_text(section, "backup", "");
-    settings->backup = backup[0] ? copy_string(backup) : NULL;
-    if (settings->backup)
-        fix_slashes(settings->backup);
+    bool ok = (!described || follow_description(section, request, layout)) && read_backup(section, path, settings);
     // Darknet's own files have these, for commands that write results for a contest's server.
     ignore_keys(section, (const char *const[]){"eval", "results", NULL});
     config_warn_unknown(config);
-    bool ok = (settings->backup || !backup[0]) && config_ok(config);
+    ok = ok && config_ok(config);
     config_free(config);
     return ok;
 }
@@ -67,39 +118,8 @@ static bool find_folder(const char *folder, const char *const *names, int count,
     return false;
 }
 
-static bool has_subfolder(const char *folder) {
-    Strings names = {0};
-    bool found = false, listed = list_folder(folder, &names);
-    Path path;
-    for (int i = 0; listed && !found && i < names.count; i++)
-        found = find_folder(folder, (const char *[]){strings_at(&names, i)}, 1, &path);
-    strings_free(&names);
-    return found;
-}
-
-// The first of the names that is a folder, in any case: Train/ and Test/ must not pass for two classes.
-static bool find_split_folder(const char *folder, const char *const *names, int count, Path *path) {
-    Strings entries = {0};
-    bool found = false, listed = list_folder(folder, &entries);
-    for (int i = 0; listed && !found && i < count; i++)
-        for (int j = 0; !found && j < entries.count; j++)
-            found = strcasecmp(strings_at(&entries, j), names[i]) == 0 &&
-                    find_folder(folder, (const char *[]){strings_at(&entries, j)}, 1, path);
-    strings_free(&entries);
-    return found;
-}
-
-static bool find_split_folders(const char *folder, bool detector, Layout *layout) {
-    static const char *const valid[] = {"val", "valid", "validation", "test"};
-    if (!find_split_folder(folder, (const char *[]){"train"}, 1, &layout->train))
-        return false;
-    // Beside bus/ and car/, a train/ that holds only images is a class.
-    return find_split_folder(folder, valid, COUNT_OF(valid), &layout->valid) || detector ||
-           has_subfolder(layout->train.text);
-}
-
 // Sorting puts a plain IDX file before its gzipped copy, and the first one wins.
-static bool find_files(const char *folder, bool detector, Layout *layout) {
+static bool find_files(const char *folder, bool detector, Layout *layout, Path *yaml) {
     Strings names = {0};
     bool ok = list_folder(folder, &names);
     for (int i = 0; ok && i < names.count; i++) {
@@ -109,6 +129,8 @@ static bool find_files(const char *folder, bool detector, Layout *layout) {
             part = &layout->names;
         else if (strcasecmp(path_extension(name), ".data") == 0)
             part = &layout->unread;
+        else if (is_yaml_name(name) && strncasecmp(name, "data", strlen("data")) == 0)
+            part = yaml;
         else if (!detector && strstr(name, "images") && strstr(name, "idx"))
             part =
                 strstr(name, "t10k") || strstr(name, "test") || strstr(name, "val") ? &layout->valid : &layout->train;
@@ -119,35 +141,130 @@ static bool find_files(const char *folder, bool detector, Layout *layout) {
     return ok;
 }
 
+// Labelling tools leave their names among the images or the label files.
+static void find_own_names(const char *folder, Path *names) {
+    static const char *const files[] = {"classes.txt", "_darknet.labels", "labels/classes.txt", "images/classes.txt"};
+    Path labels;
+    for (int i = 0; i < COUNT_OF(files); i++)
+        if (path_format(names, "%s/%s", folder, files[i]) && path_exists(names->text))
+            return;
+    FILE *stream = path_format(&labels, "%s/classes.jpg", folder) ? open_label_file(labels.text, names) : NULL;
+    if (stream)
+        fclose(stream);
+    else
+        names->text[0] = '\0';
+}
+
+static void find_detectors_names(const char *folder, Layout *layout) {
+    if (!layout->names.text[0])
+        find_own_names(folder, &layout->names);
+    if (layout->names.text[0])
+        return;
+    find_own_names(layout->train.text, &layout->names);
+    if (layout->valid.text[0])
+        find_own_names(layout->valid.text, layout->names.text[0] ? &layout->valid_names : &layout->names);
+}
+
+static bool has_label_files(const char *images) {
+    Catalog *catalog = catalog_open(images, images);
+    bool found = catalog && find_label_format(catalog);
+    catalog_close(catalog);
+    return found;
+}
+
+static Path images_folder(const char *folder, bool detector) {
+    Path images;
+    if (!detector || !find_folder(folder, (const char *[]){"images", "Images", "JPEGImages"}, 3, &images))
+        (void)path_format(&images, "%s", folder);
+    return images;
+}
+
+static void find_images(const char *folder, bool detector, Layout *layout) {
+    Path images = images_folder(folder, detector);
+    Layout coco = {0};
+    if (detector && find_coco_files(folder, &coco) && !has_label_files(images.text)) {
+        layout->train = coco.train;
+        layout->valid = coco.valid;
+        memcpy(layout->choice, coco.choice, sizeof coco.choice);
+    } else if (!(detector && find_voc_lists(folder, layout)) && !find_split_folders(images.text, detector, layout)) {
+        layout->train = images;
+    }
+    if (detector)
+        find_detectors_names(folder, layout);
+}
+
+static void find_released_images(const char *folder, bool detector, Layout *layout) {
+    Path images = images_folder(folder, detector), labels;
+    if (!find_released_split_folders(images.text, detector, layout))
+        layout->train = images;
+    if (detector && !layout->names.text[0] && path_format(&labels, "%s/labels/classes.txt", folder) &&
+        path_exists(labels.text))
+        layout->names = labels;
+}
+
+// One that was copied from another machine may still give the names, while the folders show the rest.
+static bool follow_found_yaml(const char *yaml, const DataRequest *request, Layout *layout) {
+    Path names = layout->names;
+    if (read_data_yaml(yaml, true, layout))
+        return true;
+    if (request->train || request->valid)
+        warn("%s. So the folders' names decide which images are for what", error_message());
+    strings_free(&layout->more_train);
+    strings_free(&layout->more_valid);
+    layout->train.text[0] = layout->valid.text[0] = '\0';
+    if (strcmp(layout->names.text, yaml) != 0) {
+        strings_free(&layout->own_names);
+        layout->names = names;
+    }
+    return false;
+}
+
 static bool read_folder(const char *folder, const DataRequest *request, Layout *layout) {
-    if (!find_files(folder, request->detector, layout))
+    Path yaml = {""};
+    if (!find_files(folder, request->detector, layout, &yaml))
         return false;
     if (layout->valid.text[0] && !layout->train.text[0])
         return !request->train || fail("%s: there are no training images; add train-images-idx3-ubyte", folder);
-    if (!layout->train.text[0]) {
-        Path images, labels;
-        if (!request->detector || !find_folder(folder, (const char *[]){"images", "Images", "JPEGImages"}, 3, &images))
-            images = layout->home;
-        if (!find_split_folders(images.text, request->detector, layout))
-            layout->train = images;
-        // Labelling tools leave their classes.txt among the label files.
-        if (request->detector && !layout->names.text[0] && path_format(&labels, "%s/labels/classes.txt", folder) &&
-            path_exists(labels.text))
-            layout->names = labels;
-    }
-    layout->hold_out = !layout->valid.text[0];
-    if (layout->hold_out && layout->unread.text[0] && request->train)
+    if (!layout->train.text[0] && request->as_released)
+        find_released_images(folder, request->detector, layout);
+    else if (!layout->train.text[0] && !(yaml.text[0] && follow_found_yaml(yaml.text, request, layout)))
+        find_images(folder, request->detector, layout);
+    if (!layout->valid.text[0] && layout->unread.text[0] && request->train)
         warn("%s is not read, so the seed chooses the validation images; to use its split, give it as --data",
              layout->unread.text);
     return true;
 }
 
+static bool read_description(const char *path, const DataRequest *request, Layout *layout) {
+    Path folder;
+    if (!path_without_end_slashes(&folder, is_folder(path) ? path : path_folder(path).text))
+        return false;
+    layout->home = folder;
+    bool ok = is_folder(path)      ? read_folder(folder.text, request, layout)
+              : is_yaml_name(path) ? read_data_yaml(path, request->train || request->valid, layout)
+                                   : path_format(&layout->train, "%s", path);
+    layout->hold_out = !layout->valid.text[0];
+    if (!request->detector && layout->more_train.count + layout->more_valid.count > 0)
+        return fail("%s: a classifier takes one folder for each split; join the folders", path);
+    bool needs_reading = layout->own_names.count + layout->more_train.count + layout->more_valid.count > 0 ||
+                         layout->valid_names.text[0] || layout->keypoints;
+    return ok && path_format(&layout->described, "%s", needs_reading ? path : "");
+}
+
 bool layout_find(const char *path, const DataRequest *request, Layout *layout, DataSettings *settings) {
     memset(layout, 0, sizeof *layout);
-    if (!is_folder(path))
-        return is_idx_file(path) ? fail("%s: this is one IDX file; give the folder that holds it", path)
-                                 : read_data_file(path, request, layout, settings);
-    return path_without_end_slashes(&layout->home, path) && read_folder(layout->home.text, request, layout);
+    if (!path_exists(path) && why_no_path(path))
+        return fail("%s: cannot find this data: %s", path, why_no_path(path));
+    if (is_folder(path) || is_yaml_name(path) || is_json_name(path))
+        return read_description(path, request, layout);
+    return is_idx_file(path) ? fail("%s: this is one IDX file; give the folder that holds it", path)
+                             : read_data_file(path, request, layout, settings);
+}
+
+void layout_free(Layout *layout) {
+    strings_free(&layout->more_train);
+    strings_free(&layout->more_valid);
+    strings_free(&layout->own_names);
 }
 
 bool data_beside(const char *cfg, Path *path) {

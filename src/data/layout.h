@@ -1,8 +1,8 @@
-// Where a data set keeps its parts: as a .data file says, or as a folder shows.
+// Where a data set keeps its parts: as a .data file or a data.yaml says, or as a folder shows.
 #pragma once
 
-#include "base/files.h"
-#include "base/string_list.h"
+#include "data/image.h"
+#include "data/parts.h"
 
 typedef struct {
     bool detector;
@@ -17,24 +17,19 @@ typedef struct {
     const Strings *known_names; // The data's classes are matched with these, and take their numbers. Not for training.
     const char *record;         // the path of its record of the split
     uint64_t fingerprint;       // of its training images, if it held some out with `seed` and has no record
+    bool as_released;           // Read the data as release 0.1.0 did, which began this run.
+    PixelRange range;
 } DataRequest;
 
 // What only a .data file gives; NULL or 0 where it gives none.
 typedef struct {
     char *backup;
+    char backup_fault[512]; // why no run can be kept there, or ""
     int top, save_last, save_weights;
 } DataSettings;
 
-// A part that the data set lacks has an empty path.
-typedef struct {
-    Path train, valid;
-    Path names, labels; // Darknet shows the first, and looks for the second in a classifier's paths.
-    Path home;          // where a list's paths may start
-    Path unread;        // a .data file inside a folder that was given in its place
-    bool hold_out;      // Validation images are to be taken from `train`.
-    int classes;        // 0 where it is not stated
-} Layout;
-
+// Free the layout even after a failure.
 bool layout_find(const char *path, const DataRequest *request, Layout *layout, DataSettings *settings);
+void layout_free(Layout *layout);
 // The .data file that a cfg has by default: the one of its name beside it. False if there is none.
 bool data_beside(const char *cfg, Path *path);

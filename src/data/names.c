@@ -10,14 +10,18 @@
 
 enum { MAX_NAME_BYTES = 1024 };
 
+bool add_class_name(Strings *names, const char *name) {
+    if (strlen(name) > MAX_NAME_BYTES)
+        return fail("the name is longer than the limit of %d bytes; put one name on each line", MAX_NAME_BYTES);
+    return (!strpbrk(name, "\r\n") || fail("a class's name has a line break; remove it")) && strings_add(names, name);
+}
+
 static bool add_name(void *context, char *line, int number) {
     (void)number;
     Strings *names = context;
     if (names->count == MAX_CLASSES)
         return fail("there are more than the limit of %d classes", MAX_CLASSES);
-    if (strlen(line) > MAX_NAME_BYTES)
-        return fail("the name is longer than the limit of %d bytes; put one name on each line", MAX_NAME_BYTES);
-    return strings_add(names, unquote(line));
+    return add_class_name(names, unquote(line));
 }
 
 bool read_names(const char *path, Strings *names) {
@@ -75,6 +79,20 @@ static int *sorted_places(const Strings *names) {
     if (places)
         qsort_r(places, (size_t)names->count, sizeof *places, compare_places, (void *)names);
     return places;
+}
+
+bool distinct_names(const Strings *names, Strings *distinct, int *places) {
+    int *order = sorted_places(names);
+    bool ok = order != NULL;
+    for (int i = 0; ok && i < names->count; i++) {
+        const char *name = strings_at(names, order[i]);
+        if (i == 0 || strcmp(name, strings_at(names, order[i - 1])) != 0)
+            ok = strings_add(distinct, name);
+        if (places)
+            places[order[i]] = distinct->count - 1;
+    }
+    free(order);
+    return ok;
 }
 
 // Equal names are paired in their order.

@@ -6,7 +6,10 @@
 
 enum { MAX_CLASSES = 1000000 };
 
-bool read_names(const char *path, Strings *names); // one name on each line
+bool read_names(const char *path, Strings *names);     // one name on each line
+bool add_class_name(Strings *names, const char *name); // within the limits
+// Fills `distinct` in the order of their bytes, and `places` with each name's place there, unless that is NULL.
+bool distinct_names(const Strings *names, Strings *distinct, int *places);
 // Those that training wrote beside a weights file. It adds none if there is no such file.
 bool read_names_beside(const char *weights, const char *cfg, int classes, Strings *names);
 // For each of `names`, its place among `known`, or -1.

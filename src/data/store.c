@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/team.h"
+#include "data/written_path.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -73,15 +74,24 @@ static bool read_idx_image(const Idx *idx, Worker *worker, int item, int channel
 static bool read_image_file(const Split *split, Worker *worker, int index, const DecodeTarget *target, Image *image) {
     Decoder *decoder = &worker->decoder;
     double start = clock_seconds();
+    const Catalog *catalog = split->catalog;
     Path path = split_path(split, index);
     bool ok = decoder_read(decoder, path.text);
     double read = clock_seconds();
     worker->usage.read_seconds += read - start;
     if (ok) {
+        DecodeTarget own = *target;
+        own.range = catalog->range;
+        own.as_released = catalog->as_released;
         worker->usage.images_read++;
         worker->usage.bytes_read += decoder->file_size;
-        ok = decode_image(decoder, decoder->file.bytes, decoder->file_size, target, image);
+        ok = decode_image(decoder, decoder->file.bytes, decoder->file_size, &own, image);
+        warn_if_flattened(decoder, path.text);
         worker->usage.decode_seconds += clock_seconds() - read;
+    } else if (catalog->lines && decoder->read_error == ENOENT) {
+        const char *why = why_no_image_path(strings_at(&catalog->paths, split_member(split, index)));
+        return fail("%s: %s (%s:%d)", path.text, why ? why : error_message(), catalog->source.text,
+                    catalog->lines[split_member(split, index)]);
     }
     return ok || fail("%s: %s", path.text, error_message());
 }

@@ -119,3 +119,56 @@ bool find_split_anchors(const Split *split, int width, int height, int anchor_co
     free(boxes);
     return ok;
 }
+
+// In pixels of the network. Returns how many the heads use.
+static int used_anchors(const Network *network, BoxSize sizes[MAX_ANCHORS], Section **section) {
+    int count = 0;
+    for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++)
+        for (int i = 0; layer->head && i < layer->head->mask_count && count < MAX_ANCHORS; i++) {
+            const float *anchor = layer->head->anchors[layer->head->mask[i]];
+            bool cells = layer->head->region;
+            sizes[count++] = (BoxSize){anchor[0] * (cells ? (float)network->input.w / (float)layer->in.w : 1),
+                                       anchor[1] * (cells ? (float)network->input.h / (float)layer->in.h : 1)};
+            *section = layer->section;
+        }
+    return count;
+}
+
+static double mean_fit(const Split *split, Shape input, const BoxSize *sizes, int count) {
+    double sum = 0, boxes = 0;
+    for (int image = 0, truth_count; image < split->size; image++) {
+        const Truth *truths = split_truths(split, image, &truth_count);
+        for (const Truth *truth = truths; truth < truths + truth_count; truth++, boxes++) {
+            float best = 0;
+            for (int i = 0; i < count; i++)
+                best = fmaxf(best, shape_iou(sizes[i].w, sizes[i].h, truth->box.w * (float)input.w,
+                                             truth->box.h * (float)input.h));
+            sum += best;
+        }
+    }
+    return sum / boxes;
+}
+
+void warn_of_poor_anchors(const Network *network, const Split *split, uint64_t seed) {
+    static const double GOOD_FIT = 0.6, LEAST_GAIN = 0.15,
+                        LARGEST_SHARE = 1.25; // Darknet's own reach 1.1 of the input.
+    BoxSize sizes[MAX_ANCHORS];
+    Section *section = NULL;
+    Shape input = network->input;
+    int count = used_anchors(network, sizes, &section), large = 0;
+    for (int i = 0; i < count; i++)
+        large += sizes[i].w > LARGEST_SHARE * input.w || sizes[i].h > LARGEST_SHARE * input.h;
+    char fix[256];
+    snprintf(fix, sizeof fix,
+             "`trainer detector calc_anchors DATA -num_of_clusters %d -width %d -height %d` finds better ones", count,
+             input.w, input.h);
+    if (large > 0)
+        section_warn(section, "anchors", "%d of the %d anchors are larger than the network's input of %dx%d; %s", large,
+                     count, input.w, input.h, fix);
+    double fit = count > 0 ? mean_fit(split, input, sizes, count) : NAN;
+    Anchors best;
+    if (fit < GOOD_FIT &&
+        (!find_split_anchors(split, input.w, input.h, count, seed, &best) || best.mean_iou - fit > LEAST_GAIN))
+        section_warn(section, "anchors",
+                     "the anchors do not suit the training boxes: their mean overlap (IoU) is only %.2f; %s", fit, fix);
+}

@@ -3,6 +3,7 @@
 
 #include "backends/math/head.h"
 #include "data/split.h"
+#include "model/network.h"
 
 typedef struct {
     float w, h;
@@ -18,3 +19,5 @@ typedef struct {
 bool find_anchors(const BoxSize *boxes, size_t box_count, int anchor_count, uint64_t seed, Anchors *anchors);
 // The same for a split's boxes, in pixels of a network of this size.
 bool find_split_anchors(const Split *split, int width, int height, int anchor_count, uint64_t seed, Anchors *anchors);
+// Of a detector whose anchors suit neither the split's boxes nor the size of its input.
+void warn_of_poor_anchors(const Network *network, const Split *split, uint64_t seed);

@@ -169,6 +169,22 @@ static int classes_that_fit(const Network *network, size_t bytes) {
     return classes > 0 && classes <= MAX_CHANNELS && classes != network->classes ? (int)classes : 0;
 }
 
+// Of the input, if the file would fit with a colour input in place of a grey one, or the other way round; or else 0.
+static int channels_that_fit(const Network *network, size_t bytes, Dialect dialect) {
+    const Layer *first = network->layers;
+    int channels = network->input.c, other = channels == 1 ? 3 : 1;
+    while (first->array_count == 0 && first + 1 < network->layers + network->layer_count)
+        first++;
+    int64_t as_ours =
+        (int64_t)bytes + (channels - other) * (int64_t)(first->weight_count / (size_t)channels * sizeof(float));
+    char error[ERROR_CAPACITY];
+    snprintf(error, sizeof error, "%s", error_message());
+    bool fits =
+        first->in.c == channels && as_ours > 0 && count_layers(network, (size_t)as_ours, dialect, true, &(int){0});
+    error_set("%s", error);
+    return fits ? other : 0;
+}
+
 static void warn_of_misplaced_layers(const Network *network) {
     for (int i = 0, skipped = -1; i < network->layer_count; i++) {
         const Layer *layer = &network->layers[i];
@@ -204,6 +220,12 @@ static bool read_open_weights(const Network *network, FILE *stream, const char *
         return read_layers(network, stream, info->layers_loaded, dialect, to, &info->checksum);
     const char *cfg = config_path(network->config);
     info->other_classes = classes_that_fit(network, bytes);
+    int channels = info->other_classes ? 0 : channels_that_fit(network, bytes, dialect);
+    if (channels)
+        return fail(
+            "its size shows that it was made for an input of %d channel%s, but %s has channels=%d; set channels=%d, "
+            "and trainer converts the images",
+            channels, channels > 1 ? "s" : "", cfg, network->input.c, channels);
     if (info->other_classes)
         error_set("its size shows that it was made for %d classes, but %s has %d; %s", info->other_classes, cfg,
                   network->classes,

@@ -58,6 +58,21 @@ static Head *read_head(Layer *layer, Section *section, bool region) {
     return head;
 }
 
+// A rare class counts as many times more as it is rarer than the commonest.
+static void read_class_factors(Head *head, Section *section) {
+    float *factors = head->class_factors, largest = 1;
+    int count = section_floats(section, "counters_per_class", factors, MAX_COUNTED_CLASSES);
+    if (count > 0 && count != head->classes)
+        section_fault(section, "counters_per_class",
+                      "counters_per_class has %d numbers; give one for each of the %d classes", count, head->classes);
+    head->counts_classes = count == head->classes;
+    head->cls_normalizer = read_weight(section, "cls_normalizer", 1);
+    for (int i = 0; i < count; i++)
+        largest = fmaxf(largest, truncf(factors[i]));
+    for (int i = 0; i < count; i++)
+        factors[i] = fminf(largest / fmaxf(truncf(factors[i]), 1), head->max_delta);
+}
+
 void read_yolo(Layer *layer, Section *section) {
     static const char *const losses[] = {"mse", "iou", "giou", "diou", "ciou"};
     Head *head = read_head(layer, section, false);
@@ -74,6 +89,8 @@ void read_yolo(Layer *layer, Section *section) {
     head->new_coords = section_flag(section, "new_coords", false);
     head->objectness_smooth = section_flag(section, "objectness_smooth", false);
     head->iou_loss = section_choice(section, "iou_loss", BOX_LOSS_MSE, losses, COUNT_OF(losses));
+    head->focal_loss = section_flag(section, "focal_loss", false);
+    read_class_factors(head, section);
 }
 
 void read_region(Layer *layer, Section *section) {

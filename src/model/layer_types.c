@@ -11,7 +11,9 @@ enum { MAX_WINDOW = 1024 };
 static const Shape NO_SHAPE = {0, 0, 0};
 
 static void read_activation(Layer *layer, Section *section, Activation fallback) {
-    layer->operation.activation = section_choice(section, "activation", fallback, ACTIVATION_NAMES, ACTIVATION_COUNT);
+    bool silu = strcasecmp(section_text(section, "activation", ""), "silu") == 0;
+    layer->operation.activation =
+        silu ? ACTIVATION_SWISH : section_choice(section, "activation", fallback, ACTIVATION_NAMES, ACTIVATION_COUNT);
 }
 
 static void read_strides(Window *window, Section *section) {
@@ -313,8 +315,7 @@ static const LayerType LAYER_TYPES[] = {
     {"cost", NULL, OP_COST, read_cost, class_loss_shape, NULL,
      REFUSE("type", "sse", "ratio", "0", "noobj", "1", "thresh", "0")},
     {"yolo", NULL, OP_DETECT, read_yolo, detector_shape, NULL,
-     REFUSE("focal_loss", "0", "counters_per_class", "", "iou_thresh_kind", "iou", "delta_normalizer", "1", "map", "",
-            "embedding_layer", "")},
+     REFUSE("iou_thresh_kind", "iou", "delta_normalizer", "1", "map", "", "embedding_layer", "")},
     {"region", NULL, OP_DETECT, read_region, detector_shape, NULL,
      REFUSE("tree", "", "map", "", "coords", "4", "focal_loss", "0", "background", "0", "classfix", "0")},
 };

@@ -40,12 +40,8 @@ typedef struct {
     const char *folder;
 } DataFile;
 
-static bool write_keys(FILE *stream, const void *context) {
-    const Data *data = ((const DataFile *)context)->data;
-    const char *folder = ((const DataFile *)context)->folder;
+static bool write_parts(FILE *stream, const Data *data, const char *folder) {
     const Layout *layout = &data->layout;
-    const DataSettings *settings = &data->settings;
-    fprintf(stream, "classes = %d\n", data->classes);
     if (!write_path(stream, "train", &layout->train, folder) || !write_path(stream, "valid", &layout->valid, folder) ||
         !write_path(stream, "names", &layout->names, folder))
         return false;
@@ -60,10 +56,24 @@ static bool write_keys(FILE *stream, const void *context) {
         if (!write_path(stream, "home", &layout->home, folder))
             return false;
     }
+    return true;
+}
+
+static bool write_keys(FILE *stream, const void *context) {
+    const Data *data = ((const DataFile *)context)->data;
+    const char *folder = ((const DataFile *)context)->folder;
+    const Layout *layout = &data->layout;
+    const DataSettings *settings = &data->settings;
+    fprintf(stream, "classes = %d\n", data->classes);
+    if (layout->described.text[0])
+        fputs("# This folder or file says which images and classes there are.\n", stream);
+    if (!(layout->described.text[0] ? write_path(stream, "from", &layout->described, folder)
+                                    : write_parts(stream, data, folder)))
+        return false;
     if (settings->top)
         fprintf(stream, "top = %d\n", settings->top);
     Path backup;
-    if (!path_as_value(settings->backup ? settings->backup : "backup", &backup))
+    if (!path_as_value(settings->backup && !settings->backup_fault[0] ? settings->backup : "backup", &backup))
         return false;
     fprintf(stream, "# The folder for the weights and the report, relative to where you run trainer.\nbackup = %s\n",
             backup.text);

@@ -2,7 +2,8 @@
 
 #include "base/memory.h"
 #include "data/classes.h"
-#include "data/labels.h"
+#include "data/coco.h"
+#include "data/label_files.h"
 #include "data/names.h"
 #include "data/store.h"
 
@@ -23,20 +24,22 @@ bool has_boxes(const char *path) {
     DataSettings settings = {0};
     bool found = layout_find(path, &(DataRequest){.detector = true, .train = true}, &layout, &settings);
     free(settings.backup);
-    Catalog *catalog = found ? catalog_open(layout.train.text, layout.home.text) : NULL;
-    Labels labels = {.classes = MAX_CLASSES};
-    for (int i = 0; catalog && !catalog->idx && i < catalog->size && !labels.count;
-         i += divide_up(catalog->size, LABEL_PROBES)) {
-        Path name;
-        FILE *stream = open_label_file(catalog_path(catalog, i).text, &name);
+    bool coco = found && is_json_name(layout.train.text);
+    Catalog *catalog = found && !coco ? catalog_open(layout.train.text, layout.home.text) : NULL;
+    const LabelFormat *format = catalog ? find_label_format(catalog) : NULL;
+    Labels labels = {MAX_CLASSES, .keypoints = layout.keypoints};
+    for (int i = 0; format && i < catalog->size && !labels.count; i += divide_up(catalog->size, LABEL_PROBES)) {
+        Path name, image = catalog_path(catalog, i);
+        FILE *stream = format->open(image.text, &name);
         if (stream) {
-            (void)labels_read(&labels, stream, name.text);
+            labels.count += !format->read(&labels, stream, name.text, image.text); // Opening the data then says why.
             fclose(stream);
         }
     }
     // Text beside the images of class folders is captions. Anywhere else it is labels, whose faults the user must hear.
-    bool boxes = labels.count > 0 || (catalog && labels.faults.count > 0 && !has_class_folders(catalog));
+    bool boxes = coco || labels.count > 0 || (catalog && labels.faults.count > 0 && !has_class_folders(catalog));
     labels_free(&labels);
+    layout_free(&layout);
     catalog_close(catalog);
     return boxes;
 }

@@ -256,10 +256,9 @@ static bool take_first_step(Check *check) {
     Engine *gpu = check->engines[GPU];
     const Network *network = gpu->network;
     Update shrink = {.rate = 1, .decay = 0.125f};
-    if (!engine_zero(gpu, STATE_DELTAS) || !fill_batch(check, GPU) ||
+    if (!engine_zero(gpu, STATE_DELTAS) || !engine_zero(gpu, STATE_VELOCITY) || !fill_batch(check, GPU) ||
         runner_pass(&check->runners[GPU], (Pass){0}) != OUTCOME_DONE || !engine_zero(gpu, STATE_DELTAS) ||
-        !engine_zero(gpu, STATE_VELOCITY) || !runner_update(&check->runners[GPU], &shrink) ||
-        !engine_collect(gpu, &(StepReport){0}) ||
+        !runner_update(&check->runners[GPU], &shrink) || !engine_collect(gpu, &(StepReport){0}) ||
         (gpu->backend->loss_scale && !gpu->backend->loss_scale(gpu->device, &check->loss_scale)) ||
         !array_read(engine_array(gpu, STATE_PARAMETERS), 0, network->parameter_count, check->parameters))
         return false;

@@ -166,3 +166,23 @@ bool checkpoint_load(const char *path, Engine *engine, bool loaded[STATE_COUNT])
     fclose(stream);
     return ok || fail("%s: %s", path, error_message());
 }
+
+bool checkpoint_began_as_released(const char *path) {
+    FILE *stream = open_ordinary_file(path);
+    struct {
+        Opening opening;
+        uint64_t length;
+    } start;
+    bool read = stream && fread(&start, sizeof start, 1, stream) == 1 &&
+                memcmp(start.opening.mark, CHECKPOINT_MARK, sizeof start.opening.mark) == 0;
+    char *text =
+        read && start.opening.version > 1 && start.length <= MOST_HEADER_BYTES ? allocate(start.length + 1, 1) : NULL;
+    cJSON *header = text && fread(text, 1, start.length, stream) == start.length ? cJSON_Parse(text) : NULL;
+    bool released = read && (start.opening.version == 1 ||
+                             json_number(cJSON_GetObjectItem(header, "state"), "began_as_released") > 0);
+    cJSON_Delete(header);
+    free(text);
+    if (stream)
+        fclose(stream);
+    return released;
+}

@@ -10,6 +10,9 @@
 // Writes the state and the arrays that the engine holds, but for the deltas. Atomic, and durable.
 bool checkpoint_write(const char *path, Engine *engine, const RunState *state);
 
+// From the header alone. False for a file that cannot be read.
+bool checkpoint_began_as_released(const char *path);
+
 typedef enum { CHECKPOINT_GOOD, CHECKPOINT_DAMAGED, CHECKPOINT_REFUSED } CheckpointVerdict;
 
 // Verifies the whole file and that it fits the network, then reads the state. Anything but good records an error.

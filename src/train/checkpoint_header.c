@@ -55,6 +55,7 @@ static const struct {
     FIELD(REAL, score.best_thresh),
     FIELD(REAL, score.best_f1),
     FIELD(COUNT, subdivisions),
+    FIELD(COUNT, began_as_released),
 };
 enum { VERSION_1_FIELDS = 22, VERSION_1_SCHEDULE_BYTES = 1024 };
 
@@ -125,6 +126,7 @@ static void mend_version_1(RunState *state, const bool held[STATE_COUNT]) {
     if (length && state->step >= strtol(length + strlen("max_batches="), NULL, 10) - AVERAGE_ADOPTION_STEPS)
         state->averaging = false;
     state->first_loss = state->average_loss;
+    state->began_as_released = true;
     state->best_second_score = state->score.best_thresh = state->score.best_f1 = NAN;
 }
 

@@ -2,7 +2,7 @@
 
 #include "backends/math/random.h"
 #include "base/text.h"
-#include "data/labels.h"
+#include "data/boxes.h"
 
 #include <float.h>
 #include <string.h>
@@ -99,6 +99,12 @@ static void read_augmentation(Hyperparameters *hyper, Section *net) {
     augmentation->gaussian_noise = section_int(net, "gaussian_noise", 0, 0, 255);
     augmentation->letter_box = section_flag(net, "letter_box", false);
     hyper->antialias = section_flag(net, "antialias", false);
+    float range[2] = {0, 0};
+    int ends = section_floats(net, "pixel_range", range, 2);
+    hyper->pixel_range = (PixelRange){range[0], range[1]};
+    if (ends == 1 || (ends == 2 && range[0] >= range[1]))
+        section_fault(net, "pixel_range",
+                      "pixel_range takes the value of black and then a higher one, such as 7000,8000");
     hyper->resize_step = section_int(net, "resize_step", 32, 1, MAX_SIDE);
     hyper->max_truths = augmentation->mixup || augmentation->cutmix || augmentation->mosaic ? MAX_MIXED_LABELS : 1;
 }

@@ -35,6 +35,7 @@ typedef struct {
     double stretch;            // --epochs has made the cfg's schedule this many times as long
 
     bool antialias;
+    PixelRange pixel_range;
     Augmentation augmentation;
     int max_truths;
     float size_range; // random: the input grows or shrinks by up to this factor; 0 keeps its size

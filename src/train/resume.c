@@ -23,6 +23,8 @@ static uint64_t settings_fingerprint(const Run *run) {
     char text[256];
     describe_augmentation(&hyper->augmentation, network->detector, text, sizeof text);
     uint64_t hash = MIX(1, hyper->antialias, hyper->size_range, hyper->max_truths);
+    if (hyper->pixel_range.high > hyper->pixel_range.low)
+        hash = MIX(hash, hyper->pixel_range.low, hyper->pixel_range.high);
     for (const char *letter = text; *letter; letter++)
         hash = random_at(hash, *letter == ',' ? '.' : (unsigned char)*letter);
     for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++) {
@@ -30,6 +32,8 @@ static uint64_t settings_fingerprint(const Run *run) {
         const Head *head = layer->head;
         hash = MIX(hash, layer->rate_scale, layer->stop_backward, operation->probability, operation->loss.scale,
                    operation->loss.smoothing);
+        for (int i = 0; head && i < (head->counts_classes ? head->classes : head->focal_loss); i++)
+            hash = MIX(hash, head->focal_loss, head->class_factors[i], head->cls_normalizer);
         if (head)
             hash = MIX(hash, head->ignore_thresh, head->truth_thresh, head->iou_thresh, head->obj_normalizer,
                        head->iou_normalizer, head->label_smooth_eps, head->max_delta, head->objectness_smooth,
@@ -49,6 +53,8 @@ static bool scoring_fingerprint(const Run *run, uint64_t *hash) {
     if (!split_fingerprint(valid, hash))
         return false;
     *hash = MIX(random_at(*hash, split_sample_fingerprint(valid)), options->input.fit, options->input.antialias);
+    if (options->input.range.high > options->input.range.low)
+        *hash = MIX(*hash, options->input.range.low, options->input.range.high);
     for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++)
         if (layer->head)
             *hash = MIX(*hash, layer->head->nms_kind, nms_exponent(layer->head), options->map.nms, options->map.points);
@@ -63,19 +69,30 @@ bool describe_run(const Run *run, RunState *state) {
     return scoring_fingerprint(run, &state->scoring_fingerprint);
 }
 
+// Darknet's users resume by naming the run's own last weights. A run that began from one of its own files has written
+// over it since.
+static bool has_same_start(const Run *run) {
+    const RunFiles *files = &run->files;
+    bool from_result = starts_from(files, "_best.weights") || starts_from(files, "_final.weights");
+    return run->saved.starting_weights == run->state.starting_weights || starts_from(files, "_last.weights") ||
+           (run->saved.starting_weights && from_result);
+}
+
+bool begins_new_run(const Run *run) {
+    const RunState *saved = &run->saved;
+    return run->settings.replaces_finished_run && saved->final_step == saved->step &&
+           saved->step == run->work.hyper->max_batches && !has_same_start(run);
+}
+
 static bool is_same_run(const Run *run) {
     const RunState *asked = &run->state, *saved = &run->saved;
     const RunFiles *files = &run->files;
-    // Darknet's users resume by naming the run's own last weights. A run that began from one of its own files has
-    // written over it since.
-    bool from_result = starts_from(files, "_best.weights") || starts_from(files, "_final.weights");
-    bool own_weights = starts_from(files, "_last.weights") || (saved->starting_weights && from_result);
     if (saved->seed != asked->seed)
         return fail("it was made with seed %llu, not %llu", (unsigned long long)saved->seed,
                     (unsigned long long)asked->seed);
     if (saved->data_fingerprint != asked->data_fingerprint)
         return fail("it was made with other data: the training images, their labels or their order differ");
-    if (saved->starting_weights == asked->starting_weights || own_weights)
+    if (has_same_start(run))
         return true;
     if (!files->weights)
         return fail("it began from starting weights, but this command gives none");

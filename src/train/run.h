@@ -16,7 +16,8 @@ typedef struct {
     char *trace;         // or NULL
     bool fresh;          // Start at step 0, whatever the folder holds.
     bool refuses_trained_weights;
-    double began, walltime; // on clock_seconds(); and the seconds from then, or infinity
+    bool replaces_finished_run; // Other starting weights begin a new run, once the earlier one has finished.
+    double began, walltime;     // on clock_seconds(); and the seconds from then, or infinity
     double checkpoint_seconds;
     int checkpoint_steps, keep_steps, first_validation, patience;
     int64_t validation_steps;

@@ -8,6 +8,7 @@ typedef struct {
     // What the run is. Resuming with any other is an error.
     uint64_t seed, data_fingerprint;
     uint64_t starting_weights; // 0 without any, else 1 + their checksum
+    int64_t began_as_released; // Release 0.1.0 began it, so it keeps that way of reading its data.
     // What may change, with a message. A fingerprint of 0 is unknown.
     uint64_t pixels_fingerprint;   // of a sample of the training images
     uint64_t settings_fingerprint; // of the augmentation, the loss, and the layers' own rates

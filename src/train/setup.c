@@ -51,6 +51,8 @@ bool run_find_start(Run *run, WeightsInfo *weights) {
         return false;
     if (!run->settings.fresh && !find_checkpoint(&run->files, work->engine->network, &run->saved, &run->checkpoint))
         return false;
+    if (run->checkpoint.text[0] && begins_new_run(run))
+        run->checkpoint.text[0] = '\0';
     return !run->checkpoint.text[0] || check_checkpoint(run);
 }
 

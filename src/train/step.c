@@ -55,7 +55,8 @@ bool stepper_plan(Stepper *stepper, Workload work, bool enforce_memory) {
                     "or make batch a multiple of their number",
                     config_path(network->config), hyper->batch, hyper->subdivisions, ranks()->count);
     PlanRequest largest = request_for(stepper, 0);
-    InputShape input = {largest.width, largest.height, network->input.c, work.fit, hyper->antialias};
+    InputShape input = {largest.width, largest.height,   network->input.c,
+                        work.fit,      hyper->antialias, hyper->pixel_range};
     stepper->loader_options = (LoaderOptions){input, hyper->augmentation, work.seed, .max_truths = hyper->max_truths};
     TrainingNeeds needs = {
         .engine = work.engine,

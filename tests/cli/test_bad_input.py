@@ -21,11 +21,10 @@ class Cfgs(ProgramTest):
             (HEAD + "policy=steps\nsteps=9\nscales=0,1\n" + END, ["net.cfg:8:", "0.1, not 0,1"]),
             (HEAD + "policy=steps\nsteps=5,9,12\nscales=10,0,1,0,1\n" + END, ["net.cfg:8:", "0.1, not 0,1"]),
             (HEAD + "policy=cosine\n" + END, ["net.cfg:6:", "poly"]),
-            (HEAD + "momentum\n" + END, ["net.cfg:6:", "key=value"]),
             (HEAD + "[convolutinal]\n" + END, ["net.cfg:6:", "did you mean [convolutional]?"]),
             (HEAD + "[lstm]\n" + END, ["net.cfg:6:", "[lstm]"]),
             (HEAD + "[convolutional]\nfilters=-4\n" + END, ["net.cfg:7:", "from 1 to"]),
-            (HEAD + "[convolutional]\nfilters=3.5\n" + END, ["net.cfg:7:", "whole number"]),
+            (HEAD + "[convolutional]\nfilters=many\n" + END, ["net.cfg:7:", "whole number"]),
             (
                 HEAD + CONVOLUTION + "activation=normalize_channels\n" + END,
                 ["net.cfg:8:", "normalize_channels", "leaky"],

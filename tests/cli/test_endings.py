@@ -238,4 +238,6 @@ class UsersFiles(ProgramTest):
         self.trainer("detector", "test", "scenes.data", *job, "images/train/0.png", "-save_labels", "-thresh", 1)
         self.assertEqual((labels.read_text(), list(self.folder.glob("images/*/*.txt"))), ("", []))
         self.write("images/train/0.txt", before)
-        self.assert_says(self.trainer("check", "scenes.cfg").stderr, "two files of labels", "labels/train/0.txt is not")
+        self.assert_says(
+            self.trainer("check", "scenes.cfg").stderr, "two files of labels", "in place of labels/train/0.txt"
+        )

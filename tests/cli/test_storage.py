@@ -81,7 +81,7 @@ class Storage(ProgramTest):
         job = self.tiny_job()
         (self.folder / "colours/train/red/a.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(64))
         (self.folder / "colours/train/red/b.jpg").write_bytes(b"RIFF\0\0\0\0WEBPVP8 " + bytes(64))
-        self.assert_says(self.trainer(*job).stderr, "a.HEIC: this is HEIC", "b.jpg: this is WebP", "2 so far")
+        self.assert_says(self.trainer(*job).stderr, "a.HEIC: this is HEIC", "b.jpg: cannot decode the WebP", "2 so far")
 
     def test_weights_that_overflow_in_the_last_step_are_not_saved(self):
         job = self.tiny_job()

@@ -37,9 +37,12 @@ class Vectors(unittest.TestCase):
     def check_training(self, case):
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(shutil.copytree(case, Path(scratch) / "case"))
-            losses = [float(word) for word in (case / "loss.txt").read_text().split()]
+            logged = case / "loss.txt"
+            losses = [float(word) for word in logged.read_text().split()] if logged.exists() else []
+            if not losses:
+                trainer_json("train", "net.cfg", "net.weights", "--out", "out", cwd=folder)
             # A step at a time, since a run's result holds one loss. Each run continues the one before.
-            average = losses[0]
+            average = losses[0] if losses else 0
             for step, loss in enumerate(losses, 1):
                 (result,) = trainer_json(
                     "train", "net.cfg", "net.weights", "--out", "out", "--set", f"max_batches={step}", cwd=folder
@@ -51,7 +54,7 @@ class Vectors(unittest.TestCase):
             self.assert_close(read_weights(folder / "out/net_final.weights"), after, 1e-5)
 
     def test_none_is_missing(self):
-        self.assertEqual(len(CASES), 28)
+        self.assertEqual(len(CASES), 36)
 
 
 def add_test(case):

@@ -2,7 +2,7 @@
 # needs clang and its run-time libraries (Debian: libclang-rt-dev, libomp-dev). Findings land in build/fuzz/work/.
 #
 #   make fuzz FUZZ_PARSERS="cfg labels" FUZZ_SECONDS=60
-FUZZ_PARSERS ?= cfg data list labels idx exif weights checkpoint safetensors
+FUZZ_PARSERS ?= cfg data list labels coco voc yaml headers idx exif weights checkpoint safetensors
 FUZZ_SECONDS ?= 600
 FUZZ_BUILD := build/fuzz
 FUZZ_WORK := $(FUZZ_BUILD)/work
@@ -12,6 +12,10 @@ FUZZ_SEEDS_cfg := cfg/*.cfg tests/vectors/*/net.cfg
 FUZZ_SEEDS_data := tests/vectors/*/net.data
 FUZZ_SEEDS_list := tests/vectors/*/train.txt tests/vectors/*/net.names
 FUZZ_SEEDS_labels := tests/vectors/train-yolo-*/input*.txt
+FUZZ_SEEDS_coco := tests/fuzz/seeds/*.json
+FUZZ_SEEDS_voc := tests/fuzz/seeds/*.xml
+FUZZ_SEEDS_yaml := tests/fuzz/seeds/*.yaml
+FUZZ_SEEDS_headers := tests/fixtures/images/*.*[fgp]
 FUZZ_SEEDS_idx := data/fashion-mnist/t10k-labels-idx1-ubyte.gz $(FUZZ_WORK)/plain.idx
 FUZZ_SEEDS_exif := $(FUZZ_WORK)/*.tiff
 FUZZ_SEEDS_weights := tests/fixtures/checkpoint-v1/*.weights

@@ -2,10 +2,13 @@
 #include "base/memory.h"
 #include "data/catalog.h"
 #include "data/classes.h"
+#include "data/coco.h"
 #include "data/data.h"
+#include "data/data_yaml.h"
 #include "data/decode.h"
 #include "data/labels.h"
 #include "data/names.h"
+#include "data/voc.h"
 #include "formats/safetensors.h"
 #include "runtime/devices.h"
 #include "train/checkpoint.h"
@@ -69,9 +72,39 @@ static void fuzz_labels(const uint8_t *bytes, size_t size) {
     FILE *stream = fopen(as_file(bytes, size), "rbe");
     if (!stream)
         abort();
-    labels_read(&labels, stream, "input");
+    labels_read(&labels, stream, "input", "input.png");
     fclose(stream);
     labels_free(&labels);
+}
+
+static void fuzz_coco(const uint8_t *bytes, size_t size) {
+    Strings faults = {0};
+    if (!memchr(bytes, '/', size) && !memchr(bytes, '\\', size))
+        catalog_close(coco_open(as_file(bytes, size), &faults));
+    strings_free(&faults);
+}
+
+static void fuzz_voc(const uint8_t *bytes, size_t size) {
+    Labels labels = {0};
+    FILE *stream = fopen(as_file(bytes, size), "rbe");
+    if (!stream)
+        abort();
+    voc_read(&labels, stream, "input", "absent.png");
+    fclose(stream);
+    labels_free(&labels);
+}
+
+static void fuzz_yaml(const uint8_t *bytes, size_t size) {
+    Layout layout = {0};
+    read_data_yaml(as_file(bytes, size), true, &layout);
+    layout_free(&layout);
+}
+
+// Our own checks of each format come before the library's decoding, and that is not ours to fuzz.
+static void fuzz_headers(const uint8_t *bytes, size_t size) {
+    Decoder decoder = {.file_size = size, .measuring = true};
+    decode_image(&decoder, bytes, size, &(DecodeTarget){.channels = 3}, &(Image){0});
+    decoder_free(&decoder);
 }
 
 static void fuzz_idx(const uint8_t *bytes, size_t size) {
@@ -135,6 +168,10 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) { // NOLINT(readability-non-co
                    {"data", fuzz_data},
                    {"list", fuzz_list},
                    {"labels", fuzz_labels},
+                   {"coco", fuzz_coco},
+                   {"voc", fuzz_voc},
+                   {"yaml", fuzz_yaml},
+                   {"headers", fuzz_headers},
                    {"idx", fuzz_idx},
                    {"exif", fuzz_exif},
                    {"weights", fuzz_weights},

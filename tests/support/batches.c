@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 LoaderOptions plain_options(int width, int height) {
-    return (LoaderOptions){{width, height, 3, FIT_COVER, false}, NO_AUGMENTATION, .max_truths = FEED_TRUTHS};
+    return (LoaderOptions){
+        {width, height, 3, FIT_COVER, .antialias = false}, NO_AUGMENTATION, .max_truths = FEED_TRUTHS};
 }
 
 Feed *feed_open(const char *source, bool detector, const LoaderOptions *options) {

@@ -16,8 +16,8 @@ static Image read_image(const char *path, int channels) {
 
 static void every_colour_format_gives_the_networks_channels(void **state) {
     (void)state;
-    const char *names[] = {"rgba.png",   "palette.png", "rgb.bmp",        "cmyk.jpg",   "progressive.jpg",
-                           "turned.png", "grey.jpg",    "grey-alpha.png", "grey-16.png"};
+    const char *names[] = {"rgba.png", "palette.png", "rgb.bmp",  "cmyk.jpg",       "progressive.jpg",
+                           "rgb.webp", "turned.png",  "grey.jpg", "grey-alpha.png", "grey-16.png"};
     const uint8_t colours[][2][3] = {{{124}, {66}}, {{200, 100, 50}, {10, 60, 250}}};
     const uint8_t greys[2][3] = {{200, 200, 200}, {10, 10, 10}};
     for (int i = 0; i < COUNT_OF(names); i++) {
@@ -33,8 +33,6 @@ static void every_colour_format_gives_the_networks_channels(void **state) {
             free(image.pixels);
         }
     }
-    Image image;
-    assert_fails(image_read("tests/fixtures/images/rgb.webp", 3, &image), "rgb.webp: this is WebP; convert it");
 }
 
 static void exif_orientations_are_applied_in_either_byte_order(void **state) {
@@ -97,9 +95,9 @@ static void expect_every_cut_refused(const char *path, size_t harmless_tail) {
 static void a_file_cut_anywhere_is_refused(void **state) {
     (void)state;
     expect_every_cut_refused("tests/fixtures/images/rgb.bmp", 0);
-    expect_every_cut_refused("tests/fixtures/images/cmyk.jpg", 2);
-    expect_every_cut_refused("tests/fixtures/images/progressive.jpg", 0);
-    expect_every_cut_refused("tests/fixtures/images/rgba.png", 4); // its last checksum
+    expect_every_cut_refused("tests/fixtures/images/cmyk.jpg", 4); // its end marker, and two bytes that no pixel needs
+    expect_every_cut_refused("tests/fixtures/images/progressive.jpg", 2); // its end marker
+    expect_every_cut_refused("tests/fixtures/images/rgba.png", 4);        // its last checksum
 }
 
 static void limits_are_named(void **state) {

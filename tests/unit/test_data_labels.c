@@ -13,7 +13,7 @@ static const DataRequest DETECTOR = {.detector = true, .classes = 3, .train = tr
 static Labels parse(const char *text) {
     Labels labels = {.classes = 3};
     FILE *stream = fmemopen((char *)text, strlen(text), "r");
-    assert_ok(stream && labels_read(&labels, stream, "a.txt"));
+    assert_ok(stream && labels_read(&labels, stream, "a.txt", "a.png"));
     fclose(stream);
     return labels;
 }
@@ -33,7 +33,7 @@ static void rows_are_read_however_they_were_saved(void **state) {
     for (int i = 0; i < COUNT_OF(files); i++) {
         Labels labels = parse(files[i]);
         assert_string_equal(labels.faults.count ? strings_at(&labels.faults, 0) : "", "");
-        assert_true(labels.count == 2 && labels.clipped == 0 && labels.dropped == 0);
+        assert_true(labels.count == 2 && labels.remarks[REMARK_CLIPPED] == 0 && labels.remarks[REMARK_DROPPED] == 0);
         assert_memory_equal(labels.truths, expected, sizeof expected);
         labels_free(&labels);
     }
@@ -42,7 +42,7 @@ static void rows_are_read_however_they_were_saved(void **state) {
 static void wrong_rows_name_their_cause(void **state) {
     (void)state;
     const char *cases[][2] = {
-        {"0 0.1 0.1 0.5 0.1 0.3 0.6", "polygon"},
+        {"0 0.1 0.1 0.5 0.1 0.3 0.6 0.9", "polygon"},
         {"0 320 240 50 60", "320 looks like pixels"},
         {"0 nan 0.5 0.2 0.2", "\"nan\" is not a finite"},
         {"3 0.5 0.5 0.2 0.2", "no class 3"},
@@ -100,11 +100,12 @@ static void label_files_are_found_clipped_and_counted(void **state) {
     int64_t counts[3];
     split_count_classes(data->valid, 3, counts);
     assert_true(counts[0] == 1 && counts[1] == 2 && counts[2] == 1);
-    assert_string_equal(warnings(),
-                        "list.txt: 1 of 5 images have no label file, and count as background\n"
-                        "list.txt: boxes clipped because they reach outside their image: 2\n"
-                        "list.txt: boxes dropped because they have no area inside their image: 2, the first at "
-                        "images/set/labels/a.b.txt:3\n");
+    assert_string_equal(
+        warnings(),
+        "list.txt: 1 of 5 images have no label file, and count as background\n"
+        "list.txt: boxes clipped because they reach outside their image: 2, the first at images/set/labels/a.b.txt:1\n"
+        "list.txt: boxes dropped because they have no area inside their image: 2, the first at "
+        "images/set/labels/a.b.txt:3\n");
     data_close(data);
 
     write_text("list.txt", "images/e.jpg");

@@ -198,22 +198,28 @@ static void expect_input(const InputShape *input, const float *expected) {
 static void inference_resizes_as_darknet_does(void **state) {
     (void)state;
     write_png("a.png", &(Image){4, 2, 1, (uint8_t[]){0, 30, 60, 120, 100, 130, 160, 220}});
-    expect_input(&(InputShape){3, 3, 1, FIT_STRETCH, false}, (float[]){0, 45, 120, 50, 95, 170, 100, 145, 220});
-    expect_input(&(InputShape){2, 2, 1, FIT_COVER, false}, (float[]){30, 60, 130, 160});
+    expect_input(&(InputShape){3, 3, 1, FIT_STRETCH, .antialias = false},
+                 (float[]){0, 45, 120, 50, 95, 170, 100, 145, 220});
+    expect_input(&(InputShape){2, 2, 1, FIT_COVER, .antialias = false}, (float[]){30, 60, 130, 160});
     // Six wide once resized, of which columns 1 to 3 are kept.
-    expect_input(&(InputShape){3, 3, 1, FIT_COVER, false}, (float[]){18, 36, 54, 68, 86, 104, 118, 136, 154});
-    expect_input(&(InputShape){4, 1, 1, FIT_COVER, false}, (float[]){0, 30, 60, 120});
+    expect_input(&(InputShape){3, 3, 1, FIT_COVER, .antialias = false},
+                 (float[]){18, 36, 54, 68, 86, 104, 118, 136, 154});
+    expect_input(&(InputShape){4, 1, 1, FIT_COVER, .antialias = false}, (float[]){0, 30, 60, 120});
     const float bar = 127.5f;
-    expect_input(&(InputShape){5, 2, 1, FIT_LETTERBOX, false}, (float[]){0, 30, 60, 120, bar, 100, 130, 160, 220, bar});
-    expect_input(&(InputShape){7, 2, 1, FIT_LETTERBOX, false},
+    expect_input(&(InputShape){5, 2, 1, FIT_LETTERBOX, .antialias = false},
+                 (float[]){0, 30, 60, 120, bar, 100, 130, 160, 220, bar});
+    expect_input(&(InputShape){7, 2, 1, FIT_LETTERBOX, .antialias = false},
                  (float[]){bar, 0, 30, 60, 120, bar, bar, bar, 100, 130, 160, 220, bar, bar});
 
     Box box = {0.5f, 0.4f, 0.2f, 0.1f};
-    Box undone = box_on_image(box, &(InputShape){416, 416, 3, FIT_LETTERBOX, false}, (ImageSize){640, 424}); // 275 high
+    Box undone = box_on_image(box, &(InputShape){416, 416, 3, FIT_LETTERBOX, .antialias = false},
+                              (ImageSize){640, 424}); // 275 high
     assert_true(undone.x == 0.5f && undone.w == 0.2f);
     assert_near(undone.y, (0.4 * 416 - 70.5) / 275, 1e-6);
     assert_near(undone.h, 0.1 * 416 / 275, 1e-6);
-    assert_true(box_on_image(box, &(InputShape){416, 416, 3, FIT_STRETCH, false}, (ImageSize){640, 424}).y == 0.4f);
+    assert_true(
+        box_on_image(box, &(InputShape){416, 416, 3, FIT_STRETCH, .antialias = false}, (ImageSize){640, 424}).y ==
+        0.4f);
 }
 
 int main(void) {

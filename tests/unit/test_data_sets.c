@@ -201,7 +201,7 @@ static void idx_files_are_found_gzipped_or_not(void **state) {
     data_close(open_data("z", (DataRequest){.classes = 5, .train = true}));
     assert_contains(warnings(), "the network has 5 outputs, but the labels go only up to 2");
     assert_fails(data_open("z", &(DataRequest){.classes = 2, .train = true}), "give the network 3 outputs");
-    assert_fails(data_open("z", &(DataRequest){.detector = true, .train = true}), "holds no JPEG");
+    assert_fails(data_open("z", &(DataRequest){.detector = true, .train = true}), "holds no images");
     assert_fails(data_open("z/train-images-idx3-ubyte.gz", &BOTH), "give the folder");
     write_idx("p/train-labels.idx1-ubyte", (uint32_t[]){3}, 1, labels, 3);
     assert_fails(data_open("p", &BOTH), "use the matching file");

@@ -144,7 +144,7 @@ static int make_labels(Random *random, char *text, Truth *truths) {
 static Labels read_label_text(char *text, size_t size) {
     Labels labels = {.classes = 3};
     FILE *stream = fmemopen(text, size, "r");
-    assert_ok(stream && labels_read(&labels, stream, "a.txt"));
+    assert_ok(stream && labels_read(&labels, stream, "a.txt", "a.png"));
     fclose(stream);
     return labels;
 }

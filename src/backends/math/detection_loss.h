@@ -124,7 +124,7 @@ SHARED float limited_step(float step, float limit) {
     return isfinite(step) ? greater(-limit, lesser(step, limit)) : 0;
 }
 
-SHARED void yolo_add_box_delta(const Slot *slot, Box predicted, Box truth) {
+SHARED void yolo_add_box_delta(const Slot *slot, Box predicted, Box truth, float class_factor) {
     const Head *head = slot->head;
     bool mse = head->iou_loss == BOX_LOSS_MSE;
     Box step = mse ? box_error(slot, truth) : box_ascent(head->iou_loss, predicted, truth);
@@ -132,25 +132,39 @@ SHARED void yolo_add_box_delta(const Slot *slot, Box predicted, Box truth) {
         step.w *= expf(slot->values[SLOT_W]);
         step.h *= expf(slot->values[SLOT_H]);
     }
-    float scale = head->iou_normalizer * (mse ? 2 - truth.w * truth.h : 1);
+    float scale = head->iou_normalizer * class_factor * (mse ? 2 - truth.w * truth.h : 1);
     const float parts[SLOT_OBJECTNESS] = {step.x, step.y, step.w, step.h};
     for (int i = 0; i < SLOT_OBJECTNESS; i++)
         slot->delta[i] += mse ? scale * parts[i] : limited_step(scale * parts[i], head->max_delta);
 }
 
+// A slot's later truths set only their own class, by the plain rule.
+SHARED void yolo_set_class_deltas(const Slot *slot, int own, float class_factor, bool first) {
+    const Head *head = slot->head;
+    float p = head_logistic(head, slot->values[SLOT_CLASSES + own]) + 1e-15f;
+    bool focal = head->focal_loss && first;
+    float focus = focal ? 0.5f * (1 - p) * (1 - p - 2 * p * logf(p)) : 1,
+          smoothing = focal ? 0 : head->label_smooth_eps / 2;
+    float own_factor = focal                           ? focus
+                       : first && head->counts_classes ? class_factor * head->cls_normalizer
+                                                       : class_factor;
+    for (int label = first ? 0 : own; label < (first ? head->classes : own + 1); label++) {
+        float error =
+            (label == own ? 1 - smoothing : smoothing) - head_logistic(head, slot->values[SLOT_CLASSES + label]);
+        slot->delta[SLOT_CLASSES + label] = (label == own ? own_factor : focus) * error;
+    }
+}
+
 // Makes the slot a positive for `truth`, and returns the box that it predicts.
 SHARED Box yolo_take(const Slot *slot, const Truth *truth, float objectness, bool first) {
     const Head *head = slot->head;
+    float class_factor = head->counts_classes ? head->class_factors[truth->label] : 1;
     // With objectness_smooth, darknet leaves a positive the delta that it had as background.
     if (!head->objectness_smooth || slot->delta[SLOT_OBJECTNESS] == 0)
-        slot->delta[SLOT_OBJECTNESS] = head->obj_normalizer * (1 - objectness);
-    for (int label = 0; label < head->classes; label++)
-        if (first || label == truth->label) {
-            float target = label == truth->label ? 1 - head->label_smooth_eps / 2 : head->label_smooth_eps / 2;
-            slot->delta[SLOT_CLASSES + label] = target - head_logistic(head, slot->values[SLOT_CLASSES + label]);
-        }
+        slot->delta[SLOT_OBJECTNESS] = class_factor * head->obj_normalizer * (1 - objectness);
+    yolo_set_class_deltas(slot, truth->label, class_factor, first);
     Box predicted = decode_box(&slot->image->input, slot->cell, slot->index);
-    yolo_add_box_delta(slot, predicted, truth->box);
+    yolo_add_box_delta(slot, predicted, truth->box, class_factor);
     return predicted;
 }
 

@@ -3,7 +3,7 @@
 
 #include "backends/math/shared.h"
 
-enum { MAX_ANCHORS = 32 };
+enum { MAX_ANCHORS = 32, MAX_COUNTED_CLASSES = 2048 };
 
 typedef enum { BOX_LOSS_MSE, BOX_LOSS_IOU, BOX_LOSS_GIOU, BOX_LOSS_DIOU, BOX_LOSS_CIOU } BoxLoss;
 typedef enum { NMS_DEFAULT, NMS_GREEDY, NMS_DIOU } NmsKind;
@@ -24,6 +24,8 @@ typedef struct {
     float obj_normalizer, iou_normalizer, label_smooth_eps, max_delta;
     bool new_coords, objectness_smooth;
     BoxLoss iou_loss;
+    bool focal_loss, counts_classes;
+    float cls_normalizer, class_factors[MAX_COUNTED_CLASSES]; // Both count only with counters_per_class.
 
     // [region] only
     float coord_scale, object_scale, noobject_scale, class_scale;

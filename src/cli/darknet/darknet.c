@@ -1,11 +1,10 @@
 #include "cli/darknet/darknet.h"
 
-#include "base/memory.h"
 #include "base/text.h"
+#include "cli/darknet/flags.h"
 #include "cli/darknet/forms.h"
 #include "cli/shell.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -112,23 +111,41 @@ static TrainerStatus refuse_several_gpus(int count, char **texts, int flag) {
                        chosen ? "" : "CUDA_VISIBLE_DEVICES=", chosen ? "" : list, chosen ? "" : " ", gpus, line);
 }
 
-// Gives each single-dash flag a second dash. Negative numbers and -h stay as they are.
 static TrainerStatus run_form(const Command *form, int count, char **texts) {
-    size_t bytes = 0;
-    for (int i = 0; i < count; i++)
-        bytes += strlen(texts[i]) + 2;
-    char **translated = allocate((size_t)count, sizeof *translated), *storage = allocate(bytes, 1), *next = storage;
-    bool only_words = false;
-    for (int i = 0; translated && storage && i < count; i++) {
-        only_words |= strcmp(texts[i], "--") == 0;
-        bool single = texts[i][0] == '-' && isalpha((unsigned char)texts[i][1]) && strcmp(texts[i], "-h") != 0;
-        translated[i] = next;
-        next = stpcpy(stpcpy(next, single && !only_words ? "-" : ""), texts[i]) + 1;
-    }
-    TrainerStatus status = translated && storage ? run_command(form, count, translated) : TRAINER_ERROR;
-    free(storage);
-    free(translated);
+    Strings translated = {0};
+    const char **words = translate_flags(form, count, texts, &translated) ? strings_array(&translated) : NULL;
+    TrainerStatus status = words ? run_command(form, translated.count, (char **)words) : TRAINER_ERROR;
+    free((void *)words);
+    strings_free(&translated);
     return status;
+}
+
+// Moves a word to an earlier place, and keeps the order of the others.
+static void move_word(char **texts, int from, int to) {
+    char *word = texts[from];
+    memmove(texts + to + 1, texts + to, (size_t)(from - to) * sizeof *texts);
+    texts[to] = word;
+}
+
+static bool is_form(const char *first, const char *second) {
+    for (int i = 0; i < COUNT_OF(FORMS); i++)
+        if (starts_with_word(FORMS[i].name, first) && strchr(FORMS[i].name, ' ') &&
+            strcmp(strchr(FORMS[i].name, ' ') + 1, second) == 0)
+            return true;
+    return false;
+}
+
+void put_darknet_command_first(int count, char **texts) {
+    int place = 0;
+    while (texts[0][0] == '-' && place < count && !is_darknet_command(texts[place]))
+        place += 1 + takes_a_value(texts[place]);
+    if (place >= count || !is_darknet_command(texts[place]))
+        return;
+    move_word(texts, place, 0);
+    for (place = 1; place < count && !is_form(texts[0], texts[place]);)
+        place += 1 + takes_a_value(texts[place]);
+    if (place < count && texts[1][0] == '-')
+        move_word(texts, place, 1);
 }
 
 TrainerStatus run_darknet_command(int count, char **texts) {

@@ -1,0 +1,27 @@
+// Walks through a JSON file that is too large to hold. Only the values that the caller takes are parsed, by cJSON.
+#pragma once
+
+#include "base/json.h"
+
+#include <stdio.h>
+
+enum { MOST_JSON_VALUE_BYTES = 1 << 14 };
+
+// Start from zeros and `file`. A function that fails leaves `line` at the fault.
+typedef struct {
+    FILE *file;
+    int line; // counts from 0
+    bool failed;
+    char text[MOST_JSON_VALUE_BYTES];
+} JsonStream;
+
+// Passes over a byte order mark, and expects an object.
+bool json_begin(JsonStream *stream);
+// Expects the bracket that opens an object or an array.
+bool json_enter(JsonStream *stream, char bracket);
+// Moves to the next member of an object, or with a NULL `key` to the next item of an array. The caller then takes or
+// skips its value. False at the end, and after a fault, which sets `failed`. `count` is that of the earlier ones.
+bool json_next(JsonStream *stream, size_t count, char key[64]);
+cJSON *json_take(JsonStream *stream); // to be deleted
+bool json_skip(JsonStream *stream);
+bool json_end(JsonStream *stream); // Nothing may follow.

@@ -1,0 +1,31 @@
+#include "base/library.h"
+
+#include "base/error.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+static bool open_library(const Library *library) {
+    void *handle = NULL, **table = library->table;
+    for (const char *const *file = library->files; *file && !handle; file++)
+        handle = dlopen(*file, RTLD_NOW | RTLD_LOCAL);
+    bool ok = handle != NULL;
+    for (int i = 0; ok && library->symbols[i]; i++)
+        ok = (table[i] = dlsym(handle, library->symbols[i])) != NULL;
+    if (ok && library->start)
+        library->start();
+    return ok || fail("reading %s needs %s, which does not load on this machine: %s", library->format, library->need,
+                      dlerror());
+}
+
+bool library_load(Library *library) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    bool loaded = library->loaded = library->loaded || open_library(library);
+    pthread_mutex_unlock(&lock);
+    return loaded;
+}
+
+bool library_is_absent(const char *format, const char *need) {
+    return fail("this build cannot read %s, which needs %s; run `make setup` and then `make`", format, need);
+}
