@@ -25,9 +25,8 @@ def write_file(folder: Path, images: int, boxes: int) -> Path:
         file.write(f'{{"images": {json.dumps(listed)}, "categories": {json.dumps(categories)}, "annotations": [')
         for index in range(boxes):
             box = [round(noise.uniform(1, 200), 2) for _ in range(4)]
-            file.write(
-                f'{"," * (index > 0)}{{"segmentation": {polygons[index % 100]}, "area": 9.5, "iscrowd": 0, "bbox": {box}, '
-            )
+            file.write(f'{"," * (index > 0)}{{"segmentation": {polygons[index % 100]}, "area": 9.5, ')
+            file.write(f'"iscrowd": 0, "bbox": {box}, ')
             file.write(f'"image_id": {noise.randrange(images)}, "category_id": {index % CLASSES * 2}, "id": {index}}}')
         file.write("]}")
     return folder / "boxes.json"
@@ -54,9 +53,8 @@ def main(trainer: str) -> None:
             _, status, usage = os.wait4(process.pid, 0)
             if status != 0:
                 sys.exit("trainer could not read the file")
-            print(
-                f"{path.stat().st_size / 1e6:.0f} MB: {time.monotonic() - start:.2f} s, at most {usage.ru_maxrss / 1024:.0f} MiB"
-            )
+            seconds = time.monotonic() - start
+            print(f"{path.stat().st_size / 1e6:.0f} MB: {seconds:.2f} s, at most {usage.ru_maxrss / 1024:.0f} MiB")
 
 
 if __name__ == "__main__":

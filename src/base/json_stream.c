@@ -45,7 +45,8 @@ bool json_begin(JsonStream *stream) {
 static size_t scan_value(JsonStream *stream) {
     size_t length = 0, depth = 0;
     bool quoted = false, escaped = false;
-    for (int byte = peek_past_space(stream); (byte = next_byte(stream)) != EOF && byte != 0;) {
+    (void)peek_past_space(stream);
+    for (int byte; (byte = next_byte(stream)) != EOF && byte != 0;) {
         bool closes = !quoted && (byte == '}' || byte == ']');
         if (!quoted && depth == 0 && (closes || byte == ',' || byte == ':')) {
             ungetc(byte, stream->file);

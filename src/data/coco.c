@@ -105,7 +105,8 @@ static bool add_category(CocoReader *reader, const cJSON *item, int line) {
     snprintf(number, sizeof number, "%.15g", number_of(name ? name : cJSON_GetObjectItem(item, "id")));
     if (reader->names.count == MAX_CLASSES)
         return fail("there are more than the limit of %d classes", MAX_CLASSES);
-    return add_class_name(&reader->names, cJSON_IsString(name) ? name->valuestring : number) &&
+    const char *text = cJSON_GetStringValue(name);
+    return add_class_name(&reader->names, text ? text : number) &&
            strings_add(&reader->parents, json_string(item, "supercategory")) &&
            add_entry(&reader->categories, item, line);
 }

@@ -135,7 +135,8 @@ static int used_anchors(const Network *network, BoxSize sizes[MAX_ANCHORS], Sect
 }
 
 static double mean_fit(const Split *split, Shape input, const BoxSize *sizes, int count) {
-    double sum = 0, boxes = 0;
+    double sum = 0;
+    int64_t boxes = 0;
     for (int image = 0, truth_count; image < split->size; image++) {
         const Truth *truths = split_truths(split, image, &truth_count);
         for (const Truth *truth = truths; truth < truths + truth_count; truth++, boxes++) {
@@ -146,7 +147,7 @@ static double mean_fit(const Split *split, Shape input, const BoxSize *sizes, in
             sum += best;
         }
     }
-    return sum / boxes;
+    return sum / (double)boxes;
 }
 
 void warn_of_poor_anchors(const Network *network, const Split *split, uint64_t seed) {

@@ -1,5 +1,6 @@
 #include "eval/map.h"
 
+#include "base/error.h"
 #include "base/memory.h"
 
 #include <stdlib.h>
@@ -100,7 +101,7 @@ static double average_precision(const Match *ranked, int64_t records, const Trai
             envelope = fmax(envelope, ratio((double)found, detections));
         if (!(ranked[i].right >> bit & 1))
             continue;
-        for (int64_t point = found * (TRAINER_CURVE_POINTS - 1) / counts->truths; curve && point >= 0; point--)
+        for (int64_t point = found * (TRAINER_CURVE_POINTS - 1) / MAX(counts->truths, 1); curve && point >= 0; point--)
             curve[point] = (float)envelope;
         area += envelope *
                 (recall_covered(found, counts->truths, points) - recall_covered(found - 1, counts->truths, points));

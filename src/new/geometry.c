@@ -60,7 +60,7 @@ static void write_anchors(CfgEditor *editor, const Network *network, const Layer
     locale_t users = uselocale(plain_numbers());
     for (int i = head->region ? first : 0; i < (head->region ? first + head->mask_count : count); i++)
         append_text(sizes, sizeof sizes, "%s%.5g,%.5g", sizes[0] ? ", " : "",
-                    fmax(round(anchors->sizes[i].w), 1) / unit, fmax(round(anchors->sizes[i].h), 1) / unit);
+                    fmax(roundf(anchors->sizes[i].w), 1) / unit, fmax(roundf(anchors->sizes[i].h), 1) / unit);
     uselocale(users);
     editor_set(editor, section, "anchors", "%s", sizes);
     if (head->region)

@@ -102,7 +102,7 @@ def write_coco(root: Path, splits: Splits, names: Sequence[str]) -> Path:
 
 
 def true_boxes(table: Path) -> list[tuple[str, str, list[float]]]:
-    """The file's name, the class's name and the box of each truth, from the eval.csv of a detector that found nothing."""
+    """The file, the class and the box of each truth, from the eval.csv of a detector that found nothing."""
     with table.open(encoding="utf-8-sig") as rows:
         return [
             (

@@ -91,7 +91,8 @@ class Runs(EmulatedTest):
         cfg = scenes.detector_cfg(200, "resize_step=8", "random=1").replace("batch=8", "batch=1")
         self.write("scenes.cfg", cfg.replace("=64", "=32"))
         counts = self.counts("train", "scenes.cfg")
-        # Four sizes train, with three searches for each layer but the first, and one validates. Each plan is recorded once.
+        # Four sizes train, with three searches for each layer but the first, and one validates.
+        # Each plan is recorded once.
         layers = cfg.count("[convolutional]")
         self.assertEqual(counts["graphs"], 4 + 1)
         self.assertLessEqual(counts["searches"], 4 * (3 * layers - 1) + layers)

@@ -46,7 +46,7 @@ class SetUp(ProgramTest):
         script = f'. "{ROOT}/tools/unpack.sh"; unpack_source cjson cc'
         environment = clean_environment(SOURCE_MIRROR=(self.folder / "mirror").as_uri())
         result = subprocess.run(
-            ["bash", "-c", script], cwd=self.folder, env=environment, capture_output=True, text=True
+            ["bash", "-c", script], cwd=self.folder, env=environment, capture_output=True, text=True, check=False
         )
         self.assertEqual(result.returncode, 1)
         self.assertIn("You can copy it to .deps/source/cjson/cJSON.h", result.stderr)

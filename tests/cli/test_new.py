@@ -1,4 +1,4 @@
-"""`trainer new`, and training from what it writes. Nothing is downloaded: a local server stands in for the publisher."""
+"""`trainer new`, and training from what it writes. A local server stands in for the publisher."""
 
 import http.server
 import json
@@ -55,7 +55,8 @@ TENSORS = {
 def safetensors(tensors, kind="F32"):
     header, body = {"__metadata__": {"format": "pt"}}, b""
     for name, (shape, values) in tensors.items():
-        data = struct.pack(f"<{len(values)}{dict(F32='f', F16='e', F64='d', I64='q')[kind]}", *values)
+        code = {"F32": "f", "F16": "e", "F64": "d", "I64": "q"}[kind]
+        data = struct.pack(f"<{len(values)}{code}", *values)
         header[name] = {"dtype": kind, "shape": shape, "data_offsets": [len(body), len(body) + len(data)]}
         body += data
     text = json.dumps(header).encode()

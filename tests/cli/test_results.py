@@ -1,4 +1,4 @@
-"""What a user learns of a model: mistakes, tables, thresholds, the verdict on learning, and scores that can be trusted."""
+"""What a user learns of a model: mistakes, tables, thresholds, the verdict on learning, and trustworthy scores."""
 
 import base64
 import csv

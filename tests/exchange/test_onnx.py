@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import unittest
+from typing import ClassVar
 
 import cv2
 import numpy as np
@@ -37,7 +38,7 @@ def picture(width, height, channels):
 
 
 class ExportTest(ProgramTest):
-    worst = {}
+    worst: ClassVar = {}
 
     @classmethod
     def tearDownClass(cls):

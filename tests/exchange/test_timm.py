@@ -62,7 +62,7 @@ class Networks(ProgramTest):
         return model, weights
 
     def with_random_weights(self, model):
-        """Batch norm gets statistics that keep the values in range, and the last layer enough weight to prefer a class."""
+        """Batch norm gets statistics that keep the values in range, and the last layer prefers a class."""
         torch.manual_seed(1)
         for module in model.modules():
             if isinstance(module, torch.nn.BatchNorm2d):
