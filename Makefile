@@ -15,10 +15,12 @@ LIBRARIES := -lcjson -ljpeg -lz -ldl -lm
 -include .deps/compiler.mk
 
 # A file in a kernels folder is built once for each instruction set, and one build is chosen at run time.
-ISAS := $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx512 avx2) portable
+MACHINE := $(shell $(CC) -dumpmachine)
+ISAS := $(if $(findstring x86_64,$(MACHINE)),avx512 avx2) $(if $(findstring aarch64,$(MACHINE)),neon) portable
 # Full debugging information would double the time that their unrolled loops take to compile.
 KERNEL_FLAGS := -ffp-contract=fast -ftree-vectorize -fno-trapping-math -g1 $(KERNEL_CFLAGS)
 ISA_FLAGS_portable := -DISA=portable
+ISA_FLAGS_neon := -DISA=neon -DNEON_KERNELS
 ISA_FLAGS_avx2 := -DISA=avx2 -mavx2 -mfma
 ISA_FLAGS_avx512 := -DISA=avx512 -mavx2 -mfma -mavx512f -mavx512vl -mavx512dq -mavx512bw
 

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 
 // Enough to keep 32 to 64 workers busy. Never derived from the thread count: sums are cut where tasks are.
-enum { TASK_TARGET = 128 };
+enum { TASK_TARGET = 128, NODE_CORES = 32 };
 
 // Items cut into blocks of one size, but for the last.
 typedef struct {
@@ -25,6 +25,11 @@ static inline Blocks blocks_of(int total, int most, int multiple) {
 // Up to `tasks` blocks, but none so small that starting it costs more than doing it.
 static inline Blocks blocks_for_tasks(int total, int tasks, int least, int multiple) {
     return blocks_of(total, MAX(divide_up(total, MAX(tasks, 1)), MAX(least, 1)), multiple);
+}
+
+// Long tasks, in a count that fills whole rounds of a node's cores: one more would leave the others idle for a round.
+static inline Blocks blocks_for_rounds(int total, int most, int least) {
+    return blocks_for_tasks(total, NODE_CORES * divide_up(total, most * NODE_CORES), least, 1);
 }
 
 static inline Range block_at(Blocks blocks, int index) {

@@ -21,15 +21,21 @@ struct Device {
     Region regions[REGION_COUNT];
     Batch batch;
     Pass pass;
+    const Program *last_program; // whose lasting memory is still good, for its first `ready_nodes`
+    int ready_nodes;
     double loss;
     double uncollected[2]; // the losses of updates
     unsigned updates, collected;
 };
 
+typedef struct {
+    size_t kept, lasting;
+} Offsets;
+
 struct Program {
     const Plan *plan;
     Workspace workspace;
-    size_t kept_offsets[]; // one for each node, and then the total
+    Offsets offsets[]; // for each node, and then the totals
 };
 
 static bool read_model_name(void *context, char *line, int number) {
@@ -65,12 +71,15 @@ static void close_device(Device *device) {
 }
 
 static bool hold_state(Device *device, State state, size_t count) {
+    device->last_program = NULL;
     free(device->states[state]);
     device->states[state] = allocate_aligned((count + SLACK_FLOATS) * sizeof(float));
     return device->states[state] != NULL;
 }
 
 static bool write_state(Device *device, State state, size_t offset, size_t count, const float *values) {
+    if (state == STATE_PARAMETERS)
+        device->last_program = NULL;
     memcpy(device->states[state] + offset, values, count * sizeof *values);
     return true;
 }
@@ -108,7 +117,8 @@ static Call call_of(Device *device, Program *program, int index) {
                   .out_delta = map_of(memory, &node->out.delta),
                   .parameters = arrays_of(device->states[STATE_PARAMETERS], &node->parameters),
                   .deltas = arrays_of(device->states[STATE_DELTAS], &node->parameters),
-                  .kept = memory ? (float *)device->regions[KEPT].memory + program->kept_offsets[index] : NULL,
+                  .kept = memory ? (float *)device->regions[KEPT].memory + program->offsets[index].kept : NULL,
+                  .weights_ready = memory && !node->has_backward && index < device->ready_nodes,
                   .loss = &device->loss};
 }
 
@@ -133,7 +143,10 @@ static bool supports(Op op) {
 }
 
 static bool forward(Device *device, Program *program, int node) {
+    program->workspace.lasting.used = program->offsets[node].lasting;
     run_kernel(device, program, node, false);
+    if (!program->workspace.measuring && node == device->ready_nodes)
+        device->ready_nodes++;
     return true;
 }
 
@@ -143,14 +156,15 @@ static bool backward(Device *device, Program *program, int node) {
 }
 
 static Program *measure(Device *device, const Plan *plan) {
-    Program *program = allocate(1, sizeof *program + (size_t)(plan->node_count + 1) * sizeof(size_t));
+    Program *program = allocate(1, sizeof *program + (size_t)(plan->node_count + 1) * sizeof(Offsets));
     if (!program)
         return NULL;
     program->plan = plan;
     program->workspace.measuring = true;
     for (int i = 0; i < plan->node_count; i++) {
-        program->kept_offsets[i + 1] = program->kept_offsets[i] + kept_floats(&plan->nodes[i]);
         forward(device, program, i);
+        program->offsets[i + 1] =
+            (Offsets){program->offsets[i].kept + kept_floats(&plan->nodes[i]), program->workspace.lasting.used};
         if (plan->nodes[i].has_backward)
             backward(device, program, i);
     }
@@ -158,17 +172,22 @@ static Program *measure(Device *device, const Plan *plan) {
     return program;
 }
 
+// The lasting memory follows the tensors, so validation's fits in what training's tensors leave.
+static size_t lasting_start(const Plan *plan) {
+    return plan->arena_bytes / sizeof(float) + SLACK_FLOATS;
+}
+
 static size_t need_of(const Program *program, int region) {
     const Plan *plan = program->plan;
     size_t images = (size_t)plan->batch, values = images * plan->height * plan->width * plan->channels;
     const size_t bytes[] = {
-        [ARENA] = plan->arena_bytes + SLACK_FLOATS * sizeof(float),
+        [ARENA] = (lasting_start(plan) + program->workspace.lasting.most) * sizeof(float),
         [SHARED_STACK] = program->workspace.shared.most * sizeof(float),
         [SCRATCH_STACK] = program->workspace.scratch.most * sizeof(float) * (size_t)team_size(),
         [PIXELS] = plan->training ? values : values * sizeof(float),
         [TRUTHS] = images * plan->max_truths * sizeof(Truth),
         [TRUTH_COUNTS] = images * sizeof(int),
-        [KEPT] = program->kept_offsets[plan->node_count] * sizeof(float),
+        [KEPT] = program->offsets[plan->node_count].kept * sizeof(float),
     };
     return bytes[region];
 }
@@ -195,7 +214,7 @@ static bool grow(Region *region, size_t bytes) {
 static bool calls_blas(const Device *device, const Plan *plan) {
     bool connected = false;
     for (int i = 0; i < plan->node_count; i++)
-        connected |= plan->nodes[i].operation.op == OP_CONNECTED;
+        connected |= plan->training && plan->nodes[i].operation.op == OP_CONNECTED;
     return connected || device->kernels == &cpu_kernels_portable;
 }
 
@@ -212,6 +231,7 @@ static bool make_room(Device *device, const Program *program) {
 }
 
 static Program *prepare(Device *device, const Plan *plan) {
+    device->last_program = NULL;
     Program *program = measure(device, plan);
     if (program && make_room(device, program))
         return program;
@@ -235,9 +255,12 @@ static bool borrow_batch(Device *device, Program *program, Batch *batch) {
 static bool begin_pass(Device *device, Program *program, const Pass *pass, bool *replayed) {
     *replayed = false;
     device->pass = *pass;
+    if (device->last_program != program)
+        device->last_program = program, device->ready_nodes = 0;
     if (program->plan->training && !pass->accumulate)
         device->loss = 0;
     program->workspace.shared.start = device->regions[SHARED_STACK].memory;
+    program->workspace.lasting.start = (float *)device->regions[ARENA].memory + lasting_start(program->plan);
     program->workspace.scratch.start = device->regions[SCRATCH_STACK].memory;
     return true;
 }
@@ -287,6 +310,8 @@ static void update_stretch(void *context, int task, int worker) {
 static bool update(Device *device, Program *program, const Update *settings) {
     const Plan *plan = program->plan;
     UpdateJob job = {.call.update = settings, .kernels = device->kernels, .plan = plan};
+    if (device->last_program != program) // Its own lasting memory is for layers that it does not update.
+        device->last_program = NULL;
     memcpy(job.call.states, device->states, sizeof device->states);
     if (plan->segment_count > 0) {
         const Segment *last = &plan->segments[plan->segment_count - 1];

@@ -54,7 +54,15 @@ typedef struct Call {
     float *kept;                            // kept_floats() that last from the node's forward to its backward
     double *loss;                           // Heads add to it.
     const struct Call *producer, *consumer; // its neighbours, where Node.feeds_next joins them
+    bool weights_ready; // Forward has already put the weights and the gains in the form that it needs.
+    bool finishes;      // `raw` is `out`, and the epilogue follows the products while they are in cache.
 } Call;
+
+// Room for a layer's weights in another form. If the layer does not learn, that lasts until they are written again.
+static inline float *take_for_weights(const Call *call, size_t floats) {
+    Workspace *workspace = call->workspace;
+    return take_from(workspace, call->node->has_backward ? &workspace->shared : &workspace->lasting, floats);
+}
 
 enum { KEPT_ARRAYS = 5 }; // of an epilogue, each with a number for every channel
 

@@ -3,10 +3,11 @@
 #include "backends/cpu/kernels/convolution.h"
 #include "backends/cpu/kernels/partials.h"
 
-enum { BLOCK_SIDE = 256, LEAST_BLOCK_DEPTH = 256 };
+enum { BLOCK_SIDE = 256, LEAST_BLOCK_DEPTH = 128 };
 
+// OpenBLAS may round a row by its place in the matrix, so outside training the layer is an ordinary convolution.
 static bool suits(const Call *call) {
-    return call->node->operation.op == OP_CONNECTED;
+    return call->node->operation.op == OP_CONNECTED && call->plan->training;
 }
 
 typedef struct {
@@ -39,8 +40,8 @@ static void multiply(Workspace *workspace, const char *name, Product whole) {
     int parts = whole.c_stride == (size_t)whole.n && whole.k > whole.n ? TASK_TARGET / 4 / blocks : 1;
     job.depths = blocks_for_tasks(whole.k, parts, LEAST_BLOCK_DEPTH, 16);
     job.partials = take_partials(workspace, whole.c, whole.add, (size_t)whole.m * whole.n, job.depths.count);
-    launch(workspace, name, blocks * job.depths.count, multiply_block, &job);
-    add_partials(workspace, &job.partials);
+    ENQUEUE(workspace, PRODUCTS, name, blocks * job.depths.count, multiply_block, &job);
+    queue_partials(workspace, &job.partials);
 }
 
 static int input_count(const Call *call) {
@@ -52,6 +53,7 @@ static ChannelSums forward(const Call *call) {
     multiply(call->workspace, "connected",
              (Product){call->raw.n, call->raw.c, inputs, call->in[0].data, call->parameters.weights, call->raw.data,
                        (size_t)inputs, (size_t)inputs, call->raw.stride, .transpose_b = true});
+    run_queue(call->workspace);
     return sum_raw(call);
 }
 
@@ -71,4 +73,4 @@ static void input_delta(const Call *call) {
                        .add = call->node->in[0].add});
 }
 
-const Method connected_method = {suits, forward, weight_deltas, input_delta, NULL};
+const Method connected_method = {suits, forward, weight_deltas, input_delta, .can_finish = false};

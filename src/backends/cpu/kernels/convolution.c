@@ -2,8 +2,8 @@
 #include "backends/cpu/kernels/convolution.h"
 
 static const Method *method_for(const Call *call) {
-    const Method *const special[] = {&connected_method, &depthwise_method, &pointwise_method, &grouped_method,
-                                     &winograd_method};
+    const Method *const special[] = {&connected_method, &depthwise_method, &pointwise_method,
+                                     &stem_method,      &grouped_method,   &winograd_method};
     for (int i = 0; i < COUNT_OF(special); i++)
         if (special[i]->suits(call))
             return special[i];
@@ -26,7 +26,18 @@ static Call with_streamed_neighbours(const Call *call) {
 
 static void convolution_forward(const Call *planned) {
     Call call = with_streamed_neighbours(planned);
-    ChannelSums statistics = method_for(&call)->forward(&call);
+    const Node *node = call.node;
+    const Method *method = method_for(&call);
+    call.finishes =
+        method->can_finish && !node->has_backward && !node->pool && is_rectifier(node->operation.activation);
+    if (call.finishes) {
+        find_gains(&call, &(ChannelSums){0});
+        call.raw = call.out;
+    }
+    ChannelSums statistics = method->forward(&call);
+    run_queue(call.workspace);
+    if (call.finishes)
+        return;
     find_gains(&call, &statistics);
     if (!call.consumer)
         epilogue_forward(&call);
@@ -37,7 +48,7 @@ static void convolution_backward(const Call *planned) {
     const Method *method = method_for(&call);
     if (!call.consumer)
         epilogue_sums(&call);
-    if (!method->streamed_backward || !epilogue_streams(&call))
+    if (!method->streamed_backward || !(method->streams_pool ? wants_statistics(&call) : epilogue_streams(&call)))
         epilogue_delta(&call);
     call.workspace->shared.used = 0;
     if (method->streamed_backward) {
@@ -47,9 +58,9 @@ static void convolution_backward(const Call *planned) {
         return;
     }
     method->weight_deltas(&call);
-    call.workspace->shared.used = 0;
     if (call.in_delta[0].n)
         method->input_delta(&call);
+    run_queue(call.workspace);
 }
 
 const OpKernels ISA_NAME(convolution_kernels)[] = {{OP_CONVOLUTION, convolution_forward, convolution_backward},

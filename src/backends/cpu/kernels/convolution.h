@@ -9,9 +9,11 @@
 #define depthwise_method ISA_NAME(depthwise_method)
 #define pointwise_method ISA_NAME(pointwise_method)
 #define connected_method ISA_NAME(connected_method)
+#define stem_method ISA_NAME(stem_method)
 #define grouped_method ISA_NAME(grouped_method)
 
 // A method has either the two backward functions, in which `raw` holds its delta, or one that streams (epilogue.h).
+// Forward and those two may leave their work in the queue.
 // Whether a streaming one suits a layer must not depend on LANES: its neighbour may run another build, and asks too.
 typedef struct {
     bool (*suits)(const Call *call);
@@ -19,10 +21,18 @@ typedef struct {
     void (*weight_deltas)(const Call *call);
     void (*input_delta)(const Call *call);
     ChannelSums (*streamed_backward)(const Call *call); // It returns the producer's sums.
+    bool streams_pool;                                  // It does so through a fused pool too.
+    bool can_finish;                                    // See Call.finishes.
 } Method;
 
-extern const Method direct_method, winograd_method, depthwise_method, pointwise_method, grouped_method,
+extern const Method direct_method, winograd_method, depthwise_method, pointwise_method, grouped_method, stem_method,
     connected_method;
+
+// The batch that a choice is made for. Outside training the real one has no say, so that an image's result does not
+// depend on it.
+static inline int deciding_batch(const Call *call) {
+    return call->plan->training ? call->raw.n : 8;
+}
 
 // One dimension of a sweep: place i of `count` writes target position first + i * target_step, from the source
 // positions origin + i * source_step + j * tap_step, with the weights at first_weight + j * weight_step, for j < taps.

@@ -82,8 +82,8 @@ typedef struct {
 
 static void turn_weights(Job *job) {
     int channels = job->call->raw.c;
-    job->weights = take_shared(job->call->workspace, (size_t)job->depth * weights_stride(channels));
-    if (job->weights)
+    job->weights = take_for_weights(job->call, (size_t)job->depth * weights_stride(channels));
+    if (job->weights && !job->call->weights_ready)
         transpose(job->weights, (size_t)weights_stride(channels), job->call->parameters.weights, (size_t)job->depth,
                   channels, job->depth);
 }
@@ -177,8 +177,8 @@ static void forward_task(void *context, int task, int worker) {
             (Stencil){.target = row.target,
                       .spare = scratch_of(job->spare, worker),
                       .ahead = {row_start(stored_input(job->call), ring.end), row_start(&sweep.target, y + 1)}});
-        add_to_sums(&job->sums, task, &sweep.target, pixels_of_row(&sweep.target, y),
-                    (Range){0, sweep.target.c, sweep.target.c}, y > rows.first);
+        take_products(job->call, &job->sums, task, pixels_of_row(&sweep.target, y),
+                      (Range){0, sweep.target.c, sweep.target.c}, y > rows.first);
     }
 }
 
@@ -261,8 +261,9 @@ static ChannelSums backward(const Call *call) {
                                  (size_t)job.depth * call->raw.c, job.rows.count);
     job.sums = take_producer_sums(call, job.rows.count);
     launch(workspace, "depthwise deltas", job.rows.count, backward_task, &job);
-    add_partials(workspace, &job.partials);
+    queue_partials(workspace, &job.partials);
+    run_queue(workspace);
     return job.sums;
 }
 
-const Method depthwise_method = {suits, forward, NULL, NULL, backward};
+const Method depthwise_method = {suits, forward, .streamed_backward = backward, .can_finish = true};

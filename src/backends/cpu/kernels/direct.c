@@ -1,12 +1,12 @@
 // Any convolution, as matrix products. The patches of a few dozen pixels are gathered into a tile that stays in cache,
 // so there is never a whole im2col matrix.
-#include "backends/cpu/kernels/convolution.h"
-#include "backends/cpu/kernels/gemm.h"
+#include "backends/cpu/kernels/packing.h"
 #include "backends/cpu/kernels/partials.h"
 
 enum {
     TILE_FLOATS = 32768, // of gathered patches
     MOST_TILE_PIXELS = 192,
+    LEAST_TASK_PIXELS = 42,
     MOST_TILE_DEPTH = 576,
     MOST_TASK_CHANNELS = 256
 };
@@ -114,6 +114,18 @@ static void look_at_places(Lookahead *ahead, const Sweep *sweep, int first, int 
     lookahead_add(ahead, source, ends[0], ends[1] - ends[0], (Range){0, source->c, source->c});
 }
 
+// Adds the target's pixels for some places of one phase of a stride.
+static void look_at_scattered(Lookahead *ahead, const Sweep *sweep, Range places, Range channels) {
+    for (int first = places.first, run; first < places.end; first += run) {
+        Place place = place_at(sweep, first);
+        run = MIN(places.end - first, sweep->x.count - place.x);
+        const float *start = pixel_at(&sweep->target, place.image, sweep->y.first + place.y * sweep->y.target_step,
+                                      sweep->x.first + place.x * sweep->x.target_step);
+        lookahead_add_span(
+            ahead, (Span){start + channels.first, run, channels.count, sweep->target.stride * sweep->x.target_step});
+    }
+}
+
 static int tile_pixels(int depth) {
     return MIN(MOST_TILE_PIXELS, TILE_FLOATS / (int)tile_stride(depth) / GEMM_ROWS * GEMM_ROWS);
 }
@@ -121,39 +133,12 @@ static int tile_pixels(int depth) {
 typedef struct {
     const Call *call;
     Patches patches;
-    bool backward;
-    int outputs, panels; // of each group
-    float *packed;       // [group][panel][depth][PANEL]
+    Packing weights;
     Blocks places, channels, depths;
     int tile_pixels;
     Scratch tile, result;
     ChannelSums sums;
 } SweepJob;
-
-static float *packed_panel(const SweepJob *job, int group, int panel) {
-    return job->packed + (size_t)(group * job->panels + panel) * job->patches.depth * PANEL;
-}
-
-static void pack_panel(void *context, int task, int worker) {
-    (void)worker;
-    const SweepJob *job = context;
-    const Patches *patches = &job->patches;
-    const Window *window = &job->call->node->operation.window;
-    int group = task / job->panels, first = task % job->panels * PANEL, count = MIN(PANEL, job->outputs - first);
-    float *to = packed_panel(job, group, task % job->panels);
-    const float *weights = job->call->parameters.weights;
-    size_t depth = (size_t)patches->depth, filter_size = (size_t)window->size_y * window->size_x * job->outputs;
-    if (!job->backward) {
-        transpose(to, PANEL, weights + (size_t)(group * job->outputs + first) * depth, depth, count, patches->depth);
-        return;
-    }
-    for (int tap = 0; tap < patches->sweep.y.taps * patches->sweep.x.taps; tap++) {
-        const float *from = weights + (size_t)group * patches->channels * filter_size +
-                            (size_t)weight_tap(&patches->sweep, window, tap) * job->outputs + first;
-        for (int filter = 0; filter < patches->channels; filter++, to += PANEL, from += filter_size)
-            copy_vectors(to, from, count);
-    }
-}
 
 static void scatter(const Sweep *sweep, Range places, Range channels, const float *from, size_t stride) {
     Place place = place_at(sweep, places.first);
@@ -166,7 +151,8 @@ static void scatter(const Sweep *sweep, Range places, Range channels, const floa
 
 static void sweep_tile(const SweepJob *job, int group, Range places, Range outputs, int worker, Lookahead *ahead) {
     const Sweep *sweep = &job->patches.sweep;
-    Range channels = {group * job->outputs + outputs.first, group * job->outputs + outputs.end, outputs.count};
+    Range channels = {group * job->weights.outputs + outputs.first, group * job->weights.outputs + outputs.end,
+                      outputs.count};
     bool strided = sweep->y.target_step > 1 || sweep->x.target_step > 1;
     Product product = {.m = places.count, .n = outputs.count, .b_stride = PANEL, .add = sweep->add && !strided};
     product.c = strided ? scratch_of(job->result, worker) : pixel(&sweep->target, places.first) + channels.first;
@@ -177,7 +163,7 @@ static void sweep_tile(const SweepJob *job, int group, Range places, Range outpu
         Range depth = block_at(job->depths, block);
         product.k = depth.count;
         product.a = gather(&job->patches, group, places, depth, scratch_of(job->tile, worker), &product.a_stride);
-        product.b = packed_panel(job, group, outputs.first / PANEL) + (size_t)depth.first * PANEL;
+        product.b = packed_row(&job->weights, group, outputs.first / PANEL, depth.first);
         gemm(&product, (size_t)job->patches.depth * PANEL, ahead);
     }
     if (strided)
@@ -189,8 +175,9 @@ static void sweep_task(void *context, int task, int worker) {
     const Sweep *sweep = &job->patches.sweep;
     int row = task / job->channels.count;
     Range all = block_at(job->places, row), outputs = block_at(job->channels, task % job->channels.count);
-    for (int first = all.first; first < all.end; first += job->tile_pixels) {
-        int count = MIN(job->tile_pixels, all.end - first);
+    int step = blocks_of(all.count, job->tile_pixels, GEMM_ROWS).size;
+    for (int first = all.first; first < all.end; first += step) {
+        int count = MIN(step, all.end - first);
         Range places = {first, first + count, count};
         Lookahead ahead;
         lookahead_reset(&ahead);
@@ -198,35 +185,35 @@ static void sweep_task(void *context, int task, int worker) {
         look_at_places(&ahead, sweep, places.end, next_count);
         if (sweep->y.target_step == 1 && sweep->x.target_step == 1)
             lookahead_add(&ahead, &sweep->target, places.end, next_count, outputs);
+        else
+            look_at_scattered(&ahead, sweep, places, outputs);
+        lookahead_spread(&ahead, job->patches.groups * gemm_pauses(count, outputs.count, job->patches.depth));
         for (int group = 0; group < job->patches.groups; group++) {
             sweep_tile(job, group, places, outputs, worker, &ahead);
-            int offset = group * job->outputs;
-            add_to_sums(&job->sums, row, &sweep->target, places,
-                        (Range){offset + outputs.first, offset + outputs.end, outputs.count}, first > all.first);
+            int offset = group * job->weights.outputs;
+            take_products(job->call, &job->sums, row, places,
+                          (Range){offset + outputs.first, offset + outputs.end, outputs.count}, first > all.first);
         }
     }
 }
 
 ChannelSums direct_sweep(const Call *call, Sweep sweep, bool backward) {
     Workspace *workspace = call->workspace;
-    SweepJob job = {.call = call, .patches = patches_of(call, sweep), .backward = backward};
-    int depth = job.patches.depth, groups = job.patches.groups, places = place_count(&sweep);
-    job.outputs = sweep.target.c / groups;
-    job.panels = divide_up(job.outputs, PANEL);
-    job.packed = take_shared(workspace, (size_t)groups * job.panels * depth * PANEL);
-    launch(workspace, "pack weights", groups * job.panels, pack_panel, &job);
-
+    SweepJob job = {call, patches_of(call, sweep), .weights = packing_of(call, sweep, backward)};
+    int depth = job.patches.depth, places = place_count(&sweep);
+    queue_packing(&job.weights);
     job.depths = blocks_of(depth, MOST_TILE_DEPTH, 16);
     job.tile_pixels = tile_pixels(job.depths.size);
-    job.places = blocks_for_tasks(places, TASK_TARGET, job.tile_pixels, job.tile_pixels);
+    int most_places = MAX(divide_up(places, TASK_TARGET), job.tile_pixels);
+    job.places = blocks_for_rounds(places, most_places, MIN(LEAST_TASK_PIXELS, job.tile_pixels));
     // Narrower blocks gather the same patches again, which is worth it only where tasks are few.
     int most_channels = job.places.count >= TASK_TARGET / 4 ? MOST_TASK_CHANNELS : MOST_TASK_CHANNELS / 2;
-    job.channels = blocks_of(job.outputs, most_channels, PANEL);
+    job.channels = blocks_of(job.weights.outputs, most_channels, PANEL);
     job.tile = take_scratch(workspace, job.tile_pixels * tile_stride(job.depths.size));
     job.result = take_scratch(workspace, job.tile_pixels * tile_stride(job.channels.size));
     job.sums = backward ? (ChannelSums){0} : take_statistics(call, job.places.count);
-    launch(workspace, backward ? "direct input delta" : "direct", job.places.count * job.channels.count, sweep_task,
-           &job);
+    ENQUEUE(workspace, PRODUCTS, backward ? "direct input delta" : "direct", job.places.count * job.channels.count,
+            sweep_task, &job);
     return job.sums;
 }
 
@@ -235,8 +222,7 @@ static ChannelSums forward(const Call *call) {
 }
 
 static void input_delta(const Call *call) {
-    size_t mark = call->workspace->shared.used;
-    for (int phase = 0; phase < phase_count(call); phase++, call->workspace->shared.used = mark) {
+    for (int phase = 0; phase < phase_count(call); phase++) {
         Sweep sweep = backward_sweep(call, phase);
         if (!sweep.add || sweep.y.taps * sweep.x.taps > 0)
             direct_sweep(call, sweep, true);
@@ -278,7 +264,8 @@ static void weight_task(void *context, int task, int worker) {
     task /= job->depths.count;
     Range filters = block_at(job->filters, task % job->filters.count);
     task /= job->filters.count;
-    int group = task % job->patches.groups, part = task / job->patches.groups;
+    int group = task % job->patches.groups,
+        part = job->places.count - 1 - task / job->patches.groups; // The last pixels are still in cache.
     filters = in_group(filters, group, job->filters.total);
     Range all = block_at(job->places, part);
     float *tile = scratch_of(job->tile, worker);
@@ -302,6 +289,7 @@ static void weight_task(void *context, int task, int worker) {
                 look_at_places(&ahead, sweep, places.end, next_count);
         }
         product.n = MIN(product.n, (int)product.b_stride);
+        lookahead_spread(&ahead, gemm_pauses(product.m, product.n, product.k));
         gemm(&product, PANEL, &ahead);
     }
     float *to = partial_at(&job->partials, part) + (size_t)filters.first * job->patches.depth + depth.first;
@@ -323,8 +311,8 @@ static void weight_deltas(const Call *call) {
     job.tile = take_scratch(workspace, DELTA_TILE_PIXELS * tile_stride(job.depths.size));
     job.deltas = take_scratch(workspace, DELTA_TILE_PIXELS * tile_stride(job.filters.size));
     job.total = take_scratch(workspace, job.filters.size * tile_stride(job.depths.size));
-    launch_backwards(workspace, "direct weight deltas", blocks * job.places.count, weight_task, &job);
-    add_partials(workspace, &job.partials);
+    ENQUEUE(workspace, PRODUCTS, "direct weight deltas", blocks * job.places.count, weight_task, &job);
+    queue_partials(workspace, &job.partials);
 }
 
-const Method direct_method = {NULL, forward, weight_deltas, input_delta, NULL};
+const Method direct_method = {NULL, forward, weight_deltas, input_delta, .can_finish = true};

@@ -21,9 +21,9 @@ typedef struct {
 } Channels;
 
 // One pixel of `out`, which comes from one pixel of `raw` or, with a pool, from four. In backward `out` is its
-// delta, and a pool's result replaces `raw`.
+// delta, and `to` has as many pixels as `raw`.
 INLINE void run_pixel(Channels *channels, Stage stage, bool pool, bool rectifier, float *const *raw, float *out,
-                      float *to) {
+                      float *const *to) {
     int corners = pool ? 4 : 1;
     Activation kind = channels->kind;
     Vector centred[4], best_centred = {0}, best = {0};
@@ -38,7 +38,7 @@ INLINE void run_pixel(Channels *channels, Stage stage, bool pool, bool rectifier
         best = i == 0 ? value : maximum(value, best);
     }
     if (stage == STAGE_FORWARD) {
-        store_part(to, rectifier ? activate_vector(kind, true, best) : best, channels->count);
+        store_part(to[0], rectifier ? activate_vector(kind, true, best) : best, channels->count);
         return;
     }
     // A smooth activation's slope is dear, so the pass for the sums leaves the delta behind with the slope applied.
@@ -59,7 +59,7 @@ INLINE void run_pixel(Channels *channels, Stage stage, bool pool, bool rectifier
         delta = (Vector)((Mask)delta & ~beats_earlier[i]);
         if (stage == STAGE_NORM_BACKWARD)
             own = channels->gain * own + (centred[i] * channels->tilt + channels->shift);
-        store_part(pool ? raw[i] : to, own, channels->count);
+        store_part(to[i], own, channels->count);
     }
 }
 
@@ -76,19 +76,39 @@ typedef struct {
 typedef struct {
     int count;
     float *raw, *out, *to;
-    size_t raw_stride, out_stride, right, down; // The last two lead to a pool's other corners.
-    ptrdiff_t ahead;                            // floats past `raw` and `out`, to fetch next
+    size_t raw_stride, out_stride;
+    bool right, down; // whether a pool has those corners
+    ptrdiff_t ahead;  // floats past `raw` and `out`, to fetch next
 } Run;
 
-INLINE void run_vector(const Stretch *stretch, Run *run, Channels *channels, Stage stage, bool pool, bool rectifier,
-                       int at) {
+INLINE void pool_vector(const Stretch *stretch, Run *run, Channels *channels, Stage stage, bool rectifier, int at) {
+    float *raw = run->raw + at, *out = run->out + at, *to = run->to + at / LANES * stretch->to.vector_stride;
+    const size_t raw_stride = run->raw_stride, out_stride = run->out_stride, to_stride = stretch->to.pixel_stride;
+    const size_t width = run->down ? (size_t)stretch->call->raw.w : 0, down = width * raw_stride;
+    const size_t right = run->right ? raw_stride : 0, to_right = run->right ? to_stride : 0,
+                 to_down = width * to_stride;
+    const float *raw_ahead = run->raw + 2 * run->ahead, *out_ahead = run->out + run->ahead;
+    run->ahead += run->count * LANES;
+    for (int left = run->count; left > 0; left--, raw_ahead += 2 * LANES, out_ahead += LANES) {
+        UNROLLED_FOR (int line = 0; line < 2 * LANES; line += LINE_FLOATS) {
+            __builtin_prefetch(raw_ahead + line);
+            __builtin_prefetch(raw_ahead + down + line);
+        }
+        __builtin_prefetch(out_ahead);
+        run_pixel(channels, stage, true, rectifier, (float *[]){raw, raw + right, raw + down, raw + down + right}, out,
+                  (float *[]){to, to + to_right, to + to_down, to + to_down + to_right});
+        raw += 2 * raw_stride, out += out_stride, to += (stage == STAGE_FORWARD ? 1 : 2) * to_stride;
+    }
+}
+
+INLINE void run_vector(const Stretch *stretch, Run *run, Channels *channels, Stage stage, bool rectifier, int at) {
     float *raw = run->raw + at, *out = run->out + at, *to = run->to + at / LANES * stretch->to.vector_stride;
     const size_t raw_stride = run->raw_stride, out_stride = run->out_stride, to_stride = stretch->to.pixel_stride;
     const float *first_ahead = run->raw + run->ahead,
                 *second_ahead = (stage == STAGE_FORWARD ? run->to : run->out) + run->ahead;
     int left = run->count;
     run->ahead += left * LANES;
-    for (; !pool && left >= UNROLLED; left -= UNROLLED) {
+    for (; left >= UNROLLED; left -= UNROLLED) {
         UNROLLED_FOR (int line = 0; line < UNROLLED * LANES; line += LINE_FLOATS) {
             __builtin_prefetch(first_ahead + line);
             __builtin_prefetch(second_ahead + line);
@@ -96,7 +116,7 @@ INLINE void run_vector(const Stretch *stretch, Run *run, Channels *channels, Sta
         first_ahead += UNROLLED * LANES, second_ahead += UNROLLED * LANES;
         UNROLLED_FOR (size_t i = 0; i < UNROLLED; i++)
             run_pixel(channels, stage, false, rectifier, (float *[]){raw + i * raw_stride}, out + i * out_stride,
-                      to + i * to_stride);
+                      (float *[]){to + i * to_stride});
         ADVANCE(raw, UNROLLED * raw_stride);
         if (stage != STAGE_FORWARD)
             ADVANCE(out, UNROLLED * out_stride);
@@ -104,8 +124,7 @@ INLINE void run_vector(const Stretch *stretch, Run *run, Channels *channels, Sta
             ADVANCE(to, UNROLLED * to_stride);
     }
     for (; left > 0; left--, raw += raw_stride, out += out_stride, to += to_stride)
-        run_pixel(channels, stage, pool, rectifier,
-                  (float *[]){raw, raw + run->right, raw + run->down, raw + run->down + run->right}, out, to);
+        run_pixel(channels, stage, false, rectifier, &raw, out, &to);
 }
 
 INLINE void run_channels(const Stretch *stretch, Run *run, const Coefficients *of, const float *biases, Stage stage,
@@ -113,7 +132,10 @@ INLINE void run_channels(const Stretch *stretch, Run *run, const Coefficients *o
     Channels channels = {kind, count, 0 - load(of->means + at), load(of->gains + at), .bias = load(biases + at)};
     if (stage == STAGE_NORM_BACKWARD)
         channels.tilt = load(of->tilts + at), channels.shift = load(of->shifts + at);
-    run_vector(stretch, run, &channels, stage, pool, rectifier, at);
+    if (pool)
+        pool_vector(stretch, run, &channels, stage, rectifier, at);
+    else
+        run_vector(stretch, run, &channels, stage, rectifier, at);
     if (stage == STAGE_BIAS_BACKWARD || stage == STAGE_NORM_SUMS)
         store_or_add(stretch->sums + at, channels.delta_sum, LANES, true);
     if (stage == STAGE_NORM_SUMS)
@@ -126,23 +148,27 @@ INLINE void run_rows(const Stretch *shared, Stage stage, bool pool, bool rectifi
     const Coefficients coefficients = coefficients_of(stretch.call);
     const float *biases = stretch.call->parameters.biases;
     int width = pool ? out.w : stretch.pixels.count;
-    int longest = pool ? 1 : MAX(RUN_FLOATS / raw.c / UNROLLED, 2) * UNROLLED;
+    int longest = MAX(RUN_FLOATS / (pool ? 2 : 1) / raw.c / UNROLLED, pool ? 1 : 2) * UNROLLED;
+    int whole = pool ? raw.w / 2 : width; // A pool's last pixel may have one column.
+    bool widens = pool && stage != STAGE_FORWARD;
     Run run = {.raw_stride = raw.stride, .out_stride = out.stride};
+    float *to_row = stretch.to.start;
     for (int first = stretch.pixels.first; first < stretch.pixels.end; first += width) {
         int y = pool ? first / out.w % out.h * 2 : 0;
         float *raw_row = pool ? pixel_at(&raw, first / out.w / out.h, y, 0) : pixel(&raw, first);
-        run.down = y + 1 < raw.h ? raw.w * raw.stride : 0;
-        for (int x = 0; x < width; x += longest) {
-            run.count = pool ? 1 : MIN(longest, width - x), run.ahead = run.count * (ptrdiff_t)raw.stride;
-            run.right = 2 * x + 1 < raw.w ? raw.stride : 0;
+        run.down = y + 1 < raw.h;
+        for (int x = 0; x < width; x += run.count) {
+            run.right = x < whole;
+            run.count = run.right ? MIN(longest, whole - x) : 1, run.ahead = run.count * (ptrdiff_t)raw.stride;
             run.raw = raw_row + (size_t)x * (pool ? 2 : 1) * raw.stride, run.out = pixel(&out, first + x);
-            run.to = stretch.to.start + (size_t)(first + x - stretch.pixels.first) * stretch.to.pixel_stride;
+            run.to = to_row + (size_t)x * (widens ? 2 : 1) * stretch.to.pixel_stride;
             int at = 0;
             for (; at + LANES <= raw.c; at += LANES)
                 run_channels(&stretch, &run, &coefficients, biases, stage, pool, rectifier, kind, at, LANES);
             if (at < raw.c)
                 run_channels(&stretch, &run, &coefficients, biases, stage, pool, rectifier, kind, at, raw.c - at);
         }
+        to_row += (size_t)(widens ? (1 + run.down) * raw.w : width) * stretch.to.pixel_stride;
     }
 }
 
@@ -172,7 +198,10 @@ static void run_stretch(const Stretch *stretch, Stage stage) {
 
 static void run_in_place(const Call *call, Stage stage, Range pixels, const ChannelSums *sums, int row, bool add) {
     const Map *to = stage == STAGE_FORWARD ? &call->out : &call->raw;
-    Stretch stretch = {call, pixels, {pixel(to, pixels.first), to->stride, LANES}, .sums_stride = sums->stride};
+    int first = pixels.first;
+    if (call->node->pool && stage != STAGE_FORWARD)
+        first = rows_under_pool(call, first / call->out.w).first * to->w;
+    Stretch stretch = {call, pixels, {pixel(to, first), to->stride, LANES}, .sums_stride = sums->stride};
     if (sums->values)
         stretch.sums = add ? sums_row(sums, row) : memset(sums_row(sums, row), 0, 2 * sums->stride * sizeof(float));
     run_stretch(&stretch, stage);
@@ -211,6 +240,20 @@ void epilogue_delta(const Call *call) {
         launch(call->workspace, "epilogue delta", job.rows.count, rows_task, &job);
 }
 
+void take_products(const Call *call, const ChannelSums *sums, int row, Range pixels, Range channels, bool add) {
+    if (!call->finishes) {
+        add_to_sums(sums, row, &call->raw, pixels, channels, add);
+        return;
+    }
+    const Map out = call->out;
+    for (int at = channels.first; at < channels.end; at += LANES) {
+        Finish finish = finish_of(call, at);
+        float *value = pixel(&out, pixels.first) + at;
+        for (int left = pixels.count; left > 0; left--, value += out.stride)
+            store_part(value, finished(&finish, load(value)), channels.end - at);
+    }
+}
+
 static void copy_pixels(const Map *map, Range pixels, Destination to) {
     const float *from = pixel(map, pixels.first);
     const size_t stride = map->stride;
@@ -231,6 +274,13 @@ void fetch_deltas(const Call *call, Range pixels, Destination to) {
         run_stretch(&(Stretch){call, pixels, .to = to}, STAGE_NORM_BACKWARD);
     else
         copy_pixels(&call->raw, pixels, to);
+}
+
+void fetch_pooled_deltas(const Call *call, int row, Destination to) {
+    if (wants_statistics(call))
+        run_stretch(&(Stretch){call, pixels_of_row(&call->out, row), .to = to}, STAGE_NORM_BACKWARD);
+    else
+        copy_pixels(&call->raw, pixels_of_rows(&call->raw, rows_under_pool(call, row)), to);
 }
 
 ChannelSums take_producer_sums(const Call *call, int rows) {

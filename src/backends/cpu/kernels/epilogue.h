@@ -10,6 +10,8 @@
 #define epilogue_forward ISA_NAME(epilogue_forward)
 #define epilogue_sums ISA_NAME(epilogue_sums)
 #define epilogue_delta ISA_NAME(epilogue_delta)
+#define take_products ISA_NAME(take_products)
+#define fetch_pooled_deltas ISA_NAME(fetch_pooled_deltas)
 #define fetch_inputs ISA_NAME(fetch_inputs)
 #define fetch_deltas ISA_NAME(fetch_deltas)
 #define take_producer_sums ISA_NAME(take_producer_sums)
@@ -22,8 +24,34 @@ void epilogue_sums(const Call *call);
 // Replaces `raw` with its delta.
 void epilogue_delta(const Call *call);
 
+// The epilogue of one vector of channels, where the call finishes.
+typedef struct {
+    Vector mean, gain, bias, leak;
+} Finish;
+
+INLINE Finish finish_of(const Call *call, int channel) {
+    Coefficients of = coefficients_of(call);
+    return (Finish){load(of.means + channel), load(of.gains + channel), load(call->parameters.biases + channel),
+                    splat(rectifier_leak(call->node->operation.activation))};
+}
+
+INLINE Vector finished(const Finish *finish, Vector raw) {
+    Vector value = (raw - finish->mean) * finish->gain + finish->bias;
+    return maximum(value, value * finish->leak);
+}
+
+// A method calls this on each piece of `raw` that it has just computed. It adds to the statistics (see add_to_sums())
+// or, where the call finishes, applies the epilogue.
+void take_products(const Call *call, const ChannelSums *sums, int row, Range pixels, Range channels, bool add);
+
 static inline bool epilogue_streams(const Call *call) {
     return wants_statistics(call) && !call->node->pool;
+}
+
+// The rows of `raw` that give a row of a pool's output, both counted through all the images.
+static inline Range rows_under_pool(const Call *call, int row) {
+    int y = row % call->out.h * 2, first = row / call->out.h * call->raw.h + y, count = MIN(2, call->raw.h - y);
+    return (Range){first, first + count, count};
 }
 
 // The rest is for a layer that streams. Its call has a producer only if that one's epilogue is left to it.
@@ -42,6 +70,8 @@ typedef struct {
 // Some pixels of the input, or of raw's delta. They may write whole vectors.
 void fetch_inputs(const Call *call, Range pixels, Destination to);
 void fetch_deltas(const Call *call, Range pixels, Destination to);
+// The one or two rows of raw's delta that lie under a row of a pool's output.
+void fetch_pooled_deltas(const Call *call, int row, Destination to);
 
 // For give_parameter_deltas(), from pixels whose input delta is finished. Without a producer they do nothing.
 ChannelSums take_producer_sums(const Call *call, int rows);

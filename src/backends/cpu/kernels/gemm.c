@@ -1,6 +1,6 @@
 #include "backends/cpu/kernels/gemm.h"
 
-#if LANES == 4
+#if CALLS_BLAS
 
 void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
     (void)ahead;
@@ -18,7 +18,7 @@ void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
 
 // OpenBLAS packs both operands on every call, which halves its speed at the sizes of a cache-sized tile. This reads
 // them where they lie.
-enum { PANEL_VECTORS = PANEL / LANES, DEPTH_BLOCK = LANES == 8 ? 256 : 128, MOST_LINES_AT_ONCE = 12 };
+enum { PANEL_VECTORS = PANEL / LANES, DEPTH_BLOCK = LANES == 8 ? 256 : 128 };
 
 // `rows`, `vectors` and `transposed` are constants in each copy, which keeps the sums in registers.
 INLINE void multiply_block(const Product *block, const float *a, float *c, int rows, int vectors, bool transposed,
@@ -26,7 +26,7 @@ INLINE void multiply_block(const Product *block, const float *a, float *c, int r
     size_t a_stride = block->a_stride, b_stride = block->b_stride, c_stride = block->c_stride;
     const float *b = block->b;
     // Only AVX-512's widest block has a load to spare at each step. A transposed product's operands are the task's own.
-    bool fetches = vectors == 4 && !transposed;
+    bool fetches = LANES == 16 && vectors == 4 && !transposed;
     const float *operand = fetches ? lookahead_take_operand(ahead, block->k, b) : NULL;
     Vector sums[GEMM_ROWS][PANEL_VECTORS];
     UNROLLED_FOR (int i = 0; i < rows; i++) {
@@ -34,20 +34,23 @@ INLINE void multiply_block(const Product *block, const float *a, float *c, int r
         UNROLLED_FOR (int j = 0; j < vectors; j++)
             sums[i][j] = splat(0);
     }
+    for (int left = block->k; left > 0; left -= PAUSE_DEPTH) {
+        lookahead_fetch(ahead);
 #pragma GCC unroll 4
-    for (int k = block->k; k > 0; k--) {
-        if (fetches)
-            __builtin_prefetch(operand, 0, 2), operand += LINE_FLOATS;
-        Vector columns[PANEL_VECTORS];
-        UNROLLED_FOR (int j = 0; j < vectors; j++)
-            columns[j] = load(b + j * LANES);
-        UNROLLED_FOR (int i = 0; i < rows; i++) {
-            Vector value = splat(transposed ? a[i] : a[i * a_stride]);
+        for (int k = MIN(left, PAUSE_DEPTH); k > 0; k--) {
+            if (fetches)
+                __builtin_prefetch(operand, 0, 2), operand += LINE_FLOATS;
+            Vector columns[PANEL_VECTORS];
             UNROLLED_FOR (int j = 0; j < vectors; j++)
-                sums[i][j] += value * columns[j];
+                columns[j] = load(b + j * LANES);
+            UNROLLED_FOR (int i = 0; i < rows; i++) {
+                Vector value = splat(transposed ? a[i] : a[i * a_stride]);
+                UNROLLED_FOR (int j = 0; j < vectors; j++)
+                    sums[i][j] += value * columns[j];
+            }
+            a += transposed ? a_stride : 1;
+            b += b_stride;
         }
-        a += transposed ? a_stride : 1;
-        b += b_stride;
     }
     int last_count = block->n - (vectors - 1) * LANES;
     bool add = block->add;
@@ -64,7 +67,6 @@ INLINE void multiply_panel(const Product *panel, int vectors, bool transposed, L
     float *c = panel->c;
     for (int left = panel->m, rows; left > 0; left -= rows) {
         rows = left == 7 || left == 8 ? 4 : MIN(left, GEMM_ROWS);
-        lookahead_fetch(ahead, ahead->pace ? ahead->pace : MIN(MOST_LINES_AT_ONCE, 1 + panel->k * vectors / 8));
         switch (rows) {
         case 6: multiply_block(panel, a, c, 6, vectors, transposed, ahead); break;
         case 5: multiply_block(panel, a, c, 5, vectors, transposed, ahead); break;
@@ -90,7 +92,7 @@ INLINE void multiply_any_panel(const Product *panel, bool transposed, Lookahead 
 
 // A stretch of one panel of b stays in the first-level cache while the rows of a pass over it.
 void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
-    Blocks depths = blocks_of(product->k, DEPTH_BLOCK, 1);
+    Blocks depths = blocks_of(product->k, DEPTH_BLOCK, PAUSE_DEPTH);
     Product panel = *product;
     bool packed_panels = panel_stride != PANEL && product->n > PANEL;
     for (int block = 0; block < depths.count; block++, panel.add = true) {

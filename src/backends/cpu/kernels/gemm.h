@@ -7,8 +7,19 @@
 #define gemm ISA_NAME(gemm)
 #define transpose ISA_NAME(transpose)
 
-// The block of c that stays in registers: 12 of AVX2's 16, or 24 of AVX-512's 32. The portable build calls OpenBLAS.
-enum { GEMM_ROWS = 6, PANEL = LANES == 8 ? 16 : 64 };
+#define CALLS_BLAS (LANES == 4 && !NEON)
+
+// The block of c that stays in registers: 12 of AVX2's 16, or 24 of the 32 that AVX-512 and NEON have. The portable
+// build calls OpenBLAS.
+enum { GEMM_ROWS = 6, PANEL = LANES == 8 || NEON ? 16 : 64 };
+
+// A block pauses to fetch ahead after this many steps of its depth. Rarer pauses would ask for more lines at once than
+// a core can wait for.
+enum { PAUSE_DEPTH = LANES == 8 ? 32 : 16 };
+
+static inline int gemm_pauses(int m, int n, int k) {
+    return divide_up(m, GEMM_ROWS) * divide_up(n, PANEL) * divide_up(k, PAUSE_DEPTH);
+}
 
 // Rows that are a multiple of 128 bytes apart would crowd a few sets of the cache.
 static inline size_t tile_stride(int floats) {

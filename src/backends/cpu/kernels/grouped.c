@@ -70,12 +70,13 @@ static void run_bundles(const Call *call, Direction direction) {
     for (int index = 0; index < bundle.count; index++, workspace->shared.used = mark) {
         find_bundle(&bundle, call, index);
         bundle.call.parameters.weights = bundle.call.deltas.weights = bundled;
-        if (bundled && (direction != WEIGHT_DELTAS || call->pass->accumulate))
+        if (bundled && !call->weights_ready && (direction != WEIGHT_DELTAS || call->pass->accumulate))
             move_weights(&bundle, index, own, bundled, true);
         if (direction == FORWARD)
             method->forward(&bundle.call);
         else
             (direction == INPUT_DELTA ? method->input_delta : method->weight_deltas)(&bundle.call);
+        run_queue(workspace);
         if (bundled && direction == WEIGHT_DELTAS)
             move_weights(&bundle, index, own, bundled, false);
     }
@@ -94,4 +95,4 @@ static void input_delta(const Call *call) {
     run_bundles(call, INPUT_DELTA);
 }
 
-const Method grouped_method = {suits, forward, weight_deltas, input_delta, NULL};
+const Method grouped_method = {suits, forward, weight_deltas, input_delta, .can_finish = false};

@@ -18,7 +18,7 @@ typedef struct {
 // Empty after lookahead_reset(). It is only a hint, and changes no result.
 typedef struct {
     int count, current, done_floats;
-    int pace; // lines to fetch for each block of a product, or 0 for as many as its length hides
+    int pace; // lines to fetch at each of a product's pauses
     Span spans[MOST_SPANS];
     const float *operand; // of the next product, where that is too large for a core's own caches
     int operand_lines;
@@ -28,12 +28,17 @@ INLINE void lookahead_reset(Lookahead *ahead) {
     ahead->count = ahead->current = ahead->done_floats = ahead->pace = ahead->operand_lines = 0;
 }
 
-static inline void lookahead_add(Lookahead *ahead, const Map *map, int first_pixel, int pixels, Range channels) {
-    Span span = {pixel(map, first_pixel) + channels.first, pixels, channels.count, map->stride};
-    if ((size_t)channels.count + LINE_FLOATS > map->stride)
-        span = (Span){span.start, 1, pixels * (int)map->stride, 0};
-    if (pixels > 0 && ahead->count < MOST_SPANS)
+static inline void lookahead_add_span(Lookahead *ahead, Span span) {
+    if ((size_t)span.floats + LINE_FLOATS > span.stride)
+        span = (Span){span.start, 1, (span.rows - 1) * (int)span.stride + span.floats, 0};
+    if (span.rows > 0 && span.floats > 0 && ahead->count < MOST_SPANS)
         ahead->spans[ahead->count++] = span;
+}
+
+static inline void lookahead_add(Lookahead *ahead, const Map *map, int first_pixel, int pixels, Range channels) {
+    if (pixels > 0)
+        lookahead_add_span(ahead,
+                           (Span){pixel(map, first_pixel) + channels.first, pixels, channels.count, map->stride});
 }
 
 INLINE void lookahead_operand(Lookahead *ahead, const float *start, size_t floats) {
@@ -49,16 +54,16 @@ INLINE const float *lookahead_take_operand(Lookahead *ahead, int lines, const fl
     return start;
 }
 
-// Spreads all of it evenly over this many blocks.
-static inline void lookahead_spread(Lookahead *ahead, int blocks) {
+// Spreads all of it evenly over this many pauses.
+static inline void lookahead_spread(Lookahead *ahead, int pauses) {
     int lines = 0;
     for (const Span *span = ahead->spans; span < ahead->spans + ahead->count; span++)
         lines += span->rows * divide_up(span->floats, LINE_FLOATS);
-    ahead->pace = divide_up(lines, blocks);
+    ahead->pace = divide_up(lines, MAX(pauses, 1));
 }
 
-INLINE void lookahead_fetch(Lookahead *ahead, int lines) {
-    for (int floats = lines * LINE_FLOATS; floats > 0 && ahead->current < ahead->count;) {
+INLINE void lookahead_fetch(Lookahead *ahead) {
+    for (int floats = ahead->pace * LINE_FLOATS; floats > 0 && ahead->current < ahead->count;) {
         Span *span = &ahead->spans[ahead->current];
         int first = ahead->done_floats, end = MIN(first + floats, span->floats);
         for (int i = first; i < end; i += LINE_FLOATS)

@@ -14,8 +14,8 @@ static void add_stretch(void *context, int task, int worker) {
     copy_or_add(partials->total + first, sum, count, partials->add);
 }
 
-void add_partials(Workspace *workspace, Partials *partials) {
+void queue_partials(Workspace *workspace, const Partials *partials) {
     if (partials->part_count > 1)
-        launch(workspace, "add partial sums", (int)(round_up(partials->count, SUM_TASK_FLOATS) / SUM_TASK_FLOATS),
-               add_stretch, partials);
+        ENQUEUE(workspace, AFTER_PRODUCTS, "add partial sums",
+                (int)(round_up(partials->count, SUM_TASK_FLOATS) / SUM_TASK_FLOATS), add_stretch, partials);
 }

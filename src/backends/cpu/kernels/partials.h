@@ -2,7 +2,7 @@
 
 #include "backends/cpu/kernels/vector.h"
 
-#define add_partials ISA_NAME(add_partials)
+#define queue_partials ISA_NAME(queue_partials)
 
 // A sum whose terms are cut among tasks. Each part is a whole array of `count` floats, and they are added in order.
 typedef struct {
@@ -28,4 +28,4 @@ static inline bool partial_adds(const Partials *partials) {
     return partials->part_count == 1 && partials->add;
 }
 
-void add_partials(Workspace *workspace, Partials *partials);
+void queue_partials(Workspace *workspace, const Partials *partials);

@@ -26,13 +26,13 @@ static Blocks task_pixels(const Call *call) {
     return blocks_for_tasks(pixel_count(&call->raw), TASK_TARGET, LEAST_TASK_PIXELS, GEMM_ROWS);
 }
 
-// Each task hands in deltas for all the weights, which must cost less than its pixels do.
+// In backward each task hands in deltas for all the weights, which must cost less than its pixels do.
 static bool suits(const Call *call) {
     const Window *window = &call->node->operation.window;
     int64_t channels = call->in[0].c, filters = call->raw.c;
     return window->size_x * window->size_y * window->stride_x * window->stride_y == 1 && window->pad == 0 &&
            window->groups == 1 && channels * filters <= MOST_WEIGHTS &&
-           2 * channels * filters <= task_pixels(call).size * (channels + filters);
+           (!call->node->has_backward || 2 * channels * filters <= task_pixels(call).size * (channels + filters));
 }
 
 typedef struct {
@@ -72,8 +72,8 @@ static const float *inputs_of(const Job *job, Range pixels, int worker, size_t *
     return scratch_of(job->inputs, worker);
 }
 
-static int block_count(const Product *product) {
-    return divide_up(product->m, GEMM_ROWS) * divide_up(product->n, PANEL);
+static int pauses_of(const Product *product) {
+    return gemm_pauses(product->m, product->n, product->k);
 }
 
 static void forward_task(void *context, int task, int worker) {
@@ -88,18 +88,18 @@ static void forward_task(void *context, int task, int worker) {
         look_at(&ahead, stored_input(call), next);
         look_at(&ahead, &call->raw, next);
         product.m = tile.count;
-        lookahead_spread(&ahead, block_count(&product));
+        lookahead_spread(&ahead, pauses_of(&product));
         product.a = inputs_of(job, tile, worker, &product.a_stride);
         product.c = pixel(&call->raw, tile.first), product.c_stride = call->raw.stride;
         gemm(&product, PANEL, &ahead);
-        add_to_sums(&job->sums, task, &call->raw, tile, (Range){0, job->filters, job->filters}, tile.first > all.first);
+        take_products(call, &job->sums, task, tile, (Range){0, job->filters, job->filters}, tile.first > all.first);
     }
 }
 
 static ChannelSums forward(const Call *call) {
     Job job = job_for(call);
-    job.weights = take_shared(call->workspace, job.channels * stride_for(job.filters));
-    if (job.weights)
+    job.weights = take_for_weights(call, job.channels * stride_for(job.filters));
+    if (job.weights && !call->weights_ready)
         transpose(job.weights, stride_for(job.filters), call->parameters.weights, (size_t)job.channels, job.filters,
                   job.channels);
     job.sums = take_statistics(call, job.pixels.count);
@@ -153,7 +153,7 @@ static void backward_task(void *context, int task, int worker) {
         by_weight.k = by_input.m = tile.count;
         by_weight.a = turned ? inputs : deltas, by_weight.a_stride = turned ? input_stride : delta_stride;
         by_weight.b = turned ? deltas : inputs, by_weight.b_stride = turned ? delta_stride : input_stride;
-        lookahead_spread(&ahead, block_count(&by_weight) + (in_delta->n ? block_count(&by_input) : 0));
+        lookahead_spread(&ahead, pauses_of(&by_weight) + (in_delta->n ? pauses_of(&by_input) : 0));
         gemm(&by_weight, PANEL, &ahead);
         if (!in_delta->n)
             continue;
@@ -185,10 +185,11 @@ static ChannelSums backward(const Call *call) {
     job.partials = take_partials(workspace, take_shared(workspace, count), false, count, job.pixels.count);
     job.sums = take_producer_sums(call, job.pixels.count);
     launch_backwards(workspace, "pointwise deltas", job.pixels.count, backward_task, &job);
-    add_partials(workspace, &job.partials);
+    queue_partials(workspace, &job.partials);
+    run_queue(workspace);
     if (job.partials.total)
         give_weight_deltas(&job);
     return job.sums;
 }
 
-const Method pointwise_method = {suits, forward, NULL, NULL, backward};
+const Method pointwise_method = {suits, forward, .streamed_backward = backward, .can_finish = true};

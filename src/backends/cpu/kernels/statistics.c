@@ -128,6 +128,8 @@ static void deltas_task(void *context, int task, int worker) {
 }
 
 void find_gains(const Call *call, const ChannelSums *statistics) {
+    if (call->weights_ready)
+        return;
     int tasks = divide_up(call->raw.c, CHANNELS_PER_TASK);
     Job job = {.call = call, .sums = *statistics};
     launch(call->workspace, "gains", tasks, gains_task, &job);

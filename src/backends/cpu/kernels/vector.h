@@ -10,6 +10,13 @@
 #include <immintrin.h>
 #endif
 
+#ifdef NEON_KERNELS
+#include <arm_neon.h>
+#define NEON 1
+#else
+#define NEON 0
+#endif
+
 // SIXTEEN_LANES in an AVX2 build lets a machine without AVX-512 test that build's blocking.
 #if defined(__AVX512F__) || defined(SIXTEEN_LANES)
 #define LANES 16
@@ -110,6 +117,8 @@ INLINE Vector permute(Vector value, Mask lanes) {
     return _mm512_permutexvar_ps((__m512i)lanes, value);
 #elif LANES == 8
     return _mm256_permutevar_ps(value, (__m256i)lanes);
+#elif NEON
+    return (Vector)vqtbl1q_u8((uint8x16_t)value, (uint8x16_t)(lanes * 0x04040404 + 0x03020100));
 #else
     Vector result = {0};
     UNROLLED_FOR (int i = 0; i < LANES; i++)
@@ -155,6 +164,18 @@ INLINE void transpose_8x8(float *to, size_t to_stride, const float *from, size_t
         _mm256_storeu_ps(to + (half + 1) * to_stride, _mm256_shuffle_ps(a, c, 0xEE));
         _mm256_storeu_ps(to + (half + 2) * to_stride, _mm256_shuffle_ps(b, d, 0x44));
         _mm256_storeu_ps(to + (half + 3) * to_stride, _mm256_shuffle_ps(b, d, 0xEE));
+    }
+#elif NEON
+    UNROLLED_FOR (size_t quarter = 0; quarter < 4; quarter++) {
+        size_t top = quarter / 2 * 4, left = quarter % 2 * 4;
+        const float *corner = from + top * from_stride + left;
+        float32x4x2_t even = vzipq_f32(vld1q_f32(corner), vld1q_f32(corner + 2 * from_stride));
+        float32x4x2_t odd = vzipq_f32(vld1q_f32(corner + from_stride), vld1q_f32(corner + 3 * from_stride));
+        UNROLLED_FOR (size_t pair = 0; pair < 2; pair++) {
+            float32x4x2_t columns = vzipq_f32(even.val[pair], odd.val[pair]);
+            vst1q_f32(to + (left + 2 * pair) * to_stride + top, columns.val[0]);
+            vst1q_f32(to + (left + 2 * pair + 1) * to_stride + top, columns.val[1]);
+        }
     }
 #else
     for (size_t i = 0; i < 8; i++)

@@ -57,10 +57,15 @@ static inline const Cut *cut_x(const Pieces *all, int piece) {
     return &all->x.cuts[piece % all->x.count];
 }
 
-// Which of the window's weights one of a piece's 3x3 slots holds, or -1.
-static inline int weight_in_slot(const Pieces *all, const Window *window, int piece, int slot) {
+// The first piece has every point that the others have.
+static inline Taps most_taps(const Pieces *all) {
+    return (Taps){cut_y(all, 0)->taps, cut_x(all, 0)->taps};
+}
+
+// Which of the sweep's taps one of a piece's 3x3 slots holds, or -1.
+static inline int tap_in_slot(const Pieces *all, int piece, int slot) {
     int y = cut_y(all, piece)->slots[slot / 3], x = cut_x(all, piece)->slots[slot % 3];
-    return y < 0 || x < 0 ? -1 : weight_tap(&all->sweep, window, y * all->sweep.x.taps + x);
+    return y < 0 || x < 0 ? -1 : y * all->sweep.x.taps + x;
 }
 
 // What one product sums over: some channels of one piece or, where channels are few, all those of several.

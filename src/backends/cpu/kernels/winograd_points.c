@@ -2,6 +2,12 @@
 
 const float zero_pixel[MOST_CHANNELS + SLACK_FLOATS] = {0};
 
+// With constant taps, the work for points that are not needed is left out.
+INLINE void transform_tile(const float *const *square, Range channels, float *to, size_t stride, Taps taps) {
+    for (int i = 0; i < channels.count; i += LANES)
+        square_to_points(inputs_to_points, 6, square, channels.first + i, to + i, stride, taps);
+}
+
 void transform_inputs(const Pieces *pieces, const Stretch *stretch, Range tiles, Points to) {
     const Range channels = stretch->channels;
     const Taps taps = stretch->taps;
@@ -12,23 +18,89 @@ void transform_inputs(const Pieces *pieces, const Stretch *stretch, Range tiles,
         for (int tile = tiles.first; tile < tiles.end; tile++, row += to.row_stride) {
             const float *square[POINTS];
             find_square(&lattice, &pieces->tiling, tile, 6, zero_pixel, square);
-            for (int i = 0; i < channels.count; i += LANES)
-                square_to_points(inputs_to_points, 6, square, channels.first + i, row + i, to.point_stride, taps);
+            if (taps.y == 3 && taps.x == 3)
+                transform_tile(square, channels, row, to.point_stride, (Taps){3, 3});
+            else if (taps.y == 2 && taps.x == 2)
+                transform_tile(square, channels, row, to.point_stride, (Taps){2, 2});
+            else if (taps.y == 2 && taps.x == 1)
+                transform_tile(square, channels, row, to.point_stride, (Taps){2, 1});
+            else if (taps.y == 1 && taps.x == 2)
+                transform_tile(square, channels, row, to.point_stride, (Taps){1, 2});
+            else if (taps.y == 1 && taps.x == 1)
+                transform_tile(square, channels, row, to.point_stride, (Taps){1, 1});
+            else
+                transform_tile(square, channels, row, to.point_stride, taps);
         }
     }
 }
 
-void multiply_points(Product product, Taps taps, Points a, Points b, size_t panel_stride, Points c, Lookahead *ahead) {
+void transform_deltas(const Pieces *pieces, Taps taps, Range tiles, Range filters, Points to) {
+    Lattice lattice = target_lattice(&pieces->sweep);
+    for (int tile = tiles.first; tile < tiles.end; tile++, to.values += to.row_stride) {
+        const float *square[16];
+        find_square(&lattice, &pieces->tiling, tile, 4, zero_pixel, square);
+        for (int i = 0; i < filters.count; i += LANES)
+            square_to_points(deltas_to_points, 4, square, filters.first + i, to.values + i, to.point_stride, taps);
+    }
+}
+
+typedef struct {
+    Pieces pieces;
+    Stretches stretches;
+    Blocks tiles, filters;
+    Points to;
+} Job;
+
+static void inputs_task(void *context, int task, int worker) {
+    (void)worker;
+    const Job *job = context;
+    Range tiles = block_at(job->tiles, task);
+    for (int i = 0; i < job->stretches.count; i++) {
+        Stretch stretch = stretch_at(&job->pieces, &job->stretches, i);
+        transform_inputs(&job->pieces, &stretch, tiles, points_from(job->to, i, tiles.first, 0));
+    }
+}
+
+static void deltas_task(void *context, int task, int worker) {
+    (void)worker;
+    const Job *job = context;
+    Range tiles = block_at(job->tiles, task);
+    for (int i = 0; i < job->filters.count; i++)
+        transform_deltas(&job->pieces, most_taps(&job->pieces), tiles, block_at(job->filters, i),
+                         points_from(job->to, i, tiles.first, 0));
+}
+
+static Job job_for(Workspace *workspace, const Pieces *pieces, int blocks, int columns) {
+    Job job = {*pieces, .tiles = blocks_for_tasks(pieces->tiling.count, TASK_TARGET, 2, 1),
+               .to = points_in_rows(pieces->tiling.count, columns)};
+    job.to.values = take_shared(workspace, blocks * job.to.block_stride);
+    return job;
+}
+
+Points queue_shared_inputs(Workspace *workspace, const Pieces *pieces, const Stretches *stretches) {
+    Job job = job_for(workspace, pieces, stretches->count, stretches->room);
+    job.stretches = *stretches;
+    ENQUEUE(workspace, BEFORE_PRODUCTS, "winograd inputs", job.tiles.count, inputs_task, &job);
+    return job.to;
+}
+
+Points queue_shared_deltas(Workspace *workspace, const Pieces *pieces, Blocks filters) {
+    Job job = job_for(workspace, pieces, filters.count, filters.size);
+    job.filters = filters;
+    ENQUEUE(workspace, BEFORE_PRODUCTS, "winograd deltas", job.tiles.count, deltas_task, &job);
+    return job.to;
+}
+
+void multiply_points(Product product, Taps taps, int rows, Points a, Points b, size_t panel_stride, Points c,
+                     Lookahead *ahead) {
     product.a_stride = a.row_stride, product.b_stride = b.row_stride, product.c_stride = c.row_stride;
-    for (int point = 0; point < POINTS; point++) {
+    for (int point = 0; point < 6 * rows; point++) {
         product.a = a.values + point * a.point_stride;
         product.b = b.values + point * b.point_stride;
         product.c = c.values + point * c.point_stride;
         if (b.shared)
             lookahead_operand(ahead, product.b + b.point_stride, (size_t)product.k * b.row_stride);
-        else if (a.shared)
-            lookahead_operand(ahead, product.a + a.point_stride, (size_t)product.m * a.row_stride);
-        if (needs_point(taps.y, point / 6) && needs_point(taps.x, point % 6))
+        if ((rows == 1 || needs_point(taps.y, point / 6)) && needs_point(taps.x, point % 6))
             gemm(&product, panel_stride, ahead);
     }
 }

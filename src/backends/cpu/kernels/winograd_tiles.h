@@ -113,10 +113,10 @@ INLINE void find_square(const Lattice *lattice, const Tiling *tiling, int tile, 
         }
 }
 
-// Adds the `height` x `width` pixels from the first of each tile. A joined sheet is for small maps, where the products
-// dwarf the wait.
+// Adds the `height` x `width` pixels from the first of each tile, or one in every `step` of them. A joined sheet is for
+// small maps, where the products dwarf the wait.
 static inline void look_at_tiles(Lookahead *ahead, Lattice lattice, const Tiling *tiling, Range tiles, int height,
-                                 int width, Range channels) {
+                                 int width, int step, Range channels) {
     const Map *map = lattice.map;
     int done = 0; // pixels
     if (tiling->joined || tiling->y.spacing * tiling->x.spacing > 1)
@@ -129,25 +129,27 @@ static inline void look_at_tiles(Lookahead *ahead, Lattice lattice, const Tiling
         int right = MIN(left + 4 * (run - 1) * lattice.step_x + width, map->w);
         int first_row = start.image * map->h + MAX(top, 0), end_row = start.image * map->h + MIN(top + height, map->h);
         left = MAX(left, 0);
-        if (right - left == map->w) {
+        if (right - left == map->w && step == 1) {
             int first = MAX(first_row * map->w, done);
             done = end_row * map->w;
             lookahead_add(ahead, map, first, done - first, channels);
+            continue;
         }
-        for (int row = first_row; right - left < map->w && row < end_row; row++)
-            lookahead_add(ahead, map, row * map->w + left, right - left, channels);
+        for (int row = first_row; right > left && row < end_row; row += step)
+            lookahead_add_span(ahead, (Span){pixel(map, row * map->w + left) + channels.first,
+                                             divide_up(right - left, step), channels.count, map->stride * step});
     }
 }
 
 static inline void look_at_source(Lookahead *ahead, const Sweep *sweep, const Tiling *tiling, Range tiles,
                                   Range channels) {
-    look_at_tiles(ahead, source_lattice(sweep), tiling, tiles, reach_of(&sweep->y, 4), reach_of(&sweep->x, 4),
+    look_at_tiles(ahead, source_lattice(sweep), tiling, tiles, reach_of(&sweep->y, 4), reach_of(&sweep->x, 4), 1,
                   channels);
 }
 
-// Not for one phase of a stride, which has only some of those pixels.
 static inline void look_at_target(Lookahead *ahead, const Sweep *sweep, const Tiling *tiling, Range tiles,
                                   Range channels) {
-    if (sweep->y.target_step * sweep->x.target_step == 1)
-        look_at_tiles(ahead, target_lattice(sweep), tiling, tiles, 4, 4, channels);
+    int step = sweep->x.target_step;
+    if (step == sweep->y.target_step)
+        look_at_tiles(ahead, target_lattice(sweep), tiling, tiles, 4 * step, 4 * step, step, channels);
 }

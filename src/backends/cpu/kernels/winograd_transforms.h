@@ -65,6 +65,10 @@ INLINE bool needs_point(int taps, int point) {
     return point == 0 ? taps > 1 : point < 5 || taps > 2;
 }
 
+INLINE int point_count(int taps) {
+    return taps + 3;
+}
+
 // Transforms the columns of a square of `side` vectors and then its rows, into 36 points that are `stride` apart.
 INLINE void square_to_points(Transform *transform, int side, const float *const *square, int channel, float *points,
                              size_t stride, Taps taps) {
@@ -86,16 +90,24 @@ INLINE void square_to_points(Transform *transform, int side, const float *const 
     }
 }
 
-// The way back, into square[side][side].
-INLINE void points_to_square(Transform *transform, int side, const float *points, size_t stride, Taps taps,
-                             Vector square[4][4]) {
-    Vector half[4][6], in[6], out[4];
+// The way back, for one row of points.
+INLINE void row_from_points(Transform *transform, const float *points, size_t stride, int taps, Vector *out) {
+    Vector in[6];
+    UNROLLED_FOR (int x = 0; x < 6; x++)
+        in[x] = needs_point(taps, x) ? load(points + x * stride) : splat(0);
+    transform(in, out);
+}
+
+// Into square[side][side]. With `rows_done`, row_from_points() has already left `side` values of each row.
+INLINE void points_to_square(Transform *transform, int side, const float *points, size_t stride, size_t row_stride,
+                             Taps taps, bool rows_done, Vector square[4][4]) {
+    Vector half[4][6], out[4];
     UNROLLED_FOR (int y = 0; y < 6; y++) {
-        UNROLLED_FOR (int x = 0; x < 6; x++) {
-            in[x] = needs_point(taps.y, y) && needs_point(taps.x, x) ? load(points) : splat(0);
-            ADVANCE(points, stride);
-        }
-        transform(in, out);
+        UNROLLED_FOR (int x = 0; x < side; x++)
+            out[x] = rows_done && needs_point(taps.y, y) ? load(points + x * stride) : splat(0);
+        if (!rows_done && needs_point(taps.y, y))
+            row_from_points(transform, points, stride, taps.x, out);
+        ADVANCE(points, row_stride);
         UNROLLED_FOR (int x = 0; x < side; x++)
             half[x][y] = out[x];
     }

@@ -2,7 +2,12 @@
 #include "backends/cpu/kernels/partials.h"
 #include "backends/cpu/kernels/winograd_points.h"
 
-// A task sums one block of filters and one stretch over a range of tiles, and keeps its transforms to itself.
+// Where each block of filters would transform the inputs again, and each stretch the deltas, both are shared, if they
+// are no larger than this.
+static const double MOST_SHARED_FLOATS = 12e6;
+enum { LEAST_SHARED_BLOCKS = 8, SHARED_TILES_AT_ONCE = 64, OWN_TILES = 32 };
+
+// A task sums one block of filters and one stretch over a range of tiles.
 typedef struct {
     const Call *call;
     Pieces pieces;
@@ -15,27 +20,36 @@ typedef struct {
     Partials partials;
 } Job;
 
-static void transform_deltas(const Pieces *pieces, Taps taps, Range tiles, Range filters, Points to) {
-    Lattice lattice = target_lattice(&pieces->sweep);
-    for (int tile = tiles.first; tile < tiles.end; tile++, to.values += to.row_stride) {
-        const float *square[16];
-        find_square(&lattice, &pieces->tiling, tile, 4, zero_pixel, square);
-        for (int i = 0; i < filters.count; i += LANES)
-            square_to_points(deltas_to_points, 4, square, filters.first + i, to.values + i, to.point_stride, taps);
-    }
+typedef struct {
+    int part, filter_block, stretch_index;
+    Range tiles, filters;
+    Stretch stretch;
+} Share;
+
+// The last tiles come first, since they are still in cache.
+static Share share_at(const Job *job, int task) {
+    int index = task % job->stretches.count, rest = task / job->stretches.count;
+    int block = rest % job->filters.count, part = job->parts.count - 1 - rest / job->filters.count;
+    return (Share){part,
+                   block,
+                   index,
+                   block_at(job->parts, part),
+                   block_at(job->filters, block),
+                   stretch_at(&job->pieces, &job->stretches, index)};
 }
 
 static void write_piece(const Job *job, int part, int piece, Taps taps, Range filters, Range channels, Points totals) {
     int weights[9];
     for (int slot = 0; slot < 9; slot++)
-        weights[slot] = weight_in_slot(&job->pieces, &job->call->node->operation.window, piece, slot);
+        weights[slot] = tap_in_slot(&job->pieces, piece, slot);
     size_t stride = (size_t)job->pieces.sweep.source.c;
     bool add = partial_adds(&job->partials);
     for (int filter = filters.first; filter < filters.end; filter++, totals.values += totals.row_stride) {
         float *to = partial_at(&job->partials, part) + filter * job->filter_size + channels.first;
         for (int i = 0; i < channels.count; i += LANES) {
             Vector values[4][4];
-            points_to_square(points_to_weights, 3, totals.values + i, totals.point_stride, taps, values);
+            points_to_square(points_to_weights, 3, totals.values + i, totals.point_stride, 6 * totals.point_stride,
+                             taps, false, values);
             UNROLLED_FOR (int slot = 0; slot < 9; slot++)
                 if (weights[slot] >= 0)
                     store_or_add(to + weights[slot] * stride + i, values[slot / 3][slot % 3], channels.count - i, add);
@@ -43,58 +57,115 @@ static void write_piece(const Job *job, int part, int piece, Taps taps, Range fi
     }
 }
 
-static void weight_task(void *context, int task, int worker) {
+static void write_share(const Job *job, const Share *share, Points totals) {
+    const Stretch *stretch = &share->stretch;
+    for (int piece = stretch->pieces.first; piece < stretch->pieces.end;
+         piece++, totals.values += stretch->channels.count)
+        write_piece(job, share->part, piece, stretch->taps, share->filters, stretch->channels, totals);
+}
+
+static Range round_at(const Job *job, const Share *share, int first) {
+    int count = MIN(blocks_of(share->tiles.count, job->tiles_at_once, 1).size, share->tiles.end - first);
+    return (Range){first, first + count, count};
+}
+
+static Product product_for(const Share *share, Range tiles) {
+    return (Product){share->filters.count, whole_vectors(share->stretch.depth), tiles.count, .transpose_a = true,
+                     .add = tiles.first > share->tiles.first};
+}
+
+// It keeps its transforms to itself.
+static void own_task(void *context, int task, int worker) {
     const Job *job = context;
     const Pieces *pieces = &job->pieces;
-    Stretch stretch = stretch_at(pieces, &job->stretches, task % job->stretches.count);
-    task /= job->stretches.count;
-    int part = task / job->filters.count;
-    Range filters = block_at(job->filters, task % job->filters.count), all = block_at(job->parts, part);
+    const Share share = share_at(job, task);
+    const Taps taps = share.stretch.taps;
     Points inputs = points_at(job->inputs, scratch_of(job->inputs_scratch, worker));
     Points deltas = points_at(job->deltas, scratch_of(job->deltas_scratch, worker));
     Points totals = points_at(job->totals, scratch_of(job->totals_scratch, worker));
-    Blocks rounds = blocks_of(all.count, job->tiles_at_once, 1);
-    for (int round = 0; round < rounds.count; round++) {
-        Range tiles = block_at(rounds, round);
-        tiles.first += all.first, tiles.end += all.first;
-        transform_inputs(pieces, &stretch, tiles, inputs);
-        transform_deltas(pieces, stretch.taps, tiles, filters, deltas);
-        Product product = {.m = filters.count,
-                           .n = whole_vectors(stretch.depth),
-                           .k = tiles.count,
-                           .transpose_a = true,
-                           .add = round > 0};
-        Range next = {tiles.end, MIN(tiles.end + tiles.count, all.end), 0};
+    for (Range tiles = round_at(job, &share, share.tiles.first), next; tiles.count > 0; tiles = next) {
+        next = round_at(job, &share, tiles.end);
+        transform_inputs(pieces, &share.stretch, tiles, inputs);
+        transform_deltas(pieces, taps, tiles, share.filters, deltas);
+        Product product = product_for(&share, tiles);
         Lookahead ahead;
         lookahead_reset(&ahead);
-        look_at_source(&ahead, &pieces->sweep, &pieces->tiling, next, stretch.channels);
-        look_at_target(&ahead, &pieces->sweep, &pieces->tiling, next, filters);
-        multiply_points(product, stretch.taps, deltas, inputs, PANEL, totals, &ahead);
+        look_at_source(&ahead, &pieces->sweep, &pieces->tiling, next, share.stretch.channels);
+        look_at_target(&ahead, &pieces->sweep, &pieces->tiling, next, share.filters);
+        lookahead_spread(&ahead,
+                         point_count(taps.y) * point_count(taps.x) * gemm_pauses(product.m, product.n, product.k));
+        multiply_points(product, taps, 6, deltas, inputs, PANEL, totals, &ahead);
     }
-    for (int piece = stretch.pieces.first; piece < stretch.pieces.end; piece++, totals.values += stretch.channels.count)
-        write_piece(job, part, piece, stretch.taps, filters, stretch.channels, totals);
+    write_share(job, &share, totals);
+}
+
+static void look_at_shared(Lookahead *ahead, const Job *job, const Share *share, Range tiles, int y) {
+    look_at_points(ahead, job->inputs, share->stretch_index, tiles, y);
+    look_at_points(ahead, job->deltas, share->filter_block, tiles, y);
+}
+
+// One row of points at a time, so that its totals stay in cache.
+static void shared_task(void *context, int task, int worker) {
+    const Job *job = context;
+    const Share share = share_at(job, task);
+    const Taps taps = share.stretch.taps;
+    const Range first = round_at(job, &share, share.tiles.first);
+    Points totals = points_at(job->totals, scratch_of(job->totals_scratch, worker));
+    for (int y = 0; y < 6; y++)
+        for (Range tiles = first, next; needs_point(taps.y, y) && tiles.count > 0; tiles = next) {
+            next = round_at(job, &share, tiles.end);
+            Product product = product_for(&share, tiles);
+            Lookahead ahead;
+            lookahead_reset(&ahead);
+            if (next.count > 0)
+                look_at_shared(&ahead, job, &share, next, y);
+            else if (y < 5 && needs_point(taps.y, y + 1))
+                look_at_shared(&ahead, job, &share, first, y + 1);
+            else
+                lookahead_add_span(&ahead,
+                                   (Span){partial_at(&job->partials, share.part) +
+                                              share.filters.first * job->filter_size + share.stretch.channels.first,
+                                          share.filters.count * (int)job->filter_size / job->stretches.channels.total,
+                                          share.stretch.channels.count, (size_t)job->stretches.channels.total});
+            lookahead_spread(&ahead, point_count(taps.x) * gemm_pauses(product.m, product.n, product.k));
+            multiply_points(product, taps, 1, points_from(job->deltas, share.filter_block, tiles.first, 6 * y),
+                            points_from(job->inputs, share.stretch_index, tiles.first, 6 * y), PANEL,
+                            points_from(totals, 0, 0, 6 * y), &ahead);
+        }
+    write_share(job, &share, totals);
 }
 
 void winograd_weight_deltas(const Call *call) {
     Workspace *workspace = call->workspace;
     const Window *window = &call->node->operation.window;
     Job job = {.call = call, .pieces = pieces_of(call, forward_sweep(call))};
+    int tiles = job.pieces.tiling.count;
     job.filter_size = (size_t)window->size_y * window->size_x * call->in[0].c;
-    // Each block of filters transforms the inputs again. Pieces have fewer products to pay for that, and more tasks.
-    bool in_pieces = job.pieces.y.count * job.pieces.x.count > 1;
-    job.filters = blocks_of(call->raw.c, in_pieces ? 2 * BLOCK_CHANNELS : BLOCK_CHANNELS, 16);
+    job.filters = blocks_of(call->raw.c, BLOCK_CHANNELS, 16);
     job.stretches = stretches_of(&job.pieces, BLOCK_CHANNELS);
+    double floats = (double)POINTS * tiles * (job.stretches.count * job.stretches.room + call->raw.c);
+    bool shares = MIN(job.filters.count, job.stretches.count) > 1 &&
+                  job.filters.count * job.stretches.count >= LEAST_SHARED_BLOCKS && floats <= MOST_SHARED_FLOATS;
+    // Each block of filters transforms the inputs again. Pieces have fewer products to pay for that, and more tasks.
+    if (!shares && job.stretches.pieces.total > 1)
+        job.filters = blocks_of(call->raw.c, 2 * BLOCK_CHANNELS, 16);
     int blocks = job.filters.count * job.stretches.count;
-    job.tiles_at_once = blocks <= 2 ? 32 : 64; // Shorter rounds let more of a thin layer's reads be fetched ahead.
-    job.parts = blocks_for_tasks(job.pieces.tiling.count, TASK_TARGET / 4 / MAX(blocks, 1), 64, 1);
+    job.tiles_at_once = shares ? SHARED_TILES_AT_ONCE : OWN_TILES;
+    job.parts = blocks_for_tasks(tiles, NODE_CORES / blocks, shares ? 128 : 64, 1);
     job.partials = take_partials(workspace, call->deltas.weights, call->pass->accumulate, call->raw.c * job.filter_size,
                                  job.parts.count);
-    job.inputs = points_for(job.tiles_at_once, job.stretches.room);
-    job.deltas = points_for(job.tiles_at_once, job.filters.size);
-    job.totals = points_for(job.filters.size, job.stretches.room);
-    job.inputs_scratch = take_scratch(workspace, points_floats(job.inputs));
-    job.deltas_scratch = take_scratch(workspace, points_floats(job.deltas));
-    job.totals_scratch = take_scratch(workspace, points_floats(job.totals));
-    launch_backwards(workspace, "winograd weight deltas", blocks * job.parts.count, weight_task, &job);
-    add_partials(workspace, &job.partials);
+    if (shares) {
+        job.inputs = queue_shared_inputs(workspace, &job.pieces, &job.stretches);
+        job.deltas = queue_shared_deltas(workspace, &job.pieces, job.filters);
+    } else {
+        job.inputs = points_in_rows(job.tiles_at_once, job.stretches.room);
+        job.deltas = points_in_rows(job.tiles_at_once, job.filters.size);
+        job.inputs_scratch = take_scratch(workspace, job.inputs.block_stride);
+        job.deltas_scratch = take_scratch(workspace, job.deltas.block_stride);
+    }
+    job.totals = points_in_planes(POINTS, job.filters.size, job.stretches.room);
+    job.totals_scratch = take_scratch(workspace, job.totals.block_stride);
+    ENQUEUE(workspace, PRODUCTS, "winograd weight deltas", blocks * job.parts.count, shares ? shared_task : own_task,
+            &job);
+    queue_partials(workspace, &job.partials);
 }

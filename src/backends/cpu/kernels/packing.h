@@ -1,0 +1,33 @@
+// A sweep's weights in the order that its products read them: [group][panel][tap][source channel][PANEL].
+#pragma once
+
+#include "backends/cpu/kernels/convolution.h"
+#include "backends/cpu/kernels/gemm.h"
+
+#define pack_rows ISA_NAME(pack_rows)
+#define queue_packing ISA_NAME(queue_packing)
+
+typedef struct {
+    const Call *call;
+    Sweep sweep;
+    bool backward;
+    int channels, depth, outputs, panels; // of each group
+    float *values;
+} Packing;
+
+static inline Packing packing_of(const Call *call, Sweep sweep, bool backward) {
+    int groups = call->node->operation.window.groups, channels = sweep.source.c / groups;
+    int outputs = sweep.target.c / groups;
+    return (Packing){
+        call, sweep, backward, channels, sweep.y.taps * sweep.x.taps * channels, outputs, divide_up(outputs, PANEL),
+        NULL};
+}
+
+static inline float *packed_row(const Packing *packing, int group, int panel, int row) {
+    return packing->values + ((size_t)(group * packing->panels + panel) * packing->depth + row) * PANEL;
+}
+
+// Some rows of one panel, for a task.
+void pack_rows(const Packing *packing, int group, int panel, Range rows, float *to);
+// All of it, into `values`.
+void queue_packing(Packing *packing);
