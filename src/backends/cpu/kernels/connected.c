@@ -73,4 +73,10 @@ static void input_delta(const Call *call) {
                        .add = call->node->in[0].add});
 }
 
-const Method connected_method = {suits, forward, weight_deltas, input_delta, .can_finish = false};
+static void backward(const Call *call) {
+    weight_deltas(call);
+    if (call->in_delta[0].n)
+        input_delta(call);
+}
+
+const Method connected_method = {suits, forward, backward, .can_finish = false};

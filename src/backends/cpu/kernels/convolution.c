@@ -57,9 +57,7 @@ static void convolution_backward(const Call *planned) {
             give_parameter_deltas(call.producer, &sums);
         return;
     }
-    method->weight_deltas(&call);
-    if (call.in_delta[0].n)
-        method->input_delta(&call);
+    method->backward(&call);
     run_queue(call.workspace);
 }
 

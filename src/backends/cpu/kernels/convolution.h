@@ -12,14 +12,13 @@
 #define stem_method ISA_NAME(stem_method)
 #define grouped_method ISA_NAME(grouped_method)
 
-// A method has either the two backward functions, in which `raw` holds its delta, or one that streams (epilogue.h).
-// Forward and those two may leave their work in the queue.
+// A method has either a backward function in which `raw` holds its delta, or one that streams (epilogue.h).
+// Forward and the first of those may leave their work in the queue.
 // Whether a streaming one suits a layer must not depend on LANES: its neighbour may run another build, and asks too.
 typedef struct {
     bool (*suits)(const Call *call);
     ChannelSums (*forward)(const Call *call);
-    void (*weight_deltas)(const Call *call);
-    void (*input_delta)(const Call *call);
+    void (*backward)(const Call *call); // It gives the weights' deltas, and the input's if that has one.
     ChannelSums (*streamed_backward)(const Call *call); // It returns the producer's sums.
     bool streams_pool;                                  // It does so through a fused pool too.
     bool can_finish;                                    // See Call.finishes.

@@ -315,4 +315,10 @@ static void weight_deltas(const Call *call) {
     queue_partials(workspace, &job.partials);
 }
 
-const Method direct_method = {NULL, forward, weight_deltas, input_delta, .can_finish = true};
+static void backward(const Call *call) {
+    weight_deltas(call);
+    if (call->in_delta[0].n)
+        input_delta(call);
+}
+
+const Method direct_method = {NULL, forward, backward, .can_finish = true};

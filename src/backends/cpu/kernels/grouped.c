@@ -57,42 +57,38 @@ static void move_weights(const Bundle *bundle, int index, float *own, float *bun
                    channels * sizeof *own);
 }
 
-typedef enum { FORWARD, WEIGHT_DELTAS, INPUT_DELTA } Direction;
-
-static void run_bundles(const Call *call, Direction direction) {
+static void run_bundles(const Call *call, bool backward) {
     Workspace *workspace = call->workspace;
     Bundle bundle;
     find_bundle(&bundle, call, 0);
     const Method *method = winograd_method.suits(&bundle.call) ? &winograd_method : &direct_method;
-    float *own = direction == WEIGHT_DELTAS ? call->deltas.weights : call->parameters.weights;
-    float *bundled = take_shared(workspace, bundle.weight_count);
+    float *weights = take_shared(workspace, bundle.weight_count);
+    float *deltas = backward ? take_shared(workspace, bundle.weight_count) : NULL;
     size_t mark = workspace->shared.used;
     for (int index = 0; index < bundle.count; index++, workspace->shared.used = mark) {
         find_bundle(&bundle, call, index);
-        bundle.call.parameters.weights = bundle.call.deltas.weights = bundled;
-        if (bundled && !call->weights_ready && (direction != WEIGHT_DELTAS || call->pass->accumulate))
-            move_weights(&bundle, index, own, bundled, true);
-        if (direction == FORWARD)
-            method->forward(&bundle.call);
+        bundle.call.parameters.weights = weights, bundle.call.deltas.weights = deltas;
+        if (weights && !call->weights_ready)
+            move_weights(&bundle, index, call->parameters.weights, weights, true);
+        if (deltas && call->pass->accumulate)
+            move_weights(&bundle, index, call->deltas.weights, deltas, true);
+        if (backward)
+            method->backward(&bundle.call);
         else
-            (direction == INPUT_DELTA ? method->input_delta : method->weight_deltas)(&bundle.call);
+            method->forward(&bundle.call);
         run_queue(workspace);
-        if (bundled && direction == WEIGHT_DELTAS)
-            move_weights(&bundle, index, own, bundled, false);
+        if (deltas)
+            move_weights(&bundle, index, call->deltas.weights, deltas, false);
     }
 }
 
 static ChannelSums forward(const Call *call) {
-    run_bundles(call, FORWARD);
+    run_bundles(call, false);
     return sum_raw(call);
 }
 
-static void weight_deltas(const Call *call) {
-    run_bundles(call, WEIGHT_DELTAS);
+static void backward(const Call *call) {
+    run_bundles(call, true);
 }
 
-static void input_delta(const Call *call) {
-    run_bundles(call, INPUT_DELTA);
-}
-
-const Method grouped_method = {suits, forward, weight_deltas, input_delta, .can_finish = false};
+const Method grouped_method = {suits, forward, backward, .can_finish = false};

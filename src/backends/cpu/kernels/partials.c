@@ -1,12 +1,14 @@
 #include "backends/cpu/kernels/partials.h"
 
-enum { SUM_TASK_FLOATS = 2048 };
+static Blocks sum_blocks(const Partials *partials) {
+    return blocks_of((int)partials->count, MAX(32768 / partials->part_count, 256), 16);
+}
 
 static void add_stretch(void *context, int task, int worker) {
     (void)worker;
     const Partials *partials = context;
-    size_t first = (size_t)task * SUM_TASK_FLOATS;
-    int count = (int)MIN(SUM_TASK_FLOATS, partials->count - first);
+    Range floats = block_at(sum_blocks(partials), task);
+    int first = floats.first, count = floats.count;
     float *sum = partial_at(partials, 0) + first;
     for (int part = 1; part < partials->part_count; part++)
         copy_or_add(sum, partial_at(partials, part) + first, count, true);
@@ -16,6 +18,5 @@ static void add_stretch(void *context, int task, int worker) {
 
 void queue_partials(Workspace *workspace, const Partials *partials) {
     if (partials->part_count > 1)
-        ENQUEUE(workspace, AFTER_PRODUCTS, "add partial sums",
-                (int)(round_up(partials->count, SUM_TASK_FLOATS) / SUM_TASK_FLOATS), add_stretch, partials);
+        ENQUEUE(workspace, AFTER_PRODUCTS, "add partial sums", sum_blocks(partials).count, add_stretch, partials);
 }

@@ -1,4 +1,5 @@
 // Max pooling, and the average of each channel.
+#include "backends/cpu/kernels/lookahead.h"
 #include "backends/cpu/kernels/rows.h"
 
 // The input positions that an output's window covers.
@@ -58,8 +59,38 @@ static void maxpool_delta_row(const Call *call, int image, int y) {
     }
 }
 
+// Windows of 2x2 that cover the input exactly. Each delta is written once, and `out` is not read.
+static void halving_delta_row(const Call *call, int image, int y) {
+    const Map in = call->in[0], in_delta = call->in_delta[0], out_delta = call->out_delta;
+    const bool add = call->node->in[0].add;
+    for (int x = 0; x < out_delta.w; x++) {
+        int first = (image * in.h + 2 * y) * in.w + 2 * x,
+            corners[4] = {first, first + 1, first + in.w, first + in.w + 1};
+        const float *from = pixel_at(&out_delta, image, y, x);
+        for (int channel = 0; channel < in.c; channel += LANES) {
+            Vector values[4], best = load(pixel(&in, first) + channel);
+            UNROLLED_FOR (int i = 0; i < 4; i++) {
+                __builtin_prefetch(pixel(&in, corners[i]) + channel + FLOATS_AHEAD);
+                __builtin_prefetch(pixel(&in_delta, corners[i]) + channel + FLOATS_AHEAD, 1);
+                values[i] = load(pixel(&in, corners[i]) + channel), best = maximum(values[i], best);
+            }
+            Mask unclaimed = (Mask)load(from + channel);
+            UNROLLED_FOR (int i = 0; i < 4; i++) {
+                Mask wins = values[i] == best;
+                store_or_add(pixel(&in_delta, corners[i]) + channel, (Vector)(unclaimed & wins), in.c - channel, add);
+                unclaimed &= ~wins;
+            }
+        }
+    }
+}
+
 static void maxpool_backward(const Call *call) {
     const Window *window = &call->node->operation.window;
+    if (window->size_y == 2 && window->size_x == 2 && window->stride_y == 2 && window->stride_x == 2 &&
+        window->pad == 0 && call->in[0].h == 2 * call->out.h && call->in[0].w == 2 * call->out.w) {
+        for_each_row(call, "maxpool delta", &call->out, false, halving_delta_row);
+        return;
+    }
     for_each_row(call, "maxpool delta", &call->out, window->size_y > window->stride_y, maxpool_delta_row);
 }
 

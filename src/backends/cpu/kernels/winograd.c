@@ -42,17 +42,18 @@ static bool suits(const Call *call) {
 }
 
 static ChannelSums forward(const Call *call) {
-    return winograd_sweep(call, forward_sweep(call), false);
+    return winograd_sweep(call, forward_sweep(call), false, (Points){0});
 }
 
-static void input_delta(const Call *call) {
-    for (int phase = phase_count(call) - 1; phase >= 0; phase--) {
+static void backward(const Call *call) {
+    Points shared = winograd_weight_deltas(call);
+    for (int phase = phase_count(call) - 1; call->in_delta[0].n && phase >= 0; phase--) {
         Sweep sweep = backward_sweep(call, phase);
         if (sweep.y.taps * sweep.x.taps == 1 || sweep.y.count * sweep.x.count == 0)
             direct_sweep(call, sweep, true);
         else
-            winograd_sweep(call, sweep, true);
+            winograd_sweep(call, sweep, true, shared);
     }
 }
 
-const Method winograd_method = {suits, forward, winograd_weight_deltas, input_delta, .can_finish = true};
+const Method winograd_method = {suits, forward, backward, .can_finish = true};

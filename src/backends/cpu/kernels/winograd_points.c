@@ -51,13 +51,21 @@ typedef struct {
     Points to;
 } Job;
 
+// A transform writes 36 lines far apart, and would wait for each in turn.
+static Points about_to_write(const Job *job, int block, Range tiles) {
+    Points to = points_from(job->to, block, tiles.first, 0);
+    for (size_t i = 0; i < tiles.count * to.row_stride; i += LINE_FLOATS)
+        __builtin_prefetch(to.values + i, 1, 2);
+    return to;
+}
+
 static void inputs_task(void *context, int task, int worker) {
     (void)worker;
     const Job *job = context;
     Range tiles = block_at(job->tiles, task);
     for (int i = 0; i < job->stretches.count; i++) {
         Stretch stretch = stretch_at(&job->pieces, &job->stretches, i);
-        transform_inputs(&job->pieces, &stretch, tiles, points_from(job->to, i, tiles.first, 0));
+        transform_inputs(&job->pieces, &stretch, tiles, about_to_write(job, i, tiles));
     }
 }
 
@@ -67,11 +75,11 @@ static void deltas_task(void *context, int task, int worker) {
     Range tiles = block_at(job->tiles, task);
     for (int i = 0; i < job->filters.count; i++)
         transform_deltas(&job->pieces, most_taps(&job->pieces), tiles, block_at(job->filters, i),
-                         points_from(job->to, i, tiles.first, 0));
+                         about_to_write(job, i, tiles));
 }
 
 static Job job_for(Workspace *workspace, const Pieces *pieces, int blocks, int columns) {
-    Job job = {*pieces, .tiles = blocks_for_tasks(pieces->tiling.count, TASK_TARGET, 2, 1),
+    Job job = {*pieces, .tiles = blocks_of(pieces->tiling.count, 2, 1),
                .to = points_in_rows(pieces->tiling.count, columns)};
     job.to.values = take_shared(workspace, blocks * job.to.block_stride);
     return job;

@@ -291,7 +291,8 @@ static void queue_row_tasks(Job *job, const char *name) {
     Workspace *workspace = call->workspace;
     int tiles = job->pieces.tiling.count, tasks = job->outputs.count * point_count(most_taps(&job->pieces).y);
     job->blocks = stretches_of(&job->pieces, BLOCK_CHANNELS);
-    job->inputs = queue_shared_inputs(workspace, &job->pieces, &job->blocks);
+    if (!job->inputs.row_stride)
+        job->inputs = queue_shared_inputs(workspace, &job->pieces, &job->blocks);
     queue_packing(&job->packing);
     job->tiles = row_tiles(tiles, tasks, job->packing.backward);
     job->weights = points_in_planes(6, job->outputs.size / PANEL * job->blocks.room, PANEL);
@@ -307,13 +308,18 @@ static void queue_row_tasks(Job *job, const char *name) {
     ENQUEUE(workspace, AFTER_PRODUCTS, "winograd outputs", job->tiles.count, write_task, job);
 }
 
-ChannelSums winograd_sweep(const Call *call, Sweep sweep, bool backward) {
+bool sweep_shares_inputs(const Call *call, const Pieces *pieces) {
+    const Sweep *sweep = &pieces->sweep;
+    return (int64_t)pieces->tiling.count * deciding_batch(call) < (int64_t)2 * sweep->target.c * sweep->source.n;
+}
+
+ChannelSums winograd_sweep(const Call *call, Sweep sweep, bool backward, Points inputs) {
     Job job = {pieces_of(call, sweep), packing_of(call, sweep, backward),
-               .outputs = blocks_of(sweep.target.c, BLOCK_CHANNELS, PANEL)};
+               .outputs = blocks_of(sweep.target.c, BLOCK_CHANNELS, PANEL), .inputs = inputs};
     const char *name = backward ? "winograd input delta" : "winograd";
-    if ((int64_t)job.pieces.tiling.count * deciding_batch(call) >= (int64_t)2 * sweep.target.c * sweep.source.n)
-        queue_tile_tasks(&job, name);
-    else
+    if (sweep_shares_inputs(call, &job.pieces))
         queue_row_tasks(&job, name);
+    else
+        queue_tile_tasks(&job, name);
     return job.sums;
 }
