@@ -15,7 +15,8 @@ PHOTOGRAPHS ?= /usr/share/darknet/data
 SCALING ?= bench/workloads/resnet18.cfg
 FETCHED_PEER := $(filter .deps/%,$(PEER_PYTHON))
 
-.PHONY: bench bench-coco bench-finetune bench-recipe bench-floor bench-growth bench-loader bench-mpi bench-scaling bench-verdicts
+.PHONY: bench bench-coco bench-finetune bench-recipe bench-floor bench-growth bench-inference bench-loader \
+        bench-mpi bench-scaling bench-verdicts
 
 ## For benchmarks: Time training beside PyTorch
 bench: setup $(FETCHED_PEER)
@@ -25,6 +26,10 @@ bench: setup $(FETCHED_PEER)
 ## For benchmarks: Time `trainer new` and `trainer train` on class folders, beside PyTorch with timm
 bench-finetune: $(PROGRAM) $(filter .deps/%,$(TIMM_PYTHON))
 	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) bench/finetune.py --peer-python "$(TIMM_PYTHON)" $(BENCH)
+
+## For benchmarks: Time `trainer predict` on a folder beside ONNX Runtime
+bench-inference: $(PROGRAM) $(filter .deps/%,$(ONNX_PYTHON))
+	$(ONNX_PYTHON) bench/inference.py "$(abspath $(PROGRAM))" "$(PHOTOGRAPHS)" $(BENCH)
 
 ## For benchmarks: Time the reading of a COCO file of 450 MB
 bench-coco: $(PROGRAM)

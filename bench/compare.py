@@ -59,6 +59,10 @@ def contenders(workload: str, options: argparse.Namespace) -> dict[str, list[str
     ours = [options.trainer, "bench", *job, "--json", *(["--isa", "avx2"] if options.avx2 else [])]
     peer = [options.peer_python, str(HERE / "torch_peer.py"), *job, "--threads", str(options.threads)]
     commands = {"trainer": [*ours, "--threads", str(options.threads)]}
+    if options.baseline:
+        commands["baseline"] = [options.baseline, *commands["trainer"][1:]]
+    if options.bf16:
+        commands["bf16"] = [*peer, "--layout", "nhwc", "--precision", "bf16"]
     if workload == SCALING_WORKLOAD and options.threads > 1:
         commands["one thread"] = [*ours, "--threads", "1"]
     for layout in LAYOUTS:
@@ -109,6 +113,9 @@ def table_row(workload: str, timings: Timings, options: argparse.Namespace) -> d
         "PyTorch MiB": f"{peer_memory:.0f}",
         "memory ratio": f"{memory / peer_memory:.2f}",
     }
+    for name in ("baseline", "bf16"):
+        if timings[name]:
+            row[f"over {name}"] = spread(ratios(timings, timings[name]))
     if options.compile:
         row["over torch.compile"] = spread(ratios(timings, better_layout(timings, "compiled")))
     if options.darknet:
@@ -144,6 +151,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
+    parser.add_argument("--baseline", help="also time this other build of trainer")
+    parser.add_argument("--bf16", action="store_true", help="also time PyTorch with bfloat16 autocast")
     parser.add_argument("--darknet", action="store_true", help="also time Debian's darknet, which has one thread")
     options = parser.parse_args()
     if options.rounds < 1 or options.threads < 1:

@@ -68,7 +68,8 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder) / "trace.json"
-        flags = ["--device=cpu", "--threads=1", "--steps=3", f"--set=batch={args.batch}", "--set=subdivisions=1"]
+        # The first few steps also make their random images, which is no part of a step.
+        flags = ["--device=cpu", "--threads=1", "--steps=8", f"--set=batch={args.batch}", "--set=subdivisions=1"]
         subprocess.run([args.trainer, "bench", args.cfg, *flags, f"--trace={trace}"], check=True, capture_output=True)
         step = undisturbed(read_steps(trace))
 

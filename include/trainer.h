@@ -80,7 +80,7 @@ typedef struct {
     const char *libraries;       // the device's, with versions
     const char *fallback_reason; // why "auto" did not choose a GPU, or ""
     int device_count;            // of this kind
-    const char *isa;             // of the CPU kernels: "avx512", "avx2" or "portable"
+    const char *isa;             // of the CPU kernels: "avx512", "avx2", "neon" or "portable"
 } TrainerInfo;
 
 // Opens the device. It needs no cfg.

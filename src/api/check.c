@@ -79,6 +79,9 @@ static bool compare_with_cpu(Check *check) {
     check->loader = stepper->work.data ? loader_open(stepper->work.data->train, &stepper->loader_options) : NULL;
     bool ok = (check->loader || !stepper->work.data) && check_device(&request, &check->gpu);
     loader_close(check->loader);
+    if (ok)
+        note("the GPU agrees with the CPU in %s, where an error of %g is allowed",
+             trainer->engine.info.rules.element == ELEMENT_F16 ? "mixed precision" : "fp32", check->gpu.tolerance);
     if (check->gpu.images > 0 && check->gpu.images < request.request.batch)
         note("the GPU was compared with the CPU on %d of a pass's %d images, since the host has memory for no more",
              check->gpu.images, request.request.batch);

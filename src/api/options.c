@@ -148,7 +148,7 @@ static const Option OPTIONS[] = {
      "auto, cpu, cuda or cuda:I; without a GPU, auto uses the CPU and says why (default: auto)"},
     {"precision", read_precision, FIELD(precision), 0, 0, "KIND",
      "a GPU's arithmetic: auto, fp32 or mixed (default: mixed on tensor cores)"},
-    {"isa", read_isa, 0, 0, 0, "NAME", "the CPU's instruction set, also for OpenBLAS: auto, avx512, avx2 or portable"},
+    {"isa", read_isa, 0, 0, 0, "NAME", "the CPU's instruction set: auto, avx512, avx2, neon or portable"},
     {"data", read_text, FIELD(data), 0, 0, "PATH",
      "a .data file, or a folder of images or IDX files (default: the .data file beside the cfg)"},
     {"set", read_override, FIELD(overrides), 0, 0, "KEY=VALUE",

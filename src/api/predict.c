@@ -8,15 +8,11 @@
 #include <stdlib.h>
 
 // It stays open from one call to the next.
-static bool open_predictor(Trainer *trainer) {
-    Predictor *predictor = &trainer->predictor;
-    predictor->inference.input = input_shape(trainer);
+static bool open_predictor(Trainer *trainer, int file_count) {
     if (!trainer->names_found && !find_class_names(trainer))
         return false;
     trainer->names_found = true;
-    if (predictor->inference.outputs)
-        return predictor_fit(predictor, &trainer->budget);
-    return predictor_open(predictor, &trainer->engine, &trainer->budget, input_shape(trainer));
+    return predictor_open(&trainer->predictor, &trainer->engine, &trainer->budget, input_shape(trainer), file_count);
 }
 
 static bool list_files(const char *path, Strings *files) {
@@ -29,17 +25,18 @@ static bool list_files(const char *path, Strings *files) {
 TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredictionHandler *handler, void *user) {
     if (!begin_network_call(trainer) || !load_inference_weights(trainer))
         return TRAINER_ERROR;
-    if (!open_predictor(trainer))
-        return TRAINER_ERROR;
-    Strings own_names = {0}; // Not the Trainer's, since the handler may make other calls.
-    const char **names = strings_add_all(&own_names, &trainer->names) ? strings_array(&own_names) : NULL;
+    Strings files = {0}, own_names = {0}; // Not the Trainer's names, since the handler may make other calls.
+    bool ok = list_files(path, &files) && open_predictor(trainer, files.count) &&
+              strings_add_all(&own_names, &trainer->names);
+    const char **names = ok ? strings_array(&own_names) : NULL;
     const ScoreOptions *options = &trainer->options.run.score;
-    Strings files = {0};
     int unreadable = 0;
-    TrainerStatus status = status_of(names && list_files(path, &files));
+    TrainerStatus status = status_of(names != NULL);
     for (int i = 0; status == TRAINER_OK && i < files.count; i++) {
         TrainerPrediction prediction;
-        if (predictor_run(&trainer->predictor, strings_at(&files, i), &options->map, &prediction)) {
+        if (!trainer->predictor.wanted_batch && !open_predictor(trainer, files.count)) { // Such a call closed it.
+            status = TRAINER_ERROR;
+        } else if (predictor_run(&trainer->predictor, &files, i, &options->map, &prediction)) {
             prediction.names = names;
             prediction.top = options->top ? options->top : trainer->data_top;
             status = handler(&prediction, user);
@@ -53,6 +50,7 @@ TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredict
     if (status == TRAINER_OK && unreadable > 0)
         status = status_of(
             fail("%s: %d of its %d images cannot be read; replace or remove them", path, unreadable, files.count));
+    predictor_rest(&trainer->predictor);
     strings_free(&files);
     strings_free(&own_names);
     free(names);

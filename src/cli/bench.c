@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "cli/shell.h"
 #include "job/budget.h"
+#include "job/topology.h"
 
 #include <errno.h>
 #include <math.h>
@@ -93,6 +94,7 @@ static char *time_row(const Trial *trial) {
     json_add_bool(row, "with_data", timing->with_data);
     json_add_string(row, "cfg", path_name(trial->cfg));
     json_add_string(row, "host", system.nodename);
+    json_add_number(row, "physical_cores", read_topology("").cores);
     json_add_string(row, "device_name", info.device_name);
     json_add_string(row, "libraries", info.libraries);
     json_add_string(row, "version", trainer_version());

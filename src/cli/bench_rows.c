@@ -91,11 +91,16 @@ void print_bench(const cJSON *rows) {
     }
     printf("\ndevice  threads   images/s   ms/step  spread  GFLOP/s  speed-up  cores     memory%s    whole run\n",
            was_loaded(first) ? "  with data" : "");
-    bool crowded = false;
+    bool crowded = false, hyperthreads = false;
+    double cores = json_number(first, "physical_cores");
     EACH_JSON(row, rows) {
         print_row(row, first);
         crowded |= json_number(row, "cores_awaited") > CROWDED * json_number(row, "threads");
+        hyperthreads |= cores > 0 && json_number(row, "threads") > cores;
     }
+    if (hyperthreads)
+        printf("There are only %.0f physical cores here. More threads than that share them, and add little speed.\n",
+               cores);
     if (crowded)
         warn("threads had to wait for cores, so these timings are too slow; repeat them when no other job uses the "
              "cores");

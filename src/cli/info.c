@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "job/other_gpus.h"
+#include "job/topology.h"
 
 static TrainerStatus print_info_json(const TrainerInfo *info, const Strings *unused) {
     cJSON *object = cJSON_CreateObject();
@@ -9,6 +10,9 @@ static TrainerStatus print_info_json(const TrainerInfo *info, const Strings *unu
     json_add_number(object, "threads", info->threads);
     json_add_string(object, "threads_source", info->threads_source);
     json_add_number(object, "allocation", info->allocation);
+    Topology topology = read_topology("");
+    json_add_number(object, "cpus", topology.cpus);
+    json_add_number(object, "physical_cores", topology.cores);
     json_add(object, "scheduler", info->scheduler ? cJSON_CreateString(info->scheduler) : cJSON_CreateNull());
     json_add_number(object, "memory_mib", (double)(info->memory_bytes >> 20));
     json_add_string(object, "memory_source", info->memory_source);
@@ -37,6 +41,10 @@ static TrainerStatus print_info(const TrainerInfo *info, const Strings *unused) 
     printf("  BLAS    no threads of its own: each call runs on 1 thread, inside a task of that team\n");
     printf("granted   %d core%s%s%s\n", info->allocation, info->allocation == 1 ? "" : "s",
            info->scheduler ? ", in a job of " : ", outside any job", info->scheduler ? info->scheduler : "");
+    Topology topology = read_topology("");
+    printf("hardware  this process may run on %d CPU%s, on %d physical core%s%s\n", topology.cpus,
+           topology.cpus == 1 ? "" : "s", topology.cores, topology.cores == 1 ? "" : "s",
+           topology.cores < topology.cpus ? "; the others are hyperthreads, which add little speed" : "");
     printf("memory    %s, from %s\n", format_bytes((double)info->memory_bytes).text, info->memory_source);
     return TRAINER_OK;
 }

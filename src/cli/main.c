@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static const Command *const COMMANDS[] = {&new_command,    &train_command,   &eval_command,  &predict_command,
                                           &export_command, &compare_command, &check_command, &bench_command,
@@ -48,6 +50,12 @@ static void print_error(const char *error) {
     fprintf(stderr, "trainer: error: %s\n", printable(error));
 }
 
+// As in `trainer train | head`, where training goes on to its end.
+static bool reader_has_left(void) {
+    struct stat output;
+    return fstat(STDOUT_FILENO, &output) == 0 && (S_ISFIFO(output.st_mode) || S_ISSOCK(output.st_mode));
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) {
         print_help(stderr);
@@ -65,8 +73,8 @@ int main(int argc, char **argv) {
     console_clear();
     if (status == TRAINER_ERROR || status == TRAINER_USAGE)
         tell_chain(error_message(), status == TRAINER_USAGE);
-    if (status == TRAINER_OK && (fflush(stdout) != 0 || ferror(stdout))) {
-        error_set("cannot write to standard output; free some space there");
+    if (status == TRAINER_OK && (fflush(stdout) != 0 || ferror(stdout)) && !reader_has_left()) {
+        error_set("cannot write to standard output; check that it is open, and that its disk has space");
         status = TRAINER_ERROR;
     }
     return (int)trainer_leave_ranks(status, print_error);

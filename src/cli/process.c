@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "job/budget.h"
 #include "job/scheduler.h"
+#include "job/topology.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -13,15 +13,15 @@ static const struct {
     [REMARK_DOUBLED] = {warn, "images that have two files of labels, of which you should remove one"},
     [REMARK_CLIPPED] = {warn, "boxes clipped because they reach outside their image"},
     [REMARK_DROPPED] = {warn, "boxes dropped because they have no area inside their image"},
-    [REMARK_POLYGON] = {note, "polygons that became their bounding boxes"},
+    [REMARK_POLYGON] =
+        {note, "polygons that became their bounding boxes (if these are key points, add kpt_shape to data.yaml)"},
     [REMARK_SIX_COLUMNS] = {warn,
                             "rows of six columns are ambiguous. They are read as \"class x y width height\", and the "
                             "last column is dropped. If the second column is a confidence, the boxes are wrong, so "
                             "remove that column. Such rows"},
     [REMARK_DIFFICULT] = {note, "boxes left out because they are marked as difficult"},
     [REMARK_CROWD] = {note, "boxes left out because they mark a crowd"},
-    [REMARK_TINY] = {warn,
-                     "boxes are in pixels here, so these may be fractions by mistake. Boxes inside the first pixel"},
+    [REMARK_TINY] = {warn, "this format gives boxes in pixels, but some look like fractions of the image. Such boxes"},
 };
 
 bool labels_remark(Labels *labels, Remark remark, const char *file, int line) {
@@ -65,8 +65,8 @@ bool labels_gather(Labels *total, const Labels *part) {
 
 void labels_report(const Labels *labels, const char *source, int images) {
     if (labels->remarks[REMARK_MISSING] > 0)
-        warn("%s: %zu of %d images have no label file, and count as background", source,
-             labels->remarks[REMARK_MISSING], images);
+        warn("%s: %zu of %d images have no label file, and count as background; the first is %s", source,
+             labels->remarks[REMARK_MISSING], images, strings_at(&labels->first_places[REMARK_MISSING], 0));
     for (Remark remark = REMARK_DOUBLED; remark < REMARK_COUNT; remark++)
         if (labels->remarks[remark] > 0)
             REMARKS[remark].say("%s: %s: %zu, the first at %s", source, REMARKS[remark].text, labels->remarks[remark],

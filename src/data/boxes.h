@@ -3,6 +3,7 @@
 
 #include "backends/math/truth.h"
 #include "base/string_list.h"
+#include "data/image.h"
 
 enum { MAX_IMAGE_BOXES = 100000, MAX_FILE_FAULTS = 100 };
 
@@ -29,6 +30,7 @@ typedef struct {
     Strings faults;
     size_t remarks[REMARK_COUNT];
     Strings first_places[REMARK_COUNT];
+    Aspect aspect; // of the last image, as its labels give it
     bool has_class_zero, has_class_past_end;
 } Labels;
 

@@ -156,6 +156,7 @@ void catalog_close(Catalog *catalog) {
     strings_free(&catalog->paths);
     strings_free(&catalog->label_names);
     free(catalog->lines);
+    free(catalog->aspects);
     free(catalog->truths);
     free(catalog->truth_starts);
     free(catalog);

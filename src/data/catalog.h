@@ -24,6 +24,7 @@ typedef struct {
     size_t *truth_starts; // size + 1 of them; NULL for a classifier, whose images have one truth each
     Strings
         label_names; // Where the labels have names of their own, they count in this list, until they are renumbered.
+    Aspect *aspects; // of the images, where the labels give their sizes
     size_t passing_bytes; // that reading the labels took
 } Catalog;
 

@@ -16,7 +16,18 @@ typedef struct {
     Worker *workers;
     Strings *faults; // one list for each task, so that their order is the split's
     atomic_size_t done;
+    atomic_int turned, turned_example; // images whose labels were drawn on them lying on their side
 } SplitCheck;
+
+static void compare_aspects(SplitCheck *check, int index, const Image *image) {
+    const Split *split = check->split;
+    const Aspect *labelled = split->catalog->aspects, real = aspect_of(image->width, image->height);
+    Aspect own = labelled ? labelled[split_member(split, index)] : ASPECT_UNCLEAR;
+    if (own != ASPECT_UNCLEAR && real != ASPECT_UNCLEAR && own != real) {
+        check->turned++;
+        check->turned_example = index;
+    }
+}
 
 static bool check_part(void *context, int task, int worker_index) {
     // The smallest decoding is the quickest, and still reads all of a file's data.
@@ -27,6 +38,8 @@ static bool check_part(void *context, int task, int worker_index) {
     for (int i = first; i < end; i++) {
         Image image;
         bool read = read_split_image(check->split, worker, i, &smallest, &image);
+        if (read)
+            compare_aspects(check, i, &image);
         const Decoder *decoder = &worker->decoder;
         bool is_file = read && !check->split->catalog->idx;
         check->keys[i] =
@@ -45,9 +58,15 @@ static bool check_split(const Split *split, const char *what, ImageKey *keys, St
     if (!split)
         return true;
     int tasks = divide_up(split->size, IMAGES_PER_TASK);
-    SplitCheck check = {split, what, keys, workers_open(), allocate((size_t)tasks, sizeof(Strings)), 0};
+    SplitCheck check = {split, what, keys, workers_open(), allocate((size_t)tasks, sizeof(Strings)), 0, 0, 0};
     bool ok = check.workers && check.faults && team_try("check images", tasks, check_part, &check);
     report_progress(what, (size_t)split->size, (size_t)split->size);
+    if (check.turned > 0)
+        warn("the labels of %d images, such as %s, have the width and the height the other way round, so their boxes "
+             "are "
+             "probably wrong. A photograph is rotated by its EXIF tag, which some labelling tools ignore. If yours "
+             "did, remove those tags",
+             check.turned, split_path(split, check.turned_example).text);
     for (int task = 0; check.faults && task < tasks; task++) {
         ok = ok && strings_add_all(faults, &check.faults[task]);
         strings_free(&check.faults[task]);

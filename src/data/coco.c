@@ -313,6 +313,7 @@ static bool add_image_boxes(CocoReader *reader, const Entry *image, size_t *next
             return fail("there are more than the limit of %d boxes in one image", MAX_IMAGE_BOXES);
         if (!(size[0] >= 1 && size[1] >= 1) && !image_measure(catalog_path(catalog, image->index).text, size))
             return false;
+        catalog->aspects[image->index] = aspect_of(size[0], size[1]);
         double box[] = {(pixels[0] + 0.5 * pixels[2]) / size[0], (pixels[1] + 0.5 * pixels[3]) / size[1],
                         pixels[2] / size[0], pixels[3] / size[1]};
         bool tiny = fmaxf(pixels[0] + pixels[2], pixels[1] + pixels[3]) <= 1;
@@ -333,6 +334,7 @@ static bool fill_catalog(CocoReader *reader) {
     bool ok = find_images(catalog) && sort_entries(reader, &reader->images, "images") &&
               sort_entries(reader, &reader->categories, "categories") && number_categories(reader) &&
               resolve_ids(reader) && (catalog->lines = allocate((size_t)catalog->size, sizeof(int))) &&
+              (catalog->aspects = allocate((size_t)catalog->size, sizeof(Aspect))) &&
               (catalog->truth_starts = allocate((size_t)catalog->size + 1, sizeof(size_t))) &&
               RESERVE(reader->labels.truths, reader->labels.capacity, reader->count + 1);
     for (size_t image = 0, next = 0; ok && image < reader->images.count; image++)

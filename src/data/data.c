@@ -248,6 +248,10 @@ static bool open_splits(Opening *opening) {
     }
     if (request->valid && layout->valid.text[0]) {
         bool same = data->train && !has_own_valid(layout);
+        if (same && request->train)
+            warn("%s is named for both training and validation, so the scores will be too high; name other images for "
+                 "validation",
+                 layout->train.text);
         if (same ? !(data->valid = split_open(data->train->catalog, false))
                  : !open_split(opening, false, &data->valid) || !label(opening, data->valid->catalog))
             return false;

@@ -112,9 +112,8 @@ void warn_if_flattened(const Decoder *decoder, const char *path) {
     static atomic_bool warned;
     PixelRange values = decoder->flattened;
     if (values.high > values.low && !atomic_exchange(&warned, true))
-        warn("%s: this 16-bit or 32-bit image is cut to 8 bits, which flattens it: its values are from %g to %g. Give "
-             "the "
-             "range of all your images in [net], as in pixel_range=%g,%g",
+        warn("%s: this image has 16 or 32 bits, and loses its detail in 8: its values are from %g to %g. Other images "
+             "may have the same fault. Give the range of all your images in [net], as in pixel_range=%g,%g",
              path, (double)values.low, (double)values.high, (double)values.low, (double)values.high);
 }
 

@@ -1,5 +1,5 @@
-// Resizing that does not alias. It is bilinear, with a triangle that widens as the image shrinks, so that every pixel
-// of the source counts. Pillow, torchvision and ONNX's Resize with antialias=1 do the same.
+// Bilinear resizing. To avoid aliasing, its triangle widens as the image shrinks, so that every pixel of the source
+// counts. Pillow, torchvision and ONNX's Resize with antialias=1 do the same.
 #pragma once
 
 #include "data/decoder.h"
@@ -9,6 +9,7 @@ typedef struct {
     int64_t width, height;
     int64_t left, top; // of the window
     int columns, rows;
+    bool as_darknet; // Only two neighbours count, and the corners are aligned.
 } Resizing;
 
 // Gets one row of the window, with values from 0 to 255.

@@ -19,59 +19,6 @@ static Resized resized_size(const InputShape *input, ImageSize size) {
     return (Resized){MAX(1, size.width * height / size.height), height};
 }
 
-// Two neighbours in the source, and the share of the second.
-typedef struct {
-    int first, second;
-    float share;
-} Tap;
-
-// Bilinear with aligned corners, in single precision as darknet has it.
-typedef struct {
-    int64_t resized, offset;
-    int source;
-    float scale;
-} Axis;
-
-static Axis axis_of(int source, int64_t resized, int side) {
-    return (Axis){resized, (resized - side) / 2, source, resized > 1 ? (float)(source - 1) / (float)(resized - 1) : 0};
-}
-
-// False on a letterbox's bars.
-static inline bool find_tap(const Axis *axis, int index, Tap *tap) {
-    int64_t at = index + axis->offset;
-    if (at < 0 || at >= axis->resized)
-        return false;
-    int last = axis->source - 1;
-    float position = at == axis->resized - 1 ? (float)last : (float)at * axis->scale;
-    int first = MIN((int)position, last);
-    *tap = (Tap){first, MIN(first + 1, last), position - (float)first};
-    return true;
-}
-
-static inline float blend(float first, float second, float share) {
-    return (1 - share) * first + share * second;
-}
-
-static void fit_as_darknet(const Image *image, const InputShape *input, Resized resized, float *pixels) {
-    Axis across = axis_of(image->width, resized.width, input->width);
-    Axis down = axis_of(image->height, resized.height, input->height);
-    int channels = image->channels;
-    for (int y = 0; y < input->height; y++) {
-        Tap row = {0}, column = {0};
-        bool row_inside = find_tap(&down, y, &row);
-        const uint8_t *upper = pixel_at(image, 0, row.first), *lower = pixel_at(image, 0, row.second);
-        for (int x = 0; x < input->width; x++) {
-            bool inside = row_inside && find_tap(&across, x, &column);
-            for (int channel = 0; channel < channels; channel++) {
-                int left = column.first * channels + channel, right = column.second * channels + channel;
-                float value = blend(blend(upper[left], upper[right], column.share),
-                                    blend(lower[left], lower[right], column.share), row.share);
-                *pixels++ = inside ? value / 255 : LETTERBOX_GREY;
-            }
-        }
-    }
-}
-
 typedef struct {
     float *first;
     size_t stride;
@@ -93,7 +40,8 @@ static bool fit_with_filter(Decoder *decoder, const Image *image, const InputSha
                          MAX(left, 0),
                          MAX(top, 0),
                          (int)MIN(resized.width, input->width),
-                         (int)MIN(resized.height, input->height)};
+                         (int)MIN(resized.height, input->height),
+                         !input->antialias};
     size_t stride = (size_t)input->width * (size_t)input->channels;
     for (size_t i = 0; input->fit == FIT_LETTERBOX && i < stride * (size_t)input->height; i++)
         pixels[i] = LETTERBOX_GREY;
@@ -109,11 +57,8 @@ bool fit_image(Decoder *decoder, const Image *image, const InputShape *input, fl
             pixels[i] = (float)image->pixels[i] / 255;
         return true;
     }
-    Resized resized = resized_size(input, (ImageSize){image->width, image->height});
-    if (input->antialias)
-        return fit_with_filter(decoder, image, input, resized, pixels);
-    fit_as_darknet(image, input, resized, pixels);
-    return true;
+    return fit_with_filter(decoder, image, input, resized_size(input, (ImageSize){image->width, image->height}),
+                           pixels);
 }
 
 static void store_bytes(void *image, int row, const float *values, size_t count) {
@@ -130,23 +75,23 @@ bool shrink_to_target(Decoder *decoder, const DecodeTarget *target, Image *image
                    NULL};
     if (small.width == image->width && small.height == image->height)
         return true;
-    Resizing whole = {small.width, small.height, 0, 0, small.width, small.height};
+    Resizing whole = {small.width, small.height, 0, 0, small.width, small.height, false};
     if (!decoder_start_copy(decoder, &small) || !filter_image(decoder, image, whole, store_bytes, &small))
         return false;
     *image = small;
     return true;
 }
 
-bool load_input(const char *path, const InputShape *input, float *pixels, ImageSize *size) {
-    Decoder decoder = {0};
+bool load_input(Decoder *decoder, const char *path, const InputShape *input, float *pixels, ImageSize *size) {
     Image image = {0};
     DecodeTarget target = inference_target(input);
-    bool ok = decoder_read(&decoder, path) &&
-              decode_image(&decoder, decoder.file.bytes, decoder.file_size, &target, &image) &&
-              fit_image(&decoder, &image, input, pixels);
+    bool ok = decoder_read(decoder, path) &&
+              decode_image(decoder, decoder->file.bytes, decoder->file_size, &target, &image) &&
+              fit_image(decoder, &image, input, pixels);
     *size = (ImageSize){image.width, image.height};
-    warn_if_flattened(&decoder, path);
-    decoder_free(&decoder);
+    if (ok)
+        warn_if_flattened(decoder, path);
+    decoder_release(decoder);
     return ok || fail("%s: %s", path, error_message());
 }
 

@@ -27,7 +27,7 @@ bool fit_image(Decoder *decoder, const Image *image, const InputShape *input, fl
 // For training, with the same filter. The result belongs to the decoder, and the image may not lie in its `spare`.
 bool shrink_to_target(Decoder *decoder, const DecodeTarget *target, Image *image);
 // Reads and fits one file. It may be called from a task.
-bool load_input(const char *path, const InputShape *input, float *pixels, ImageSize *size);
+bool load_input(Decoder *decoder, const char *path, const InputShape *input, float *pixels, ImageSize *size);
 
 // Turns a box relative to the network's input into one relative to the image. Only a letterbox changes it.
 Box box_on_image(Box box, const InputShape *input, ImageSize size);

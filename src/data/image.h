@@ -34,3 +34,9 @@ static inline size_t image_bytes(const Image *image) {
 static inline uint8_t *pixel_at(const Image *image, int x, int y) {
     return image->pixels + ((size_t)y * (size_t)image->width + (size_t)x) * (size_t)image->channels;
 }
+
+typedef enum __attribute__((packed)) { ASPECT_UNCLEAR, ASPECT_WIDE, ASPECT_TALL } Aspect;
+
+static inline Aspect aspect_of(double width, double height) {
+    return width > 1.1 * height ? ASPECT_WIDE : height > 1.1 * width ? ASPECT_TALL : ASPECT_UNCLEAR;
+}

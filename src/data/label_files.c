@@ -54,9 +54,11 @@ static bool read_part(void *context, int task, int worker) {
     int first = task * IMAGES_PER_TASK, end = MIN(first + IMAGES_PER_TASK, catalog->size);
     for (int i = first; i < end; i++) {
         size_t before = part->count;
+        part->aspect = ASPECT_UNCLEAR;
         if (!read_image_labels(reading->format, catalog_path(catalog, i).text, part))
             return false;
         catalog->truth_starts[i + 1] = part->count - before;
+        catalog->aspects[i] = part->aspect;
     }
     size_t count = (size_t)(end - first), done = atomic_fetch_add(&reading->done, count) + count;
     if (worker == 0 && done < (size_t)catalog->size) // One worker reports, so the count never runs backwards.
@@ -116,7 +118,8 @@ bool label_from_files(Catalog *catalog, const Labels *model, Strings *faults) {
     for (int i = 0; i < tasks; i++)
         reading.parts[i] = *model;
     catalog->truth_starts = allocate((size_t)catalog->size + 1, sizeof(size_t));
-    bool ok = catalog->truth_starts && team_try("read labels", tasks, read_part, &reading);
+    catalog->aspects = allocate((size_t)catalog->size, sizeof(Aspect));
+    bool ok = catalog->truth_starts && catalog->aspects && team_try("read labels", tasks, read_part, &reading);
     report_progress("reading labels", (size_t)catalog->size, (size_t)catalog->size);
     ok = ok && join_parts(catalog, reading.parts, tasks, faults);
     for (int i = 0; i < tasks; i++)

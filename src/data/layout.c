@@ -155,6 +155,30 @@ static void find_own_names(const char *folder, Path *names) {
         names->text[0] = '\0';
 }
 
+// Folders that were labelled one at a time may each count their classes from 0.
+static void find_names_in_subfolders(const char *folder, Path *names) {
+    Strings entries = {0}, first = {0};
+    bool agree = list_folder(folder, &entries);
+    for (int i = 0; agree && i < entries.count; i++) {
+        Path path;
+        Strings own = {0};
+        if (!path_format(&path, "%s/%s/classes.txt", folder, strings_at(&entries, i)) || !path_exists(path.text))
+            continue;
+        if (!names->text[0])
+            *names = path, agree = read_names(path.text, &first);
+        else if (!(agree = read_names(path.text, &own) && own.text_size == first.text_size &&
+                           memcmp(own.text, first.text, own.text_size) == 0))
+            warn("%s and %s name different classes, so neither is used, and one number may stand for several classes. "
+                 "Put all the names in one classes.txt in %s, and number the boxes by it",
+                 names->text, path.text, folder);
+        strings_free(&own);
+    }
+    if (!agree)
+        names->text[0] = '\0';
+    strings_free(&entries);
+    strings_free(&first);
+}
+
 static void find_detectors_names(const char *folder, Layout *layout) {
     if (!layout->names.text[0])
         find_own_names(folder, &layout->names);
@@ -163,6 +187,8 @@ static void find_detectors_names(const char *folder, Layout *layout) {
     find_own_names(layout->train.text, &layout->names);
     if (layout->valid.text[0])
         find_own_names(layout->valid.text, layout->names.text[0] ? &layout->valid_names : &layout->names);
+    if (!layout->names.text[0] && is_folder(layout->train.text))
+        find_names_in_subfolders(layout->train.text, &layout->names);
 }
 
 static bool has_label_files(const char *images) {
@@ -208,7 +234,7 @@ static bool follow_found_yaml(const char *yaml, const DataRequest *request, Layo
     if (read_data_yaml(yaml, true, layout))
         return true;
     if (request->train || request->valid)
-        warn("%s. So the folders' names decide which images are for what", error_message());
+        warn("%s. So the names of the folders are used to find the training and validation images", error_message());
     strings_free(&layout->more_train);
     strings_free(&layout->more_valid);
     layout->train.text[0] = layout->valid.text[0] = '\0';

@@ -19,13 +19,23 @@ static bool is_letter(char c) {
     return isalpha((unsigned char)c) || (unsigned char)c >= 0x80;
 }
 
-// The first of the words that stands in the name, between digits or delimiters: train2017, seg_test, but not valley.
+static bool is_word(const char *text, size_t length, const char *word) {
+    static const char *const endings[] = {"", "set", "data", "images"};
+    for (int i = 0; i < COUNT_OF(endings); i++)
+        if (strlen(word) + strlen(endings[i]) == length && strncasecmp(text, word, strlen(word)) == 0 &&
+            strncasecmp(text + strlen(word), endings[i], strlen(endings[i])) == 0)
+            return true;
+    return false;
+}
+
+// The first of the words that stands in the name, between digits or delimiters: train2017, seg_test and ValData, but
+// not valley.
 static int word_in(const char *name, size_t length) {
     for (size_t start = 0, end = 0; start < length; start = ++end) {
         while (end < length && is_letter(name[end]))
             end++;
         for (int word = 0; word < WORD_COUNT; word++)
-            if (strlen(WORDS[word]) == end - start && strncasecmp(name + start, WORDS[word], end - start) == 0)
+            if (is_word(name + start, end - start, WORDS[word]))
                 return word;
     }
     return NO_WORD;
@@ -238,8 +248,8 @@ void warn_if_pooled(const Catalog *training, bool detector) {
         example = validates && !example ? path : example;
     }
     if (example && count < training->size && (detector || has_train))
-        warn("%s: %d images, such as %s, are in a folder whose name suggests validation, and yet they are pooled with "
-             "the "
-             "training images; to keep them apart, name train and valid in a .data file",
+        warn("%s: %d images, such as %s, are in a folder whose name suggests validation, but they are mixed with the "
+             "training images. To keep them apart, move them to train/ and valid/, or give a list of each in a .data "
+             "file",
              training->source.text, count, example);
 }

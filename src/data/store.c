@@ -135,9 +135,9 @@ static void remember(Store *store, int index, const Image *image) {
     store->cache_bytes -= cost;
 }
 
-static Fetch skip(Store *store, int index) {
+static Fetch skip(Store *store, int index, unsigned char state) {
     int size = store->split->size;
-    if (atomic_exchange(&store->states[index], FILE_BROKEN) != FILE_BROKEN)
+    if (atomic_exchange(&store->states[index], state) < FILE_BROKEN)
         warn("%s (skipped; %d so far)", error_message(), ++store->broken_count);
     int count = store->broken_count;
     if (count < size && count <= MAX(ALWAYS_TOLERATED, size / 100))
@@ -156,7 +156,7 @@ static Fetch read_patiently(Store *store, Worker *worker, int index, const Decod
         if (worker->decoder.starved)
             return FETCH_FAILED;
         if (!worker->decoder.read_error)
-            return skip(store, index);
+            return skip(store, index, FILE_BROKEN);
         double start = clock_seconds();
         // A folder also lists links that lead nowhere.
         struct stat link;
@@ -167,7 +167,8 @@ static Fetch read_patiently(Store *store, Worker *worker, int index, const Decod
         AbsenceVerdict verdict = judge_absence(&absence, store->patience);
         worker->usage.read_seconds += clock_seconds() - start;
         if (verdict != ABSENCE_RETRY)
-            return verdict == ABSENCE_OF_FILE ? skip(store, index) : FETCH_FAILED;
+            return verdict == ABSENCE_OF_FILE ? skip(store, index, absence.error == ENOENT ? FILE_ABSENT : FILE_BROKEN)
+                                              : FETCH_FAILED;
     }
     if (store->witness < 0 || absence.since > 0)
         store->witness = index;
@@ -183,8 +184,12 @@ Fetch store_fetch(Store *store, Worker *worker, int index, DecodeTarget target, 
         return FETCH_DONE;
     }
     unsigned char state = store->states[index];
-    if (state == FILE_BROKEN)
-        return skip(store, index);
+    if (state == FILE_ABSENT && path_exists(split_path(store->split, index).text)) { // It has come back.
+        store->broken_count -= atomic_compare_exchange_strong(&store->states[index], &state, FILE_UNREAD);
+        state = FILE_UNREAD;
+    }
+    if (state >= FILE_BROKEN)
+        return skip(store, index, state);
     target.known_valid = state == FILE_VALID;
     caching = caching && !store->cache_full;
     if (caching)
@@ -207,7 +212,7 @@ bool store_reads_ahead(const Store *store) {
 
 void store_read_ahead(const Store *store, Worker *worker, int index) {
     const Idx *idx = store->split->catalog->idx;
-    if ((store->cached && store->cached[index]) || store->states[index] == FILE_BROKEN)
+    if ((store->cached && store->cached[index]) || store->states[index] >= FILE_BROKEN)
         return;
     double start = clock_seconds();
     if (idx) {

@@ -15,7 +15,7 @@ typedef struct {
     LoaderUsage usage;
 } Worker;
 
-enum { FILE_UNREAD, FILE_VALID, FILE_BROKEN };
+enum { FILE_UNREAD, FILE_VALID, FILE_BROKEN, FILE_ABSENT };
 
 typedef struct {
     const Split *split;

@@ -80,6 +80,7 @@ static void stop_unless(VocReader *reader, bool ok) {
 }
 
 static bool open_element(VocReader *reader, const char *name) {
+    name = strchr(name, ':') ? strchr(name, ':') + 1 : name; // without its namespace
     if (!reader->place[0] && strcasecmp(name, "annotation") != 0)
         return fail(
             "this starts with <%.40s>, and Pascal VOC starts with <annotation>; export the labels as VOC, COCO or YOLO",
@@ -203,6 +204,7 @@ bool voc_read(Labels *labels, FILE *stream, const char *path, const char *image)
                                            image_measure(image, reader.size));
     bool ok = read || strings_format(&labels->faults, "%s:%lu: %s", path,
                                      (unsigned long)expat.XML_GetCurrentLineNumber(reader.parser), error_message());
+    labels->aspect = reader.count > 0 ? aspect_of(reader.size[0], reader.size[1]) : ASPECT_UNCLEAR;
     for (size_t i = 0; read && ok && i < reader.count; i++)
         ok = add_object(labels, &reader, i, path);
     expat.XML_ParserFree(reader.parser);

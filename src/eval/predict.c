@@ -1,40 +1,105 @@
 #include "eval/predict.h"
 
 #include "base/memory.h"
+#include "base/team.h"
 #include "runtime/memory_plan.h"
 
 #include <stdlib.h>
 
+// A batch is made smaller before it leaves less than this for the images.
+static const size_t LEAST_SPARE_BYTES = (size_t)128 << 20;
+
+static void forget_errors(Predictor *predictor) {
+    for (int i = 0; i < MOST_PREDICTED_AT_ONCE; i++) {
+        free(predictor->errors[i]);
+        predictor->errors[i] = NULL, predictor->failed[i] = false;
+    }
+}
+
+// The weights are read once for each batch, while a small batch's tensors stay in the caches.
+static int batch_for(const Engine *engine, int file_count) {
+    const Network *network = engine->network;
+    double weights_per_pixel = (double)network->parameter_count / network->input.w / network->input.h;
+    int batch = MAX(team_size(), weights_per_pixel > 100 ? 16 : weights_per_pixel > 10 ? 4 : 2);
+    return divide_up(file_count, divide_up(file_count, MIN(batch, MOST_PREDICTED_AT_ONCE)));
+}
+
 // The images are not known yet, so they may take most of what is spare. A threshold near 0 makes a candidate of every
 // class in every slot, and those get the rest.
-bool predictor_fit(Predictor *predictor, const Budget *budget) {
-    size_t spare;
-    if (!plan_inference_memory(&predictor->inference.runner, budget, &(HostNeeds){0}, &spare))
+static bool share_memory(Predictor *predictor, const Budget *budget) {
+    size_t spare, batch = (size_t)predictor->inference.runner.plan.batch;
+    if (!plan_inference_memory(&predictor->inference.runner, budget, &(HostNeeds){0}, &spare) ||
+        (batch > 1 && spare < LEAST_SPARE_BYTES))
         return false;
-    limit_decoding(spare / 2 * 3, spare / 2 * 3);
+    size_t decoding = spare / 2 * 3, others = batch > 1 ? decoding / 8 : 0;
+    limit_decoding(batch > 1 ? others / batch : decoding, decoding - others);
     predictor->found.most = MAX(spare / 2 / (detections_bytes(1) + 2 * sizeof(TrainerDetection)), 1000);
     return true;
 }
 
-bool predictor_open(Predictor *predictor, Engine *engine, const Budget *budget, InputShape input) {
+bool predictor_open(Predictor *predictor, Engine *engine, const Budget *budget, InputShape input, int file_count) {
     Inference *inference = &predictor->inference;
-    if (inference_plan(inference, engine, input, 1) && predictor_fit(predictor, budget) && inference_prepare(inference))
+    int wanted = batch_for(engine, file_count);
+    inference->input = input;
+    if (predictor->wanted_batch == wanted && share_memory(predictor, budget))
         return true;
+    for (int batch = wanted; batch > 0; batch /= 2) {
+        predictor_free(predictor);
+        predictor->wanted_batch = wanted;
+        if (inference_plan(inference, engine, input, batch) && share_memory(predictor, budget) &&
+            inference_prepare(inference))
+            return true;
+    }
     predictor_free(predictor);
     return false;
 }
 
+void predictor_rest(Predictor *predictor) {
+    predictor->files = NULL;
+    forget_errors(predictor);
+    for (int i = 0; i < MOST_PREDICTED_AT_ONCE; i++)
+        decoder_free(&predictor->decoders[i]);
+}
+
 void predictor_free(Predictor *predictor) {
+    predictor_rest(predictor);
     inference_free(&predictor->inference);
     free(predictor->found.items);
     free(predictor->detections);
     *predictor = (Predictor){0};
 }
 
-static bool list_detections(Predictor *predictor, ImageSize size, const MapOptions *options,
-                            TrainerPrediction *prediction) {
-    if (!inference_detections(&predictor->inference, 0, size, (float)options->confidence_threshold, (float)options->nms,
-                              &predictor->found) ||
+typedef struct {
+    Predictor *predictor;
+    float *pixels;
+} Loading;
+
+static void load_task(void *context, int image, int worker) {
+    const Loading *loading = context;
+    Predictor *predictor = loading->predictor;
+    const InputShape *input = &predictor->inference.input;
+    float *pixels = loading->pixels + (size_t)image * input->width * input->height * input->channels;
+    bool few_workers = team_size() <= predictor->inference.runner.plan.batch;
+    if (!load_input(&predictor->decoders[few_workers ? worker : image],
+                    strings_at(predictor->files, predictor->first + image), input, pixels, &predictor->sizes[image]))
+        predictor->errors[image] = copy_string(error_message()), predictor->failed[image] = true;
+}
+
+static bool run_batch(Predictor *predictor, const Strings *files, int first) {
+    Inference *inference = &predictor->inference;
+    Batch batch;
+    if (!runner_borrow_batch(&inference->runner, &batch))
+        return false;
+    forget_errors(predictor);
+    predictor->files = files, predictor->first = first;
+    team_run("decode", MIN(inference->runner.plan.batch, files->count - first), load_task,
+             &(Loading){predictor, batch.floats});
+    return inference_run(inference) == OUTCOME_DONE;
+}
+
+static bool list_detections(Predictor *predictor, int image, const MapOptions *options, TrainerPrediction *prediction) {
+    if (!inference_detections(&predictor->inference, image, predictor->sizes[image],
+                              (float)options->confidence_threshold, (float)options->nms, &predictor->found) ||
         !RESERVE(predictor->detections, predictor->capacity, predictor->found.count))
         return false;
     for (size_t i = 0; i < predictor->found.count; i++) {
@@ -47,21 +112,24 @@ static bool list_detections(Predictor *predictor, ImageSize size, const MapOptio
     return true;
 }
 
-bool predictor_run(Predictor *predictor, const char *path, const MapOptions *options, TrainerPrediction *prediction) {
-    Inference *inference = &predictor->inference;
+bool predictor_run(Predictor *predictor, const Strings *files, int index, const MapOptions *options,
+                   TrainerPrediction *prediction) {
+    const Inference *inference = &predictor->inference;
     const Network *network = inference->runner.engine->network;
-    Batch batch;
-    ImageSize size;
     predictor->unreadable = false;
-    if (!runner_borrow_batch(&inference->runner, &batch))
+    if ((predictor->files != files || index >= predictor->first + inference->runner.plan.batch) &&
+        !run_batch(predictor, files, index))
         return false;
-    predictor->unreadable = !load_input(path, &inference->input, batch.floats, &size);
-    if (predictor->unreadable || inference_run(inference) != OUTCOME_DONE)
-        return false;
+    int image = index - predictor->first;
+    const char *path = strings_at(files, index);
+    predictor->unreadable = predictor->failed[image];
+    if (predictor->unreadable)
+        return predictor->errors[image] ? fail("%s", predictor->errors[image]) : fail("%s: out of memory", path);
+    ImageSize size = predictor->sizes[image];
     *prediction =
         (TrainerPrediction){path, size.width, size.height, network->detector, .class_count = network->classes};
     if (network->detector)
-        return list_detections(predictor, size, options, prediction);
-    prediction->probabilities = inference_probabilities(inference, 0);
+        return list_detections(predictor, image, options, prediction);
+    prediction->probabilities = inference_probabilities(inference, image);
     return true;
 }

@@ -1,21 +1,33 @@
-// Runs a network on single images.
+// Runs a network on a list of image files. They go in batches, and the team decodes each batch.
 #pragma once
 
+#include "base/text.h"
 #include "eval/inference.h"
 #include "eval/map.h"
 
-// Starts all zeros, and keeps its plan from one image to the next.
+enum { MOST_PREDICTED_AT_ONCE = 32 };
+
+// Starts all zeros, and keeps its plan from one list to the next.
 typedef struct {
     Inference inference;
+    int wanted_batch;     // The plan's is smaller where memory is short.
+    const Strings *files; // the list whose batch, from `first`, the outputs hold; or NULL
+    int first;
+    ImageSize sizes[MOST_PREDICTED_AT_ONCE];
+    bool failed[MOST_PREDICTED_AT_ONCE];
+    char *errors[MOST_PREDICTED_AT_ONCE]; // why, if there was memory to keep that
+    Decoder decoders[MOST_PREDICTED_AT_ONCE];
     Detections found;
     TrainerDetection *detections;
     size_t capacity;
     bool unreadable; // The last failure came from the image's file.
 } Predictor;
 
-bool predictor_open(Predictor *predictor, Engine *engine, const Budget *budget, InputShape input);
-// Shares out the memory again, after another call or another budget.
-bool predictor_fit(Predictor *predictor, const Budget *budget);
+// Call it before each list. It plans again only if the count needs another batch, and shares out the memory.
+bool predictor_open(Predictor *predictor, Engine *engine, const Budget *budget, InputShape input, int file_count);
+// Call it after each list.
+void predictor_rest(Predictor *predictor);
 void predictor_free(Predictor *predictor);
-// Gives all of the prediction but `names` and `top`. It lasts until the next call.
-bool predictor_run(Predictor *predictor, const char *path, const MapOptions *options, TrainerPrediction *prediction);
+// Take the files in order. It gives all of the prediction but `names` and `top`, which lasts until the next call.
+bool predictor_run(Predictor *predictor, const Strings *files, int index, const MapOptions *options,
+                   TrainerPrediction *prediction);

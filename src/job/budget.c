@@ -95,21 +95,6 @@ Budget budget_with_flags(const Budget *granted, int threads, size_t memory, int 
     return budget;
 }
 
-void unpin_thread(void) {
-    cpu_set_t mask;
-    CPU_ZERO(&mask);
-    for (int place = 0; place < omp_get_num_places(); place++) {
-        int cpus[CPU_SETSIZE], count = omp_get_place_num_procs(place);
-        if (count > CPU_SETSIZE)
-            return;
-        omp_get_place_proc_ids(place, cpus);
-        for (int i = 0; i < count; i++)
-            CPU_SET(cpus[i], &mask);
-    }
-    if (CPU_COUNT(&mask) > 0)
-        (void)sched_setaffinity(0, sizeof mask, &mask); // A refusal leaves a smaller budget, which is safe.
-}
-
 typedef struct {
     double size, data, anonymous, peak;
 } MemoryStatus;

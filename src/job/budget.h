@@ -25,10 +25,6 @@ Budget read_grant(const char *process_folder);
 // Applies --threads and --mem, where they are not 0, and divides the memory among the ranks of one node.
 Budget budget_with_flags(const Budget *granted, int threads, size_t memory, int local_ranks);
 
-// Under OMP_PROC_BIND, libgomp pins the main thread to one place at load, and a program executed from it would
-// inherit that as its whole mask. This gives the calling thread every place again.
-void unpin_thread(void);
-
 size_t peak_resident_bytes(void);
 // What ulimit -v and -d leave for memory that is really used, now or later. They also count what is mapped and never
 // touched, such as threads' stacks. Infinity without such a limit.

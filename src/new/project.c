@@ -193,9 +193,9 @@ static void announce(const Draft *draft, const TrainerProject *result) {
         note("          layers 0 to %d are frozen", frozen - 1);
     if (draft->anchor_fit > 0)
         note("anchors   fitted to the boxes, which they overlap with a mean IoU of %.2f", draft->anchor_fit);
-    note("schedule  %.3g epochs: %d steps of %d images, with %s at a rate of %g after %d steps of warm-up",
-         recipe->epochs, recipe->steps, recipe->batch, recipe->fine_tunes ? "Adam" : "SGD", recipe->learning_rate,
-         recipe->warm_up);
+    note("schedule  %g epochs: %d steps of %d images, with %s at a rate of %g after %d steps of warm-up",
+         round(10 * recipe->epochs) / 10, recipe->steps, recipe->batch, recipe->fine_tunes ? "Adam" : "SGD",
+         recipe->learning_rate, recipe->warm_up);
     note("wrote     %s%s%s and %s", result->cfg, draft->keeps_data_file ? "" : ", ",
          draft->keeps_data_file ? "" : result->data, result->weights);
 }

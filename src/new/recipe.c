@@ -63,8 +63,8 @@ static void write_schedule(CfgEditor *editor, const Recipe *recipe) {
         recipe->batch, recipe->subdivisions);
     editor_append(
         editor, 0,
-        "# This is %.3g epochs. `trainer train --epochs N` makes the whole schedule longer or shorter.\nmax_batches=%d",
-        recipe->epochs, recipe->steps);
+        "# This is %g epochs. `trainer train --epochs N` makes the whole schedule longer or shorter.\nmax_batches=%d",
+        round(10 * recipe->epochs) / 10, recipe->steps);
     editor_append(editor, 0,
                   "\n# The learning rate rises for burn_in steps, and then falls along half a cosine curve.\n"
                   "learning_rate=%g\nburn_in=%d\npower=1\npolicy=sgdr\nlearning_rate_min=0\n%s",

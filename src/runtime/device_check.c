@@ -346,7 +346,7 @@ bool check_device(const DeviceCheckRequest *request, DeviceCheckResult *result) 
     Check check = {request, result, .accuracy = ACCURACY[request->gpu->info.rules.element], .loss_scale = 1};
     check.engines[CPU] = &check.cpu;
     check.engines[GPU] = request->gpu;
-    *result = (DeviceCheckResult){0};
+    *result = (DeviceCheckResult){.tolerance = check.accuracy.tolerance};
     bool ok =
         engine_open(&check.cpu, "cpu", PRECISION_FP32, 0) && engine_use_network(&check.cpu, request->gpu->network);
     check.cpu.info.rules = request->gpu->info.rules;

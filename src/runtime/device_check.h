@@ -13,6 +13,7 @@ typedef struct {
 } DeviceCheckRequest;
 
 typedef struct {
+    double tolerance;
     double error; // the worst, of any tensor: its largest difference over its largest value
     int images;
     bool replayed; // Whole passes ran as one recorded graph.

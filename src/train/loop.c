@@ -179,7 +179,7 @@ static bool begin(Run *run) {
     hear_all_ranks();
     if (!run_files_begin(&run->files, run->work.data, resumed))
         return false;
-    if (run->scores_restarted && !set_aside(&run->files, "_best.weights"))
+    if (run->scores_restarted && !keep_earlier_best(&run->files))
         return false;
     if (!reporter_open(&run->reporter, &run->facts, &run->stepper.profiler, snapshot(run), step - validation_owed,
                        resumed))

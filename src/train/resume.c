@@ -90,8 +90,6 @@ static bool is_same_run(const Run *run) {
     if (saved->seed != asked->seed)
         return fail("it was made with seed %llu, not %llu", (unsigned long long)saved->seed,
                     (unsigned long long)asked->seed);
-    if (saved->data_fingerprint != asked->data_fingerprint)
-        return fail("it was made with other data: the training images, their labels or their order differ");
     if (has_same_start(run))
         return true;
     if (!files->weights)
@@ -106,6 +104,12 @@ bool check_checkpoint(const Run *run) {
         return lasting_failure() ||
                fail("%s: cannot resume, because %s; use --fresh to start again, or choose another --out",
                     run->checkpoint.text, error_message());
+    if (run->saved.data_fingerprint != run->state.data_fingerprint) // They may come back, so a chain goes on.
+        return fail(
+            "%s: cannot resume, because it was made with other data: the training images, their labels or their "
+            "order differ. There are now %d training images. Put the data back as it was, and the run resumes. Or use "
+            "--fresh to start again, or choose another --out",
+            run->checkpoint.text, split_size(run->work.data->train));
     if (max_batches > 0 && run->saved.step > max_batches)
         return lasting_failure() || fail("%s: the run is at step %lld already, past max_batches=%d; raise max_batches "
                                          "or --epochs to continue, or use "

@@ -74,12 +74,13 @@ bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, P
     }
     path->text[0] = '\0';
     return !damage[0] || lasting_failure() ||
-           fail("%sthere is no good checkpoint. Remove the damaged ones and name %s as the starting "
-                "weights to continue from there, or use --fresh to start again",
+           fail("%sthere is no good checkpoint. Use --fresh to start again. Or, if %s exists, remove the damaged "
+                "checkpoints and name that file as the starting weights",
                 damage, run_file(files, "_last.weights").text);
 }
 
-bool set_aside(const RunFiles *files, const char *suffix) {
+// An earlier result would pass for this run's until it is replaced, and then be lost.
+static bool move_aside(const RunFiles *files, const char *suffix, bool keeps_older) {
     Path path = run_file(files, suffix), aside;
     if (!files->writes || !path_exists(path.text))
         return true;
@@ -88,10 +89,21 @@ bool set_aside(const RunFiles *files, const char *suffix) {
              path.text);
         return true;
     }
-    if (!path_format(&aside, "%s.old", path.text) || !move_file(path.text, aside.text))
+    bool named = path_format(&aside, "%s.old", path.text);
+    for (int number = 2; named && keeps_older && path_exists(aside.text); number++)
+        named = path_format(&aside, "%s.old%d", path.text, number);
+    if (!named || !move_file(path.text, aside.text))
         return false;
     note("renamed   the earlier %s to %s", path.text, path_name(aside.text));
     return true;
+}
+
+static bool set_aside(const RunFiles *files, const char *suffix) {
+    return move_aside(files, suffix, false);
+}
+
+bool keep_earlier_best(const RunFiles *files) {
+    return move_aside(files, "_best.weights", true);
 }
 
 static bool drop_checkpoint(const RunFiles *files, const char *suffix) {

@@ -26,8 +26,8 @@ bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, P
 // Writes the class names and the record of the split. Unless the run is `resumed`, it also drops old checkpoints and
 // sets old results aside.
 bool run_files_begin(const RunFiles *files, const Data *data, bool resumed);
-// Renames an earlier result, which would pass for this run's until it is replaced, and then be lost.
-bool set_aside(const RunFiles *files, const char *suffix);
+// Renames the best weights so far, when the scores start again. It replaces no file.
+bool keep_earlier_best(const RunFiles *files);
 // If the folder has been removed, this makes it again and sets `*was_gone`.
 bool run_files_mend(RunFiles *files, const Data *data, bool *was_gone);
 bool save_weights(const RunFiles *files, Engine *engine, const RunState *state, const char *suffix);

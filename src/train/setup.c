@@ -143,7 +143,7 @@ static bool start_first_rank(Run *run) {
     WeightsInfo weights;
     double job_seconds = batch_job_seconds_left();
     if (isnan(job_seconds) && isinf(run->settings.walltime))
-        warn("this job's walltime cannot be learnt from %s, so the run may be killed before it saves; give --walltime",
+        warn("%s does not say what this job's walltime is, so the run may be killed before it saves; give --walltime",
              run->work.budget->scheduler);
     run->facts.deadline = fmin(run->settings.began + run->settings.walltime, clock_seconds() + job_seconds);
     run->facts.walltime = run->facts.deadline - run->settings.began;

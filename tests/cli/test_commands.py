@@ -7,6 +7,7 @@ import os
 import pty
 import struct
 import subprocess
+from unittest import mock
 
 from support import CLASSES, ROOT, TINY_CFG, TRAINER, ProgramTest, clean_environment
 
@@ -51,10 +52,11 @@ class Usage(ProgramTest):
     def test_the_isa_switch_forces_openblas_too(self):
         if self.trainer_json("info")["isa"] == "portable":
             self.skipTest("needs hardware: a CPU with AVX2")
-        if "OPENBLAS_CORETYPE" in os.environ:
-            self.skipTest("OPENBLAS_CORETYPE has chosen OpenBLAS's kernels")
         for isa, core in (("avx2", "Haswell"), ("portable", "Nehalem")):
-            self.assert_says(self.trainer_json("info", "--isa", isa)["libraries"], f"{isa} kernels", f"{core} kernels")
+            with mock.patch.dict(os.environ):
+                os.environ.pop("OPENBLAS_CORETYPE", None)
+                libraries = self.trainer_json("info", "--isa", isa)["libraries"]
+            self.assert_says(libraries, f"{isa} kernels", f"{core} kernels")
 
 
 class Training(ProgramTest):
@@ -103,6 +105,26 @@ class Training(ProgramTest):
         original = (self.folder / "colours/val/red/0.png").read_bytes()
         self.assertIn("overwrite", self.trainer(*predict, "colours", "--save", "colours/val/red", status=2).stderr)
         self.assertEqual((self.folder / "colours/val/red/0.png").read_bytes(), original)
+
+    def test_an_images_result_does_not_depend_on_its_batch(self):
+        def layer(filters, size, more=""):
+            return (
+                f"[convolutional]\nfilters={filters}\nsize={size}\npad=1\nbatch_normalize=1\nactivation=leaky\n{more}\n"
+            )
+
+        layers = [layer(16, 3), layer(24, 3), layer(24, 3, "groups=24"), layer(48, 1), layer(96, 3, "stride=2")]
+        layers += [layer(136, 3), layer(136, 3, "groups=2"), layer(300, 1), "[maxpool]\nsize=2\nstride=2\n"]
+        cfg = (
+            TINY_CFG.split("[convolutional]")[0]
+            + "".join(layers)
+            + "[connected]\noutput=3\nactivation=linear\n[softmax]"
+        )
+        self.trainer(*self.tiny_job(cfg), "--set", "max_batches=2", "--set", "learning_rate=1e-4")
+        predict = ["predict", "net.cfg", "out/net_final.weights"]
+        together = json.loads(f"[{','.join(self.trainer(*predict, 'colours/train', '--json').stdout.splitlines())}]")
+        self.assertEqual(len({tuple(result["probabilities"]) for result in together}), 36)
+        for result in together[::7]:
+            self.assertEqual(self.trainer_json(*predict, result["file"], "--threads=1"), result)
 
     def test_split_folders_in_any_case_and_a_held_out_share_is_named(self):
         job = self.tiny_job()

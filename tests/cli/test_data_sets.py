@@ -191,6 +191,23 @@ class Formats(DataTest):
             [tuple(row.values()) for row in self.check("set")["classes"]], [("a", 4, 0), ("b", 0, 0), ("c", 0, 2)]
         )
 
+    def test_names_in_each_folder_are_used_if_they_agree(self):
+        for first, folder in enumerate(("day", "night")):
+            self.labelled(f"set/{folder}", f"set/{folder}", 4 * first)
+            self.write(f"set/{folder}/classes.txt", "a\nb\nc")
+        self.assertEqual([row["name"] for row in self.check("set")["classes"]], ["a", "b", "c"])
+        self.write("set/night/classes.txt", "c\nb\na")
+        self.check("set")
+        self.assert_says(self.said, "night/classes.txt name different classes")
+
+    def test_labels_that_were_drawn_on_a_turned_image_are_a_warning(self):
+        upright = self.splits()
+        turned = {**upright, "val": [picture._replace(width=30, height=40) for picture in upright["val"]]}
+        for write in (write_voc, write_coco):
+            for name, splits in (("upright", upright), ("turned", turned)):
+                self.check(write(self.folder / f"{write.__name__}_{name}", splits, NAMES))
+                self.assertEqual("the labels of 3 images" in self.said, name == "turned", self.said)
+
     def test_cvats_paths_start_with_an_absent_folder(self):
         self.labelled("task/obj_train_data", "task/obj_train_data")
         self.write("task/train.txt", "".join(f"data/obj_train_data/p{index}.png\n" for index in range(4)))
@@ -202,7 +219,7 @@ class Formats(DataTest):
 class Splits(DataTest):
     def test_the_usual_names_are_known_and_said(self):
         for index, (train, valid) in enumerate(
-            [("train2017", "val2017"), ("Training", "VALIDATION"), ("train_set", "test-1")]
+            [("train2017", "val2017"), ("Training", "VALIDATION"), ("train_set", "test-1"), ("trainset", "ValData")]
         ):
             self.labelled(f"{index}/images/{train}", f"{index}/labels/{train}")
             self.labelled(f"{index}/images/{valid}", f"{index}/labels/{valid}", 4, 2)
@@ -226,7 +243,13 @@ class Splits(DataTest):
         self.labelled("set/inner/train", "set/inner/train")
         self.labelled("set/inner/val", "set/inner/val", 4, 2)
         self.check("set")
-        self.assert_says(self.said, "2 images, such as inner/val/p4.png", "pooled")
+        self.assert_says(self.said, "2 images, such as inner/val/p4.png", "mixed with the training images")
+
+    def test_validating_on_the_training_images_is_a_warning(self):
+        self.labelled("set/images", "set/labels")
+        self.write("set/data.yaml", "train: images\nval: images\nnames: [a, b, c]\n")
+        self.assertEqual(self.sizes("set"), (4, 4))
+        self.assert_says(self.said, "both training and validation")
 
     def test_copies_and_poor_anchors_are_warnings(self):
         self.labelled("set/train", "set/train")

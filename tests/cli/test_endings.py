@@ -66,7 +66,7 @@ class Endings(ProgramTest):
             said = self.ends(process, 75)
         (self.folder / "away").rename(self.folder / "colours")
         self.assertNotIn("skipped", said)
-        self.assertIn("walltime cannot be learnt", said)
+        self.assertIn("does not say what this job's walltime is", said)
         steps = struct.unpack_from("<Q", (self.out / "net_last.weights").read_bytes(), 12)[0] // 8
         self.trainer(*self.job, "--out", "unbroken", "--set", f"max_batches={steps}", "--validate-every", 0)
         self.assertEqual(
@@ -88,6 +88,10 @@ class Endings(ProgramTest):
             process.terminate()
             self.assertIn("it is made again", self.ends(process, 75))
         self.assertLessEqual({"net.csv", "net.names", "net.split", "net.html"}, set(os.listdir(self.out)))
+
+    def test_a_run_whose_reader_has_left_succeeds(self):
+        command = ["bash", "-c", 'set -o pipefail; "$@" | true', "bash", TRAINER, *self.job]
+        self.assertEqual(subprocess.run(command, cwd=self.folder, env=clean_environment(), check=False).returncode, 0)
 
     def test_with_closed_streams_the_log_lands_in_no_file(self):
         command = ["bash", "-c", '"$@" <&- >&- 2>&-', "bash", TRAINER, *self.job]
@@ -121,6 +125,10 @@ class Resuming(ProgramTest):
         second = json.loads(result.stdout)
         self.assertEqual((first["best_score"], round(second["best_score"] * 12)), (1, 11))
         self.assertEqual((second["best_step"], second["steps_trained"]), (first["steps"], 40))
+        earliest = (self.folder / "out/net_best.weights.old").read_bytes()
+        (self.folder / "colours/val/blue/wrong.png").unlink()
+        self.assertIn("net_best.weights.old2", self.trainer(*job).stdout)
+        self.assertEqual((self.folder / "out/net_best.weights.old").read_bytes(), earliest)
 
     def test_other_pixels_and_other_augmentation_are_noticed(self):
         job = self.tiny_job()

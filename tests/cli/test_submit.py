@@ -92,12 +92,15 @@ class Requests(SubmitTest):
             flags = ["--scheduler", scheduler, "--directive", lines[0], "--directive", lines[1]]
             self.assertEqual(self.directives(*flags)[-2:], lines)
         self.assertIn("--directive '-l a=b:c'", self.submit("--dry-run", "--resource", "a=b:c", status=2).stderr)
+        self.assertIn("leave that word out", self.submit("--dry-run", "--directive", "#PBS -l a=b").stderr)
+        self.assertIn("a second select", self.submit("--dry-run", "--directive", "-l select=1:ncpus=8").stderr)
         self.assertIn("one line", self.submit("--dry-run", "--directive", "-l a\nrm b", status=2).stderr)
 
     def test_a_job_uses_a_gpu_only_if_it_asked_for_one(self):
         self.assertIn("--device cpu", self.script())
         for asking in (["--gpus=1"], ["--scheduler=slurm", "--resource=gres=gpu:a100:1"], ["--directive=-l ngpus=1"]):
             self.assertIn("--device cuda", self.script(*asking))
+        self.assertIn("--device cpu,cuda", self.script("--gpus=1", "--bench"))
         self.assertIn("--device auto", self.script("--gpus=1", "--device=auto"))
         self.assertNotIn("--device", self.script("--resource=gpu_cap=cuda61"))
         self.assert_says(self.script("--device", "cuda", "--precision", "mixed"), "ngpus=1", "mixed --device cuda")
@@ -177,6 +180,8 @@ class Queueing(SubmitTest):
             self.write("bin/qstat", f"#!/bin/sh\n{rows}exit 153\n").chmod(0o755)
             self.assertEqual("qdel 102.server\n" in self.submit(status=status).stderr, status == 1)
         self.assertEqual(len(self.calls()), 3)
+        self.write("bin/qstat", "#!/bin/sh\necho 'qstat: cannot connect to server' >&2\nexit 1\n")
+        self.assert_says(self.submit().stderr, "from 103.server on", "cannot connect to server")
 
     def test_a_request_that_this_build_cannot_use_gives_a_warning(self):
         alone = shutil.copy(TRAINER, self.folder / "bin")
@@ -243,6 +248,15 @@ class Jobs(SubmitTest):
         self.assertRegex(self.run_job(status=1), r"\AAn earlier job failed.*\n\Z")
         self.queue("--fresh")
         self.assertIn("trained   30 steps", self.run_job())
+
+    def test_an_image_that_is_missing_for_one_job_does_not_end_the_chain(self):
+        self.trainer("train", *self.job)
+        self.queue("--set", "max_batches=40", "--chain", 2)
+        image = self.folder / "colours/train/red/0.png"
+        image.rename(self.folder / "away.png")
+        self.assert_says(self.run_job(status=1), "now 35 training images", "Put the data back")
+        (self.folder / "away.png").rename(image)
+        self.assertIn("resuming at step 30", self.run_job())
 
     def test_a_fault_that_may_pass_does_not_end_the_chain(self):
         self.trainer("train", *self.job)

@@ -335,6 +335,7 @@ static bool check_step(Check *check) {
             return false;
     return (bits_only || run_reference(check)) && check_heads(check, runner, "training") &&
            read_state(check, STATE_DELTAS) && (bits_only || check_deltas(check)) && check_update(check, runner) &&
+           (check->step > 1 || run_batch(check, &check->inference, 0, 2000)) && // Then the weights are prepared.
            run_batch(check, &check->inference, 0, first_sample + 1000) &&
            (bits_only || reference_pass(check->reference, &check->batches[0].pass)) &&
            check_heads(check, &check->inference, "inference");

@@ -6,6 +6,7 @@
 #include "job/cgroup.h"
 #include "job/other_gpus.h"
 #include "job/scheduler.h"
+#include "job/topology.h"
 
 #include <ftw.h>
 #include <math.h>
@@ -338,11 +339,25 @@ static void intel_and_amd_gpus_are_named(void **state) {
     strings_free(&names);
 }
 
+static void hyperthreads_are_not_cores(void **state) {
+    (void)state;
+    Topology undescribed = read_topology(root.text);
+    assert_true(undescribed.cpus >= 1 && undescribed.cores == undescribed.cpus);
+    for (int cpu = 0; cpu < 1024; cpu++) {
+        char path[96];
+        snprintf(path, sizeof path, "@/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
+        put(path, "0-1023\n");
+    }
+    Topology one_core = read_topology(root.text);
+    assert_true(one_core.cpus == undescribed.cpus && one_core.cores == 1);
+}
+
 int main(int argument_count, char **arguments) {
     if (argument_count == 2 && strcmp(arguments[1], "print-cores") == 0)
         return print_cores();
     const struct CMUnitTest tests[] = {
         IN_FOLDER(each_scheduler_gives_this_hosts_cores),
+        IN_FOLDER(hyperthreads_are_not_cores),
         IN_FOLDER(stale_and_senseless_counts_are_ignored),
         IN_FOLDER(the_smallest_limit_wins_and_is_named),
         IN_FOLDER(the_mask_binds),

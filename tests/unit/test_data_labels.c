@@ -102,10 +102,12 @@ static void label_files_are_found_clipped_and_counted(void **state) {
     assert_true(counts[0] == 1 && counts[1] == 2 && counts[2] == 1);
     assert_string_equal(
         warnings(),
-        "list.txt: 1 of 5 images have no label file, and count as background\n"
+        "list.txt: 1 of 5 images have no label file, and count as background; the first is images/e.jpg\n"
         "list.txt: boxes clipped because they reach outside their image: 2, the first at images/set/labels/a.b.txt:1\n"
         "list.txt: boxes dropped because they have no area inside their image: 2, the first at "
-        "images/set/labels/a.b.txt:3\n");
+        "images/set/labels/a.b.txt:3\n"
+        "list.txt is named for both training and validation, so the scores will be too high; name other images for "
+        "validation\n");
     data_close(data);
 
     write_text("list.txt", "images/e.jpg");

@@ -142,7 +142,13 @@ static void broken_images_are_named_once_and_replaced(void **state) {
     assert_ok(load_inference(feed->loader, 4, 3, pixels[0], sizes));
     assert_true(sizes[0].width == 4 && sizes[1].width == 0 && sizes[2].height == 4 && pixels[2][0] == 106 / 255.0f);
     assert_int_equal(count_occurrences(warnings(), "\n"), 1);
-    assert_fails(load_input("s/05/image.png", &options.input, pixels[0], sizes), "the file is empty");
+    Decoder decoder = {0};
+    assert_fails(load_input(&decoder, "s/05/image.png", &options.input, pixels[0], sizes), "the file is empty");
+    decoder_free(&decoder);
+    assert_int_equal(rename("s/06/image.png", "away.png"), 0);
+    assert_true(load_inference(feed->loader, 6, 1, pixels[0], sizes) && sizes[0].width == 0);
+    assert_int_equal(rename("away.png", "s/06/image.png"), 0);
+    assert_true(load_inference(feed->loader, 6, 1, pixels[0], sizes) && sizes[0].width == 4);
     feed_close(feed);
 
     for (int i = 0; i < 11; i++)
@@ -189,7 +195,9 @@ static void idx_images_load_alike_from_memory_and_from_disk(void **state) {
 static void expect_input(const InputShape *input, const float *expected) {
     float pixels[16];
     ImageSize size;
-    assert_ok(load_input("a.png", input, pixels, &size));
+    Decoder decoder = {0};
+    assert_ok(load_input(&decoder, "a.png", input, pixels, &size));
+    decoder_free(&decoder);
     assert_true(size.width == 4 && size.height == 2);
     for (int i = 0; i < input->width * input->height; i++)
         assert_near(pixels[i] * 255, expected[i], 1e-4);

@@ -87,7 +87,9 @@ static void files_from_windows_are_read_from_another_folder(void **state) {
     assert_string_equal(data->settings.backup, "out/run");
     assert_true(data->settings.top == 2 && data->settings.save_last == 5 && data->settings.save_weights == 7);
     assert_string_equal(data->description, "3 training and 3 validation images in 2 classes (lists)");
-    assert_string_equal(warnings(), "set/a.data:11: unknown key bakup is ignored; did you mean backup?\n");
+    assert_string_equal(warnings(), "set/a.data:11: unknown key bakup is ignored; did you mean backup?\n"
+                                    "set/lists/all.txt is named for both training and validation, so the scores will "
+                                    "be too high; name other images for validation\n");
     data_close(data);
 }
 

@@ -1,5 +1,5 @@
 // The table of cases on the CPU, with each instruction set that this machine has, at several thread counts.
-// `test_ops FAMILY [COUNT]` runs one family, with COUNT random cases in place of its usual number.
+// `test_ops FAMILY [COUNT [ISA]]` runs one family or `all`, with COUNT cases in place of the usual number.
 #include "base/isa.h"
 #include "base/team.h"
 #include "base/text.h"
@@ -15,6 +15,7 @@ enum { MAX_FAMILIES = 32, REPORTED_FAILURES = 3 };
 
 typedef struct {
     int family, count;
+    const char *isa; // or NULL for each
 } Group;
 
 static bool check_on_this_isa(const OpCase *op_case, int threads) {
@@ -39,7 +40,7 @@ static void family_agrees_with_the_reference(void **state) {
         OpCase op_case;
         op_case_make(group->family, variant, &op_case);
         for (Isa isa = 0; isa < ISA_COUNT; isa++) {
-            if (!isa_supported(isa))
+            if (group->isa ? strcmp(group->isa, isa_name(isa)) != 0 : !isa_supported(isa))
                 continue;
             assert_true(isa_force(isa_name(isa)));
             if (!check_on_this_isa(&op_case, (variant + isa) % 2 ? 5 : 2) && failures++ < REPORTED_FAILURES)
@@ -57,12 +58,13 @@ int main(int argc, char **argv) {
     struct CMUnitTest tests[MAX_FAMILIES];
     size_t count = 0;
     int64_t cases = 0;
-    if (argc > 2 && !parse_integer(argv[2], &cases))
+    if ((argc > 2 && !parse_integer(argv[2], &cases)) || (argc > 3 && !isa_force(argv[3])))
         return 2;
     for (int family = 0; family < op_family_count() && count < MAX_FAMILIES; family++) {
-        if (argc > 1 && strcmp(argv[1], op_family_name(family)) != 0)
+        if (argc > 1 && strcmp(argv[1], "all") != 0 && strcmp(argv[1], op_family_name(family)) != 0)
             continue;
-        groups[count] = (Group){family, cases ? (int)cases : op_family_size(family)};
+        groups[count] =
+            (Group){family, cases ? (int)cases : op_family_size(family), argc > 3 ? isa_name(isa_current()) : NULL};
         tests[count] = (struct CMUnitTest){.name = op_family_name(family),
                                            .test_func = family_agrees_with_the_reference,
                                            .initial_state = &groups[count]};

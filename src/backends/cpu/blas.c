@@ -40,7 +40,7 @@ static bool too_little_address_space(void) {
 
 // Kernels to match our own. Left to itself, an OpenBLAS older than the CPU falls back to SSE.
 static const char *core_type(void) {
-    if (isa_current() == ISA_PORTABLE)
+    if (isa_current() == ISA_PORTABLE || isa_current() == ISA_NEON)
         return isa_supported(ISA_AVX2) ? "Nehalem" : NULL;
     return isa_current() == ISA_AVX512 ? "SkylakeX" : "Haswell";
 }

@@ -13,7 +13,9 @@ typedef struct {
     size_t bytes;
 } Region;
 
-enum { ARENA, SHARED_STACK, SCRATCH_STACK, PIXELS, TRUTHS, TRUTH_COUNTS, KEPT, REGION_COUNT };
+enum { ARENA, PIXELS, TRUTHS, TRUTH_COUNTS, REGION_COUNT };
+// The arena has all of these in turn, so that programs which share it need only as much as the largest of them.
+typedef enum { TENSORS, KEPT, LASTING_STACK, SHARED_STACK, SCRATCH_STACK, ARENA_END } ArenaPart;
 
 struct Device {
     const Kernels *kernels, *narrow_kernels;
@@ -55,7 +57,7 @@ static Device *open_device(const DeviceRequest *request, DeviceInfo *info) {
     if (!device)
         return NULL;
     device->kernels = ISA_CHOOSE(cpu_kernels);
-    device->narrow_kernels = ISA_TABLE(cpu_kernels, MIN(isa_current(), ISA_AVX2));
+    device->narrow_kernels = ISA_TABLE(cpu_kernels, isa_current() == ISA_AVX512 ? ISA_AVX2 : isa_current());
     *info = (DeviceInfo){.name = "CPU", .device_count = 1, .rules = {ELEMENT_F32, 1, true}};
     (void)read_lines("/proc/cpuinfo", read_model_name, info);
     snprintf(info->libraries, sizeof info->libraries, "%s kernels, %s", isa_name(isa_current()), blas_description());
@@ -101,6 +103,23 @@ static LayerArrays arrays_of(float *state, const Parameters *at) {
                          state + at->variances};
 }
 
+static size_t start_of(const Program *program, ArenaPart part) {
+    const Workspace *workspace = &program->workspace;
+    const size_t floats[] = {[TENSORS] = program->plan->arena_bytes / sizeof(float) + SLACK_FLOATS,
+                             [KEPT] = program->offsets[program->plan->node_count].kept,
+                             [LASTING_STACK] = workspace->lasting.most,
+                             [SHARED_STACK] = workspace->shared.most,
+                             [SCRATCH_STACK] = workspace->scratch.most * (size_t)team_size()};
+    size_t start = 0;
+    for (ArenaPart earlier = 0; earlier < part; earlier++)
+        start += floats[earlier];
+    return start;
+}
+
+static float *arena_part(const Device *device, const Program *program, ArenaPart part) {
+    return (float *)device->regions[ARENA].memory + start_of(program, part);
+}
+
 static Call call_of(Device *device, Program *program, int index) {
     const Node *node = &program->plan->nodes[index];
     Workspace *workspace = &program->workspace;
@@ -117,7 +136,7 @@ static Call call_of(Device *device, Program *program, int index) {
                   .out_delta = map_of(memory, &node->out.delta),
                   .parameters = arrays_of(device->states[STATE_PARAMETERS], &node->parameters),
                   .deltas = arrays_of(device->states[STATE_DELTAS], &node->parameters),
-                  .kept = memory ? (float *)device->regions[KEPT].memory + program->offsets[index].kept : NULL,
+                  .kept = memory ? arena_part(device, program, KEPT) + program->offsets[index].kept : NULL,
                   .weights_ready = memory && !node->has_backward && index < device->ready_nodes,
                   .loss = &device->loss};
 }
@@ -172,22 +191,14 @@ static Program *measure(Device *device, const Plan *plan) {
     return program;
 }
 
-// The lasting memory follows the tensors, so validation's fits in what training's tensors leave.
-static size_t lasting_start(const Plan *plan) {
-    return plan->arena_bytes / sizeof(float) + SLACK_FLOATS;
-}
-
 static size_t need_of(const Program *program, int region) {
     const Plan *plan = program->plan;
     size_t images = (size_t)plan->batch, values = images * plan->height * plan->width * plan->channels;
     const size_t bytes[] = {
-        [ARENA] = (lasting_start(plan) + program->workspace.lasting.most) * sizeof(float),
-        [SHARED_STACK] = program->workspace.shared.most * sizeof(float),
-        [SCRATCH_STACK] = program->workspace.scratch.most * sizeof(float) * (size_t)team_size(),
+        [ARENA] = start_of(program, ARENA_END) * sizeof(float),
         [PIXELS] = plan->training ? values : values * sizeof(float),
         [TRUTHS] = images * plan->max_truths * sizeof(Truth),
         [TRUTH_COUNTS] = images * sizeof(int),
-        [KEPT] = program->offsets[plan->node_count].kept * sizeof(float),
     };
     return bytes[region];
 }
@@ -224,6 +235,8 @@ static size_t address_bytes(Device *device, const Plan *plan, size_t spare) {
 
 // After prepare() this allocates only if the team has grown since.
 static bool make_room(Device *device, const Program *program) {
+    if (need_of(program, ARENA) > device->regions[ARENA].bytes)
+        device->last_program = NULL;
     for (int i = 0; i < REGION_COUNT; i++)
         if (!grow(&device->regions[i], need_of(program, i)))
             return false;
@@ -259,9 +272,9 @@ static bool begin_pass(Device *device, Program *program, const Pass *pass, bool 
         device->last_program = program, device->ready_nodes = 0;
     if (program->plan->training && !pass->accumulate)
         device->loss = 0;
-    program->workspace.shared.start = device->regions[SHARED_STACK].memory;
-    program->workspace.lasting.start = (float *)device->regions[ARENA].memory + lasting_start(program->plan);
-    program->workspace.scratch.start = device->regions[SCRATCH_STACK].memory;
+    program->workspace.lasting.start = arena_part(device, program, LASTING_STACK);
+    program->workspace.shared.start = arena_part(device, program, SHARED_STACK);
+    program->workspace.scratch.start = arena_part(device, program, SCRATCH_STACK);
     return true;
 }
 
@@ -284,7 +297,7 @@ static bool end_pass(Device *device, Program *program) {
     return true;
 }
 
-enum { UPDATE_TASK_FLOATS = 1 << 15 };
+enum { UPDATE_TASK_FLOATS = 1 << 14 };
 
 typedef struct {
     UpdateCall call;

@@ -17,7 +17,8 @@ static void queued_task(void *context, int task, int worker) {
 }
 
 void run_queue(Workspace *workspace) {
-    static const char *const mixed_names[QUEUE_STAGES] = {"before products", "products", "after products"};
+    static const char *const mixed_names[QUEUE_STAGES] = {"epilogue delta", "before products", "products",
+                                                          "after products"};
     for (QueueStage stage = 0; stage < QUEUE_STAGES && !workspace->measuring; stage++) {
         Queued *members[MOST_QUEUED];
         const char *name = NULL;

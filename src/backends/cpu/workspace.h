@@ -20,7 +20,7 @@ typedef struct {
 
 // Independent work shares a phase, so that there are fewer waits, and short tasks fill the gaps that long ones leave.
 // A stage starts when the one before it has ended.
-typedef enum { BEFORE_PRODUCTS, PRODUCTS, AFTER_PRODUCTS, QUEUE_STAGES } QueueStage;
+typedef enum { RAW_DELTA, BEFORE_PRODUCTS, PRODUCTS, AFTER_PRODUCTS, QUEUE_STAGES } QueueStage;
 
 enum { MOST_QUEUED = 16, MOST_JOB_BYTES = 1024 };
 

@@ -54,8 +54,8 @@ static bool lists_as_alive(const char *listing, const char *id) {
     return false;
 }
 
-// The commands fail when they have forgotten an id, and still list the others.
-static void find_alive(const JobRequest *request, const Strings *ids, int first, char *alive, size_t capacity) {
+// The commands fail when they have forgotten an id, and still list the others. False if the scheduler did not answer.
+static bool find_alive(const JobRequest *request, const Strings *ids, int first, char *alive, size_t capacity) {
     bool slurm = request->scheduler == SCHEDULER_SLURM;
     int count = MIN(IDS_AT_ONCE, ids->count - first);
     char joined[IDS_AT_ONCE * MAX_JOB_ID] = "";
@@ -65,9 +65,13 @@ static void find_alive(const JobRequest *request, const Strings *ids, int first,
         append_text(joined, sizeof joined, "%s%s", i ? "," : "", qstat[i + 1]);
     }
     ProgramResult answer;
-    for (int i = run_program(slurm ? squeue : qstat, ANSWER_SECONDS, &answer) ? count : 0; i > 0; i--)
+    if (!run_program(slurm ? squeue : qstat, ANSWER_SECONDS, &answer))
+        return false;
+    for (int i = count; i > 0; i--)
         if (lists_as_alive(answer.output, qstat[i]))
             append_text(alive, capacity, " %s", qstat[i]);
+    return answer.status == 0 || !(strcasestr(answer.errors, "connect") || strcasestr(answer.errors, "timed out")) ||
+           fail("%.*s", (int)strcspn(answer.errors, "\n"), answer.errors);
 }
 
 static bool is_being_trained(const JobRequest *request) {
@@ -83,7 +87,10 @@ bool no_chain_is_alive(const JobRequest *request) {
     char alive[ERROR_CAPACITY / 2] = "";
     (void)read_lines(ids_path(request).text, add_id, &ids);
     for (int first = (ids.count - 1) / IDS_AT_ONCE * IDS_AT_ONCE; ids.count > 0 && first >= 0; first -= IDS_AT_ONCE)
-        find_alive(request, &ids, first, alive, sizeof alive);
+        if (!find_alive(request, &ids, first, alive, sizeof alive))
+            warn("cannot ask whether this run's earlier jobs (from %s on) are still in the queue: %s. If they are, "
+                 "cancel them",
+                 strings_at(&ids, first), error_message());
     strings_free(&ids);
     if (alive[0])
         return fail("%s: this run still has jobs in the queue. Wait for them, choose another --out, or cancel them:\n"

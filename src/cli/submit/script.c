@@ -86,7 +86,7 @@ static bool check_resource(const JobRequest *request, const char *resource) {
             resource);
     for (int i = 0; i < COUNT_OF(OWN_RESOURCES); i++)
         if (has_key(resource, OWN_RESOURCES[i].key))
-            return fail("--resource %s: use %s, so that the job is told what was asked for", resource,
+            return fail("--resource %s: use %s, so that trainer keeps to the same limit", resource,
                         OWN_RESOURCES[i].flag);
     if (is_chunk_resource(request, resource) && strpbrk(resource + key_length + 1, ":=+"))
         return fail("--resource %s: give each resource a --resource of its own. For one that belongs to the whole job, "
@@ -99,9 +99,16 @@ bool check_directives(const JobRequest *request) {
     for (const char *const *resource = request->resources; *resource; resource++)
         if (!check_resource(request, *resource))
             return false;
-    for (const char *const *directive = request->directives; *directive; directive++)
+    for (const char *const *directive = request->directives; *directive; directive++) {
         if (!(*directive)[0] || strpbrk(*directive, "\r\n"))
             return fail("--directive takes one line, such as '-l filesystems=home:eagle'; repeat the flag for more");
+        if (strncmp(*directive, "#PBS", strlen("#PBS")) == 0 || strncmp(*directive, "#SBATCH", strlen("#SBATCH")) == 0)
+            warn("--directive is written after #PBS or #SBATCH, so leave that word out of \"%s\"", *directive);
+        if (strstr(*directive, "select="))
+            warn("--directive \"%s\" adds a second select, so the job's CPUs may not match its threads; use --threads, "
+                 "--nodes and --resource",
+                 *directive);
+    }
     return check_directive("--queue", request->queue) && check_directive("--account", request->account);
 }
 

@@ -240,8 +240,8 @@ static TrainerStatus settle_and_send(Trainer *trainer, const Arguments *argument
     request->device = flag_value(arguments, "device");
     if (!request->device && request->gpus == 0 && !names_gpu_resource(request))
         request->device = "cpu";
-    if (!request->device && asks_for_gpu(request) && !request->bench) // It must fail, rather than hold a GPU idle.
-        request->device = "cuda";
+    if (!request->device && asks_for_gpu(request)) // It must fail, rather than hold a GPU idle.
+        request->device = request->bench ? "cpu,cuda" : "cuda";
     request->thread_list = request->bench ? flag_value(arguments, "threads") : NULL;
     status = plan_job(trainer, arguments, request);
     if (status != TRAINER_OK)

@@ -52,6 +52,7 @@ static void convolution_backward(const Call *planned) {
         epilogue_delta(&call);
     call.workspace->shared.used = 0;
     if (method->streamed_backward) {
+        run_queue(call.workspace);
         ChannelSums sums = method->streamed_backward(&call);
         if (call.producer)
             give_parameter_deltas(call.producer, &sums);

@@ -230,6 +230,7 @@ static void input_delta(const Call *call) {
 }
 
 enum { MOST_DELTA_FILTERS = 132, MOST_DELTA_DEPTH = 288, DELTA_TILE_PIXELS = 128, MOST_UNCOPIED_STRIDE = 64 };
+static const double SMALL_LAYER_PRODUCTS = 1.5e8;
 
 typedef struct {
     const Call *call;
@@ -302,8 +303,10 @@ static void weight_task(void *context, int task, int worker) {
 static void weight_deltas(const Call *call) {
     Workspace *workspace = call->workspace;
     WeightJob job = {.call = call, .patches = patches_of(call, forward_sweep(call))};
-    job.filters = blocks_of(call->raw.c / job.patches.groups, MOST_DELTA_FILTERS, GEMM_ROWS);
-    job.depths = blocks_of(job.patches.depth, MOST_DELTA_DEPTH, 16);
+    double products = (double)pixel_count(&call->raw) * call->raw.c * job.patches.depth;
+    int divisor = products < SMALL_LAYER_PRODUCTS && is_pointwise(&job.patches.sweep) ? 2 : 1; // or tasks are too few
+    job.filters = blocks_of(call->raw.c / job.patches.groups, MOST_DELTA_FILTERS / divisor, GEMM_ROWS);
+    job.depths = blocks_of(job.patches.depth, MOST_DELTA_DEPTH / divisor, 16);
     int blocks = job.patches.groups * job.filters.count * job.depths.count;
     job.places = blocks_for_tasks(pixel_count(&call->raw), TASK_TARGET / 2 / blocks, 4 * DELTA_TILE_PIXELS, 1);
     job.partials = take_partials(workspace, call->deltas.weights, call->pass->accumulate,

@@ -237,7 +237,7 @@ void epilogue_sums(const Call *call) {
 void epilogue_delta(const Call *call) {
     Job job = {call, STAGE_NORM_BACKWARD, .rows = row_blocks(&call->out)};
     if (call->node->operation.batch_norm)
-        launch(call->workspace, "epilogue delta", job.rows.count, rows_task, &job);
+        ENQUEUE(call->workspace, RAW_DELTA, "epilogue delta", job.rows.count, rows_task, &job);
 }
 
 void take_products(const Call *call, const ChannelSums *sums, int row, Range pixels, Range channels, bool add) {

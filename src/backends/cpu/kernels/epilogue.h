@@ -21,7 +21,7 @@
 void epilogue_forward(const Call *call);
 // Gives the deltas of all parameters but the weights. Without batch norm it also does the work of the next.
 void epilogue_sums(const Call *call);
-// Replaces `raw` with its delta.
+// Replaces `raw` with its delta, when the queue is run.
 void epilogue_delta(const Call *call);
 
 // The epilogue of one vector of channels, where the call finishes.

@@ -38,6 +38,6 @@ void queue_packing(Packing *packing) {
     int panels = call->node->operation.window.groups * packing->panels;
     packing->values = take_for_weights(call, (size_t)panels * packing->depth * PANEL);
     if (!call->weights_ready)
-        ENQUEUE(call->workspace, BEFORE_PRODUCTS, "pack weights",
+        ENQUEUE(call->workspace, packing_stage(packing), "pack weights",
                 panels * blocks_of(packing->depth, TASK_ROWS, 8).count, pack_task, packing);
 }

@@ -23,6 +23,11 @@ static inline Packing packing_of(const Call *call, Sweep sweep, bool backward) {
         NULL};
 }
 
+// The weights wait for nothing, so they join the first stage that has other work.
+static inline QueueStage packing_stage(const Packing *packing) {
+    return packing->backward ? RAW_DELTA : BEFORE_PRODUCTS;
+}
+
 static inline float *packed_row(const Packing *packing, int group, int panel, int row) {
     return packing->values + ((size_t)(group * packing->panels + panel) * packing->depth + row) * PANEL;
 }

@@ -155,6 +155,7 @@ static void batchnorm_backward(const Call *call) {
     Call copy = copy_to_raw(call);
     epilogue_sums(call);
     epilogue_delta(call);
+    run_queue(call->workspace);
     if (call->in_delta[0].n)
         move_backward(&copy);
 }

@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-enum { CHANNELS_PER_TASK = 128 };
+enum { MOST_TASK_CHANNELS = 128, LEAST_TASK_CHANNELS = 16, SUMS_FOR_ONE_TASK = 8192 };
 
 // A variance from sums of squares loses the digits by which the squared mean exceeds it. Past this ratio, which is
 // rare, a second pass takes the sums about the mean.
@@ -56,9 +56,17 @@ ChannelSums sum_raw(const Call *call) {
     return job.sums;
 }
 
+// Few sums take less time than waking the team does.
+static Blocks channel_blocks(const Job *job) {
+    int channels = job->call->raw.c;
+    bool few = channels <= MOST_TASK_CHANNELS && channels * job->sums.rows <= SUMS_FOR_ONE_TASK;
+    return blocks_of(channels, few || job->sums.rows < 8 ? MOST_TASK_CHANNELS : LEAST_TASK_CHANNELS,
+                     LEAST_TASK_CHANNELS);
+}
+
 // Adds the rows in order, in double precision, for one task's channels.
-static Range total_sums(const Job *job, int task, double totals[2][CHANNELS_PER_TASK]) {
-    Range channels = block_at((Blocks){job->call->raw.c, CHANNELS_PER_TASK, 0}, task);
+static Range total_sums(const Job *job, int task, double totals[2][MOST_TASK_CHANNELS]) {
+    Range channels = block_at(channel_blocks(job), task);
     memset(totals, 0, 2 * sizeof *totals);
     for (int row = 0; row < job->sums.rows; row++)
         for (int which = 0; which < 2; which++) {
@@ -78,7 +86,7 @@ static void gains_task(void *context, int task, int worker) {
     Job *job = context;
     const Call *call = job->call;
     Coefficients found = coefficients_of(call);
-    double totals[2][CHANNELS_PER_TASK], count = pixel_count(&call->raw);
+    double totals[2][MOST_TASK_CHANNELS], count = pixel_count(&call->raw);
     Range channels = total_sums(job, task, totals);
     for (int i = 0, channel = channels.first; i < channels.count; i++, channel++) {
         if (job->centres && found.inverse_deviations[channel] != 0)
@@ -114,7 +122,7 @@ static void deltas_task(void *context, int task, int worker) {
     const Job *job = context;
     const Call *call = job->call;
     Coefficients found = coefficients_of(call);
-    double totals[2][CHANNELS_PER_TASK], count = pixel_count(&call->raw);
+    double totals[2][MOST_TASK_CHANNELS], count = pixel_count(&call->raw);
     Range channels = total_sums(job, task, totals);
     for (int i = 0, channel = channels.first; i < channels.count; i++, channel++) {
         give_delta(call, &call->deltas.biases[channel], totals[0][i]);
@@ -130,19 +138,18 @@ static void deltas_task(void *context, int task, int worker) {
 void find_gains(const Call *call, const ChannelSums *statistics) {
     if (call->weights_ready)
         return;
-    int tasks = divide_up(call->raw.c, CHANNELS_PER_TASK);
     Job job = {.call = call, .sums = *statistics};
-    launch(call->workspace, "gains", tasks, gains_task, &job);
+    launch(call->workspace, "gains", channel_blocks(&job).count, gains_task, &job);
     Job again = {.call = call, .rows = row_blocks(&call->raw)};
     again.sums = take_statistics(call, again.rows.count);
     if (job.some_too_flat) {
         again.centres = coefficients_of(call).means;
         launch(call->workspace, "centred statistics", again.rows.count, sum_rows, &again);
-        launch(call->workspace, "gains", tasks, gains_task, &again);
+        launch(call->workspace, "gains", channel_blocks(&again).count, gains_task, &again);
     }
 }
 
 void give_parameter_deltas(const Call *call, const ChannelSums *sums) {
     Job job = {.call = call, .sums = *sums};
-    launch(call->workspace, "bias deltas", divide_up(call->raw.c, CHANNELS_PER_TASK), deltas_task, &job);
+    launch(call->workspace, "bias deltas", channel_blocks(&job).count, deltas_task, &job);
 }

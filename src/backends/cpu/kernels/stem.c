@@ -12,11 +12,13 @@ static int depth_of(const Call *call) {
     return call->node->operation.window.size_y * call->node->operation.window.size_x * call->in[0].c;
 }
 
-// OpenBLAS takes no matrix whose rows overlap.
+// OpenBLAS takes no matrix whose rows overlap. With narrow vectors the products take most of the time, so Winograd
+// keeps the windows where it saves some.
 static bool suits(const Call *call) {
     const Window *window = &call->node->operation.window;
     return !CALLS_BLAS && window->groups == 1 && window->dilation == 1 && call->in[0].c <= MOST_STEM_CHANNELS &&
-           !call->in_delta[0].n && (int64_t)depth_of(call) * call->raw.c <= MOST_WEIGHTS;
+           !call->in_delta[0].n && (int64_t)depth_of(call) * call->raw.c <= MOST_WEIGHTS &&
+           (LANES == 16 || !winograd_method.suits(call));
 }
 
 typedef struct {

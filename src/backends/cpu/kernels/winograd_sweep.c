@@ -4,7 +4,7 @@
 #include "backends/cpu/kernels/winograd_points.h"
 
 // Sized by measurement, so that the points that a task is working on fit a second-level cache.
-enum { MOST_TASK_TILES = 26, LEAST_TASK_TILES = 12, MOST_ROW_TILES = 192, LEAST_ROW_TILES = 48 };
+enum { MOST_TASK_TILES = 20, LEAST_TASK_TILES = 11, MOST_ROW_TILES = 192, LEAST_ROW_TILES = 44 };
 
 typedef struct {
     Pieces pieces;
@@ -168,7 +168,7 @@ static void queue_tile_tasks(Job *job, const char *name) {
     job->weights.values = take_for_weights(call, job->weights.block_stride);
     job->weights.shared = true;
     job->own = take_scratch(workspace, (size_t)9 * BLOCK_CHANNELS * PANEL);
-    ENQUEUE(workspace, BEFORE_PRODUCTS, "winograd weights",
+    ENQUEUE(workspace, packing_stage(&job->packing), "winograd weights",
             call->weights_ready ? 0 : job->packing.panels * job->blocks.count, share_weights, job);
     job->own = take_scratch(workspace, job->stretches.count * job->inputs.block_stride);
     job->products_scratch = take_scratch(workspace, job->products.block_stride);

@@ -9,7 +9,7 @@
 // Where each block of filters would transform the inputs again, and each stretch the deltas, both are shared, if they
 // are no larger than this.
 static const double MOST_SHARED_FLOATS = 12e6;
-enum { LEAST_SHARED_BLOCKS = 8, SHARED_TILES_AT_ONCE = 64, OWN_TILES_AT_ONCE = 32 };
+enum { LEAST_PART_TILES = 64, LEAST_SHARED_BLOCKS = 8, SHARED_TILES_AT_ONCE = 64, OWN_TILES_AT_ONCE = 24 };
 
 // A task sums one block of filters and one stretch over a range of tiles.
 typedef struct {
@@ -170,7 +170,9 @@ static bool worth_sharing(const Job *job) {
 static Job best_job(const Call *call) {
     const Window *window = &call->node->operation.window;
     if (call->in_delta[0].n && phase_count(call) == 1 && MAX(window->size_y, window->size_x) <= 3) {
-        Job job = job_for(call, backward_sweep(call, 0), true);
+        Sweep sweep = backward_sweep(call, 0);
+        sweep.target = call->in[0];
+        Job job = job_for(call, sweep, true);
         if (sweep_shares_inputs(call, &job.pieces))
             return job;
     }
@@ -186,7 +188,7 @@ Points winograd_weight_deltas(const Call *call) {
         job.filters = blocks_of(call->raw.c, 2 * BLOCK_CHANNELS, 16);
     int blocks = job.filters.count * job.stretches.count;
     job.tiles_at_once = shares ? SHARED_TILES_AT_ONCE : OWN_TILES_AT_ONCE;
-    job.parts = blocks_for_tasks(job.pieces.tiling.count, NODE_CORES / blocks, shares ? 128 : 64, 1);
+    job.parts = blocks_for_tasks(job.pieces.tiling.count, NODE_CORES / blocks, LEAST_PART_TILES, 1);
     job.partials = take_partials(workspace, call->deltas.weights, call->pass->accumulate, call->raw.c * job.filter_size,
                                  job.parts.count);
     if (shares) {
