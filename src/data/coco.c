@@ -53,9 +53,10 @@ bool looks_like_coco(const char *path) {
     char start[1 << 16];
     FILE *stream = is_json_name(path) ? open_ordinary_file(path) : NULL;
     size_t size = stream ? fread(start, 1, sizeof start, stream) : 0;
-    if (stream)
-        fclose(stream);
-    bool found = size > 1 && memchr(start, 0, size); // Reading it will then say that it is not UTF-8.
+    if (!stream)
+        return false;
+    fclose(stream);
+    bool found = size == 0 || memchr(start, 0, size); // Reading it will then say that it is empty, or not UTF-8.
     for (int i = 0; i < COUNT_OF(keys); i++)
         found |= size > 0 && memmem(start, size, keys[i], strlen(keys[i]));
     return found;
@@ -105,8 +106,8 @@ static bool add_category(CocoReader *reader, const cJSON *item, int line) {
     snprintf(number, sizeof number, "%.15g", number_of(name ? name : cJSON_GetObjectItem(item, "id")));
     if (reader->names.count == MAX_CLASSES)
         return fail("there are more than the limit of %d classes", MAX_CLASSES);
-    const char *text = cJSON_GetStringValue(name);
-    return add_class_name(&reader->names, text ? text : number) &&
+    char *text = cJSON_GetStringValue(name);
+    return add_class_name(&reader->names, text ? trim(text) : number) &&
            strings_add(&reader->parents, json_string(item, "supercategory")) &&
            add_entry(&reader->categories, item, line);
 }

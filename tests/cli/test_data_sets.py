@@ -173,6 +173,14 @@ class Formats(DataTest):
             self.check("set", status=1)
             self.assertIn(message, self.said)
 
+    def test_spaces_around_a_coco_name_do_not_count_and_an_empty_file_is_a_fault(self):
+        train = write_coco(self.folder / "set", self.splits(), NAMES) / "annotations/instances_train2017.json"
+        train.write_text(train.read_text().replace('"zebra"', '" zebra "'))
+        self.assertEqual([row["name"] for row in self.check("set")["classes"]], NAMES)
+        train.write_text("")
+        self.check("set", status=1)
+        self.assert_says(self.said, "instances_train2017.json:1")
+
     def test_polygons_become_boxes_and_six_columns_are_called_ambiguous(self):
         self.labelled("set/train", "set/train", row="0 .7 .4 .5 .1 .1")
         self.labelled("set/val", "set/val", 4, 1, "1 .1 .2 .5 .1 .3 .6")
