@@ -49,7 +49,7 @@ TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredict
     }
     if (status == TRAINER_OK && unreadable > 0)
         status = status_of(
-            fail("%s: %d of its %d images cannot be read; replace or remove them", path, unreadable, files.count));
+            fail("%s: %d of its %d images cannot be read; the warnings say why", path, unreadable, files.count));
     predictor_rest(&trainer->predictor);
     strings_free(&files);
     strings_free(&own_names);

@@ -99,8 +99,7 @@ void print_bench(const cJSON *rows) {
         hyperthreads |= cores > 0 && json_number(row, "threads") > cores;
     }
     if (hyperthreads)
-        printf("There are only %.0f physical cores here. More threads than that share them, and add little speed.\n",
-               cores);
+        printf("Physical cores that this process may use: %.0f. More threads than that add little speed.\n", cores);
     if (crowded)
         warn("threads had to wait for cores, so these timings are too slow; repeat them when no other job uses the "
              "cores");

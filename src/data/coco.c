@@ -283,7 +283,8 @@ static int by_index(const void *left, const void *right) {
 // Turns ids into indices, and puts the images and their annotations into the file's order of images.
 static bool resolve_ids(CocoReader *reader) {
     size_t kept = 0;
-    for (Annotation *annotation = reader->annotations; annotation < reader->annotations + reader->count; annotation++) {
+    for (size_t i = 0; i < reader->count; i++) {
+        Annotation *annotation = &reader->annotations[i];
         const Entry *image = find_entry(&reader->images, annotation->image);
         const Entry *category = find_entry(&reader->categories, annotation->category);
         if (image && category) {

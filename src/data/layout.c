@@ -167,7 +167,7 @@ static void find_names_in_subfolders(const char *folder, Path *names) {
         if (!names->text[0])
             *names = path, agree = read_names(path.text, &first);
         else if (!(agree = read_names(path.text, &own) && own.text_size == first.text_size &&
-                           memcmp(own.text, first.text, own.text_size) == 0))
+                           (!own.text || !first.text || memcmp(own.text, first.text, own.text_size) == 0)))
             warn("%s and %s name different classes, so neither is used, and one number may stand for several classes. "
                  "Put all the names in one classes.txt in %s, and number the boxes by it",
                  names->text, path.text, folder);

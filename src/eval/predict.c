@@ -8,6 +8,7 @@
 
 // A batch is made smaller before it leaves less than this for the images.
 static const size_t LEAST_SPARE_BYTES = (size_t)128 << 20;
+static const size_t LEAST_DECODING_BYTES = 4 << 20; // for one image of 640x480
 
 static void forget_errors(Predictor *predictor) {
     for (int i = 0; i < MOST_PREDICTED_AT_ONCE; i++) {
@@ -28,10 +29,11 @@ static int batch_for(const Engine *engine, int file_count) {
 // class in every slot, and those get the rest.
 static bool share_memory(Predictor *predictor, const Budget *budget) {
     size_t spare, batch = (size_t)predictor->inference.runner.plan.batch;
-    if (!plan_inference_memory(&predictor->inference.runner, budget, &(HostNeeds){0}, &spare) ||
+    if (!plan_inference_memory(&predictor->inference.runner, budget, &(HostNeeds){.bytes = LEAST_DECODING_BYTES},
+                               &spare) ||
         (batch > 1 && spare < LEAST_SPARE_BYTES))
         return false;
-    size_t decoding = spare / 2 * 3, others = batch > 1 ? decoding / 8 : 0;
+    size_t decoding = LEAST_DECODING_BYTES + spare / 2 * 3, others = batch > 1 ? decoding / 8 : 0;
     limit_decoding(batch > 1 ? others / batch : decoding, decoding - others);
     predictor->found.most = MAX(spare / 2 / (detections_bytes(1) + 2 * sizeof(TrainerDetection)), 1000);
     return true;

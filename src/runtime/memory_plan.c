@@ -84,7 +84,7 @@ bool plan_inference_memory(const Runner *runner, const Budget *budget, const Hos
     MemoryPlan need = place(engine, host, on_device, plan_output_floats(&runner->plan) * sizeof(float));
     need.untouched += address_bytes(runner, 0);
     if (!fits(engine, budget, host, need))
-        return fail("%s; make width and height smaller, or get more memory", error_message());
+        return fail("%s; get more memory, or make width and height smaller", error_message());
     *spare = share_spare(runner, budget, &host->decoding, need);
     return true;
 }
