@@ -10,7 +10,7 @@ import time
 import unittest
 from pathlib import Path
 
-from launcher import MPIRUN, PRIVATE_NETWORK, RanksTest
+from launcher import MPIRUN, PATIENCE_SECONDS, PRIVATE_NETWORK, RanksTest
 from scenes import detector_cfg, make_data
 from support import TINY_CFG, TRAINER, ProgramTest, clean_environment
 
@@ -251,7 +251,8 @@ class WholeJob(RanksTest):
             try:
                 self.wait_until(lambda: "\nstep " in self.said())
                 signal_session(shell.pid, signal.SIGTERM)
-                self.wait_until(lambda: "with a checkpoint" in self.said())
+                # Open MPI passes on no output while it waits, but the lock shows when the first rank has ended.
+                subprocess.run(["flock", self.folder / "out/net.lock", "true"], timeout=PATIENCE_SECONDS, check=True)
             finally:
                 signal_session(shell.pid, signal.SIGKILL)
         self.assertGreater((self.folder / "out/net.checkpoint").stat().st_size, 200e6)
