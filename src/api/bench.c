@@ -9,7 +9,14 @@
 
 #include <stdlib.h>
 
-enum { WARM_UP_STEPS = 2, LEAST_STEPS = 5, MOST_STEPS = 50000, AIMED_SECONDS = 2, DESCRIPTION_BYTES = 96 };
+enum {
+    WARM_UP_STEPS = 2,
+    LEAST_STEPS = 5,
+    MOST_STEPS = 50000,
+    MOST_ROUGH_STEPS = 100,
+    AIMED_SECONDS = 2,
+    DESCRIPTION_BYTES = 96
+};
 static const double WARM_UP_SECONDS = 0.25, USAGE_SECONDS = 0.2; // A GPU renews its figure about that often.
 
 static bool run_step(Stepper *stepper) {
@@ -37,7 +44,7 @@ static double step_flop(const Trainer *trainer, const Node *node) {
 
 static bool warm_up(const Trainer *trainer, Stepper *stepper, bool rough) {
     int steps = rough && !trainer->engine.info.asynchronous ? 1 : WARM_UP_STEPS;
-    double end = trainer->options.steps ? 0 : clock_seconds() + WARM_UP_SECONDS;
+    double end = trainer->options.steps || steps == 1 ? 0 : clock_seconds() + WARM_UP_SECONDS;
     for (int i = 0; i < steps || clock_seconds() < end; i++)
         if (!run_step(stepper))
             return false;
@@ -53,7 +60,11 @@ static void sample_usage(const Engine *engine, TrainerTiming *timing, int sample
 }
 
 static bool time_steps(const Trainer *trainer, Stepper *stepper, TrainerTiming *timing, bool rough) {
-    int asked = trainer->options.steps, most = asked ? asked : MOST_STEPS, count = 0, samples = 0;
+    int asked = trainer->options.steps,
+        most = asked   ? asked
+               : rough ? MOST_ROUGH_STEPS
+                       : MOST_STEPS,
+        count = 0, samples = 0;
     int least = asked ? asked : rough ? 1 : LEAST_STEPS;
     double *seconds = allocate((size_t)most, sizeof *seconds);
     bool ok = seconds != NULL;
