@@ -28,13 +28,15 @@ $(UNIT_TEST_PROGRAMS): %: %.o $(TEST_SUPPORT_OBJECTS) $(BUILD)/libtrainer.a
 
 include $(sort $(wildcard tests/*/*.mk))
 
-.PHONY: test run-tests
+.PHONY: test test-programs run-tests
 
 ## For everyone: Get what is missing, build, and run the tests; ONLY="budget submit" picks files
 test: setup
 	+@$(PARALLEL_MAKE) run-tests
 
-run-tests: $(PROGRAM) $(TEST_PREREQUISITES) $(call chosen_tests,$(TEST_PROGRAMS))
+test-programs: $(PROGRAM) $(TEST_PREREQUISITES) $(call chosen_tests,$(TEST_PROGRAMS))
+
+run-tests: test-programs
 	@$(TEST_ENVIRONMENT) $(PYTHON) tests/run.py --without "$(WITHOUT)" \
 	    $(call chosen_tests,$(TEST_PROGRAMS) $(TEST_SCRIPTS))
 

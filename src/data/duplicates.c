@@ -40,8 +40,7 @@ void warn_of_duplicates(ImageKey *keys, size_t count, const Split *train) {
     static const char *const findings[KIND_COUNT] = {
         "training images are identical copies of other training images, so they count more than once",
         "validation images are identical copies of other validation images, so they count more than once",
-        "validation images are identical copies of training images, so the scores will be too high; remove the "
-        "duplicates"};
+        "validation images are identical copies of training images, so the scores will be too high; remove them"};
     size_t counts[KIND_COUNT] = {0};
     char examples[KIND_COUNT][ERROR_CAPACITY / 4] = {""};
     qsort_r(keys, count, sizeof *keys, by_key, (void *)train);
