@@ -2,6 +2,7 @@
 # names a Python that has it; bench-loader needs all three there, and bench-verdicts needs Pillow and two idle cores.
 #
 #   make bench BENCH="--workloads small vgg8 --rounds 3 --avx2 --compile --darknet"
+#   make bench PEER_PYTHON= BENCH="--baseline OTHER/trainer"
 #   make bench-finetune BENCH=FOLDER_OF_CLASSES
 #   make bench-recipe BENCH="--data $PWD/photos --variations default sgd"
 #   make bench-floor FLOOR=my.cfg

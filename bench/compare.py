@@ -63,9 +63,9 @@ def contenders(workload: str, options: argparse.Namespace) -> dict[str, list[str
         commands["baseline"] = [options.baseline, *commands["trainer"][1:]]
     if options.bf16:
         commands["bf16"] = [*peer, "--layout", "nhwc", "--precision", "bf16"]
-    if workload == SCALING_WORKLOAD and options.threads > 1:
+    if workload == SCALING_WORKLOAD and options.threads > 1 and options.peer_python:
         commands["one thread"] = [*ours, "--threads", "1"]
-    for layout in LAYOUTS:
+    for layout in LAYOUTS if options.peer_python else ():
         commands[f"eager {layout}"] = [*peer, "--layout", layout]
         if options.compile:
             commands[f"compiled {layout}"] = [*peer, "--layout", layout, "--compile"]
@@ -141,10 +141,16 @@ def print_results(results: dict[str, Timings], options: argparse.Namespace) -> N
         )
 
 
+def print_baseline_ratios(results: dict[str, Timings]) -> None:
+    for workload, timings in results.items():
+        speed = statistics.median(timing.speed for timing in timings["trainer"])
+        print(f"{workload}: {speed:.1f} images/s, {spread(ratios(timings, timings['baseline']))} the baseline")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trainer", required=True)
-    parser.add_argument("--peer-python", required=True, help="a Python that has PyTorch")
+    parser.add_argument("--peer-python", required=True, help="a Python that has PyTorch; empty for --baseline alone")
     parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS), help="names, or the paths of other cfgs")
     parser.add_argument("--steps", type=int, help="timed steps, in place of each workload's own count")
     parser.add_argument("--rounds", type=int, default=5)
@@ -162,7 +168,13 @@ def main() -> None:
             parser.error(f"{workload} is neither a cfg nor one of {', '.join(WORKLOADS)}")
     if options.darknet and not Path(darknet_peer.LIBRARY).exists():
         parser.error(f"there is no {darknet_peer.LIBRARY}; install Debian's darknet package")
-    print_results({workload: time_workload(workload, options) for workload in options.workloads}, options)
+    if not options.peer_python and not options.baseline:
+        parser.error("give --peer-python or --baseline")
+    results = {workload: time_workload(workload, options) for workload in options.workloads}
+    if options.peer_python:
+        print_results(results, options)
+    else:
+        print_baseline_ratios(results)
 
 
 if __name__ == "__main__":
