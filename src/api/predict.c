@@ -34,9 +34,9 @@ TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredict
     TrainerStatus status = status_of(names != NULL);
     for (int i = 0; status == TRAINER_OK && i < files.count; i++) {
         TrainerPrediction prediction;
-        if (!trainer->predictor.wanted_batch && !open_predictor(trainer, files.count)) { // Such a call closed it.
-            status = TRAINER_ERROR;
-        } else if (predictor_run(&trainer->predictor, &files, i, &options->map, &prediction)) {
+        bool is_open =
+            trainer->predictor.wanted_batch || open_predictor(trainer, files.count); // The handler may close it.
+        if (is_open && predictor_run(&trainer->predictor, &files, i, &options->map, &prediction)) {
             prediction.names = names;
             prediction.top = options->top ? options->top : trainer->data_top;
             status = handler(&prediction, user);

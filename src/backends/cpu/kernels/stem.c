@@ -16,7 +16,7 @@ static int depth_of(const Call *call) {
 // keeps the windows where it saves some.
 static bool suits(const Call *call) {
     const Window *window = &call->node->operation.window;
-    return !CALLS_BLAS && window->groups == 1 && window->dilation == 1 && call->in[0].c <= MOST_STEM_CHANNELS &&
+    return window->groups == 1 && window->dilation == 1 && !CALLS_BLAS && call->in[0].c <= MOST_STEM_CHANNELS &&
            !call->in_delta[0].n && (int64_t)depth_of(call) * call->raw.c <= MOST_WEIGHTS &&
            (LANES == 16 || !winograd_method.suits(call));
 }

@@ -59,7 +59,7 @@ static inline const Cut *cut_x(const Pieces *all, int piece) {
 
 // The first piece has every point that the others have.
 static inline Taps most_taps(const Pieces *all) {
-    return (Taps){cut_y(all, 0)->taps, cut_x(all, 0)->taps};
+    return (Taps){all->y.cuts[0].taps, all->x.cuts[0].taps};
 }
 
 // Which of the sweep's taps one of a piece's 3x3 slots holds, or -1.
