@@ -188,7 +188,7 @@ Points winograd_weight_deltas(const Call *call) {
         job.filters = blocks_of(call->raw.c, 2 * BLOCK_CHANNELS, 16);
     int blocks = job.filters.count * job.stretches.count;
     job.tiles_at_once = shares ? SHARED_TILES_AT_ONCE : OWN_TILES_AT_ONCE;
-    job.parts = blocks_for_tasks(job.pieces.tiling.count, NODE_CORES / blocks, LEAST_PART_TILES, 1);
+    job.parts = blocks_for_tasks(job.pieces.tiling.count, NODE_CORES / MAX(blocks, 1), LEAST_PART_TILES, 1);
     job.partials = take_partials(workspace, call->deltas.weights, call->pass->accumulate, call->raw.c * job.filter_size,
                                  job.parts.count);
     if (shares) {
