@@ -6,14 +6,16 @@
 
 #include <omp.h>
 #include <stdatomic.h>
+#include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
 
 static int size = 1;
-static unsigned phase;
+static unsigned phase_count;
 static TaskObserver *task_observer;
 
 void team_resize(int threads) {
@@ -67,35 +69,58 @@ static unsigned long swap_float_mode(unsigned long mode) {
 static const unsigned long FLUSH_DENORMALS = 0;
 #endif
 
+// How many tasks of one worker's share have been started, for each work.
+typedef struct {
+    _Alignas(64) atomic_int taken[MOST_WORKS];
+} Share;
+
 typedef struct {
     const char *name;
-    int count;
-    Task *task;
-    void *context;
-    atomic_int next;
-} Job;
+    const Work *works;
+    int work_count, workers;
+    Share *shares;
+} Phase;
 
-static void work(Job *job, int worker) {
-    unsigned long mode = swap_float_mode(FLUSH_DENORMALS);
-    for (int task; (task = atomic_fetch_add_explicit(&job->next, 1, memory_order_relaxed)) < job->count;) {
+static void work_on_share(const Phase *phase, int owner, int index, int worker) {
+    const Work *work = &phase->works[index];
+    int first = (int)((int64_t)work->count * owner / phase->workers);
+    int count = (int)((int64_t)work->count * (owner + 1) / phase->workers) - first;
+    atomic_int *taken = &phase->shares[owner].taken[index];
+    // Looking first leaves the line of a finished share in every cache.
+    for (int i; atomic_load_explicit(taken, memory_order_relaxed) < count &&
+                (i = atomic_fetch_add_explicit(taken, 1, memory_order_relaxed)) < count;) {
         double start = task_observer ? clock_seconds() : 0;
-        job->task(job->context, task, worker);
+        work->task(work->context, first + (work->backwards ? count - 1 - i : i), worker);
         if (task_observer)
-            task_observer(job->name, phase, worker, start, clock_seconds());
+            task_observer(phase->name, phase_count, worker, start, clock_seconds());
     }
+}
+
+static void work_on_phase(const Phase *phase, int worker) {
+    unsigned long mode = swap_float_mode(FLUSH_DENORMALS);
+    for (int step = 0; step < phase->workers; step++)
+        for (int index = 0; index < phase->work_count; index++)
+            work_on_share(phase, (worker + step) % phase->workers, index, worker);
     swap_float_mode(mode);
 }
 
-void team_run(const char *name, int count, Task *task, void *context) {
-    Job job = {name, count, task, context, 0};
-    phase++;
-    if (size == 1 || count <= 1) {
-        work(&job, 0);
+void team_run_together(const char *name, const Work *works, int count) {
+    int workers = count == 1 && works[0].count <= 1 ? 1 : size;
+    Share shares[workers];
+    memset(shares, 0, sizeof shares);
+    Phase phase = {name, works, count, workers, shares};
+    phase_count++;
+    if (workers == 1) {
+        work_on_phase(&phase, 0);
         return;
     }
     // Always the whole team: libgomp ends the surplus threads of a smaller one, and would start them again.
 #pragma omp parallel num_threads(size)
-    work(&job, omp_get_thread_num());
+    work_on_phase(&phase, omp_get_thread_num());
+}
+
+void team_run(const char *name, int count, Task *task, void *context) {
+    team_run_together(name, &(Work){task, context, count, false}, 1);
 }
 
 typedef struct {

@@ -21,6 +21,19 @@ void team_run(const char *name, int count, Task *task, void *context);
 // After a failure later tasks may be skipped. The error is that of the lowest task that failed.
 bool team_try(const char *name, int count, FallibleTask *task, void *context);
 
+typedef struct {
+    Task *task;
+    void *context;
+    int count;
+    bool backwards; // Each worker starts at the end of its share.
+} Work;
+
+enum { MOST_WORKS = 16 };
+
+// The same for independent works, with the long tasks first. Each worker starts with its own share of neighbouring
+// tasks, so that it meets the same data in every phase. Then it helps the others.
+void team_run_together(const char *name, const Work *works, int count);
+
 // Told of every task on the thread that ran it. `phase` counts calls of team_run(); times are clock_seconds().
 typedef void TaskObserver(const char *name, unsigned phase, int worker, double start, double end);
 void team_observe(TaskObserver *observer);

@@ -141,9 +141,9 @@ static Call call_of(Device *device, Program *program, int index) {
                   .loss = &device->loss};
 }
 
-// Eight channels fill one of AVX2's vectors. AVX-512's would be half empty, and straddle cache lines.
 static const Kernels *kernels_for(const Device *device, const Node *node) {
-    return MAX(node->in[0].value.c, node->out.value.c) <= 8 ? device->narrow_kernels : device->kernels;
+    return MAX(node->in[0].value.c, node->out.value.c) <= MOST_NARROW_CHANNELS ? device->narrow_kernels
+                                                                               : device->kernels;
 }
 
 static void run_kernel(Device *device, Program *program, int index, bool backward) {
@@ -152,9 +152,12 @@ static void run_kernel(Device *device, Program *program, int index, bool backwar
         producer = call_of(device, program, index - 1), call.producer = &producer;
     if (call.node->feeds_next)
         consumer = call_of(device, program, index + 1), call.consumer = &consumer;
-    program->workspace.shared.used = 0;
+    release_shared(&program->workspace);
     const OpKernels *kernels = kernels_for(device, call.node)->find(call.node->operation.op);
     (backward ? kernels->backward : kernels->forward)(&call);
+    // After the last node, a delta may be cleared where a queued job would still read.
+    if ((device->pass.stepwise && !program->workspace.measuring) || index == program->plan->node_count - 1)
+        run_queue(&program->workspace);
 }
 
 static bool supports(Op op) {
@@ -184,9 +187,10 @@ static Program *measure(Device *device, const Plan *plan) {
         forward(device, program, i);
         program->offsets[i + 1] =
             (Offsets){program->offsets[i].kept + kept_floats(&plan->nodes[i]), program->workspace.lasting.used};
+    }
+    for (int i = plan->node_count - 1; i >= 0; i--)
         if (plan->nodes[i].has_backward)
             backward(device, program, i);
-    }
     program->workspace.measuring = false;
     return program;
 }
@@ -268,6 +272,7 @@ static bool borrow_batch(Device *device, Program *program, Batch *batch) {
 static bool begin_pass(Device *device, Program *program, const Pass *pass, bool *replayed) {
     *replayed = false;
     device->pass = *pass;
+    program->workspace.queued_count = 0; // An interrupted pass may have left jobs.
     if (device->last_program != program)
         device->last_program = program, device->ready_nodes = 0;
     if (program->plan->training && !pass->accumulate)
@@ -293,7 +298,8 @@ static bool clear(Device *device, const Tensor *tensor) {
 }
 
 static bool end_pass(Device *device, Program *program) {
-    (void)device, (void)program;
+    (void)device;
+    run_queue(&program->workspace);
     return true;
 }
 

@@ -92,5 +92,8 @@ typedef struct {
     void (*update)(const UpdateCall *call, const Segment *segment);
 } Kernels;
 
+// So few channels fill one of AVX2's vectors. AVX-512's would be half empty, and straddle cache lines.
+enum { MOST_NARROW_CHANNELS = 8 };
+
 ISA_DECLARE(Kernels, cpu_kernels);
 extern const OpKernels head_kernels[]; // The heads are scalar, and built once.

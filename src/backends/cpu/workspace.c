@@ -1,37 +1,64 @@
 #include "backends/cpu/workspace.h"
 
-void *queue_place(Workspace *workspace, QueueStage stage, const char *name, int count, Task *task) {
-    if (workspace->queued_count == MOST_QUEUED)
+void queue_work(Workspace *workspace, QueueStage stage, const char *name, Work work, size_t job_bytes) {
+    if (workspace->queued_count == COUNT_OF(workspace->queued))
         run_queue(workspace);
-    Queued *place = &workspace->queued[workspace->queued_count++];
-    place->stage = stage, place->name = name, place->count = count, place->task = task;
     workspace->scratch.used = 0; // A worker runs one task at a time, so jobs may share it.
-    return place->job;
+    if (work.count == 0)
+        return;
+    Queued *place = &workspace->queued[workspace->queued_count++];
+    place->stage = stage, place->name = name, place->work = work;
+    place->work.context = memcpy(place->job, work.context, job_bytes);
 }
 
-static void queued_task(void *context, int task, int worker) {
-    Queued **member = context;
-    for (; task >= (*member)->count; member++)
-        task -= (*member)->count;
-    (*member)->task((*member)->job, task, worker);
+bool queue_has(const Workspace *workspace, QueueStage stage) {
+    for (int i = 0; i < workspace->queued_count; i++)
+        if (workspace->queued[i].work.count > 0 && workspace->queued[i].stage == stage)
+            return true;
+    return false;
+}
+
+void release_shared(Workspace *workspace) {
+    if (!queue_has(workspace, ANY_LATER_PHASE))
+        workspace->shared.used = 0;
+}
+
+// One phase, of `first` and of the queued jobs of some stages.
+static void run_phase(Workspace *workspace, const char *name, Work first, QueueStage from, QueueStage to) {
+    static const char *const mixed_names[] = {
+        [BEFORE_PRODUCTS] = "before products", [PRODUCTS] = "products", [AFTER_PRODUCTS] = "after products"};
+    Work works[MOST_WORKS] = {first};
+    int count = first.count > 0;
+    for (Queued *job = workspace->queued; job < workspace->queued + workspace->queued_count; job++) {
+        if (job->stage < from || job->stage > to || job->work.count == 0)
+            continue;
+        if (count == 0)
+            name = job->name;
+        else if (from > FIRST_STAGE && from < ANY_LATER_PHASE && strcmp(name, job->name) != 0)
+            name = mixed_names[from];
+        works[count++] = job->work;
+        job->work.count = 0;
+    }
+    if (count > 0 && !workspace->measuring)
+        team_run_together(name, works, count);
+    if (to == ANY_LATER_PHASE)
+        workspace->queued_count = 0;
+}
+
+void run_urgent_jobs(Workspace *workspace) {
+    for (QueueStage stage = FIRST_STAGE; stage < AFTER_PRODUCTS; stage++)
+        run_phase(workspace, NULL, (Work){0}, stage, stage);
+    if (queue_has(workspace, AFTER_PRODUCTS) || !queue_has(workspace, ANY_LATER_PHASE))
+        run_phase(workspace, NULL, (Work){0}, AFTER_PRODUCTS, ANY_LATER_PHASE);
+}
+
+void launch_work(Workspace *workspace, const char *name, Work work) {
+    run_urgent_jobs(workspace);
+    run_phase(workspace, name, work, ANY_LATER_PHASE, ANY_LATER_PHASE);
+    workspace->scratch.used = 0;
 }
 
 void run_queue(Workspace *workspace) {
-    static const char *const mixed_names[QUEUE_STAGES] = {"epilogue delta", "before products", "products",
-                                                          "after products"};
-    for (QueueStage stage = 0; stage < QUEUE_STAGES && !workspace->measuring; stage++) {
-        Queued *members[MOST_QUEUED];
-        const char *name = NULL;
-        int member_count = 0, tasks = 0;
-        for (Queued *job = workspace->queued; job < workspace->queued + workspace->queued_count; job++) {
-            if (job->stage != stage)
-                continue;
-            name = !name || strcmp(name, job->name) == 0 ? job->name : mixed_names[stage];
-            members[member_count++] = job;
-            tasks += job->count;
-        }
-        if (tasks > 0)
-            team_run(name, tasks, queued_task, members);
-    }
-    workspace->queued_count = 0;
+    run_urgent_jobs(workspace);
+    run_phase(workspace, NULL, (Work){0}, ANY_LATER_PHASE, ANY_LATER_PHASE);
 }

@@ -19,16 +19,21 @@ typedef struct {
 } Stack;
 
 // Independent work shares a phase, so that there are fewer waits, and short tasks fill the gaps that long ones leave.
-// A stage starts when the one before it has ended.
-typedef enum { RAW_DELTA, BEFORE_PRODUCTS, PRODUCTS, AFTER_PRODUCTS, QUEUE_STAGES } QueueStage;
+// A stage starts when the one before it has ended. A node may leave jobs of the first and the last stage to the next.
+typedef enum {
+    FIRST_STAGE, // An epilogue, beside which the weights are prepared.
+    BEFORE_PRODUCTS,
+    PRODUCTS,
+    AFTER_PRODUCTS,
+    ANY_LATER_PHASE // Only the update needs the result.
+} QueueStage;
 
-enum { MOST_QUEUED = 16, MOST_JOB_BYTES = 1024 };
+enum { MOST_JOB_BYTES = 1024 };
 
 typedef struct {
     QueueStage stage;
     const char *name;
-    int count;
-    Task *task;
+    Work work;
     max_align_t job[MOST_JOB_BYTES / sizeof(max_align_t)];
 } Queued;
 
@@ -38,7 +43,7 @@ typedef struct {
     Stack scratch; // Each worker has `most` floats of its own.
     Stack lasting; // from one pass to the next; see take_for_weights()
     int queued_count;
-    Queued queued[MOST_QUEUED];
+    Queued queued[MOST_WORKS - 1]; // A launch may take them along.
 } Workspace;
 
 typedef struct {
@@ -68,34 +73,30 @@ static inline float *scratch_of(Scratch scratch, int worker) {
     return scratch.first + (size_t)worker * scratch.worker_stride;
 }
 
+// Frees all of the shared stack, unless a queued job still needs it.
+void release_shared(Workspace *workspace);
+
+// Runs after the queue, and waits.
+void launch_work(Workspace *workspace, const char *name, Work work);
+
 static inline void launch(Workspace *workspace, const char *name, int count, Task *task, void *job) {
-    if (!workspace->measuring)
-        team_run(name, count, task, job);
-    workspace->scratch.used = 0;
-}
-
-typedef struct {
-    Task *task;
-    void *job;
-    int count;
-} Reversal;
-
-static inline void reversed_task(void *context, int task, int worker) {
-    const Reversal *reversal = context;
-    reversal->task(reversal->job, reversal->count - 1 - task, worker);
+    launch_work(workspace, name, (Work){task, job, count, false});
 }
 
 // Last task first. Passes over one tensor take turns in direction, so that each starts on what is still in cache.
 static inline void launch_backwards(Workspace *workspace, const char *name, int count, Task *task, void *job) {
-    launch(workspace, name, count, reversed_task, &(Reversal){task, job, count});
+    launch_work(workspace, name, (Work){task, job, count, true});
 }
 
 // Copies the job, to run at run_queue() or sooner. Queue the stages in their order, and long tasks first.
 #define ENQUEUE(workspace, stage, name, count, task, job)                                                              \
     do {                                                                                                               \
         _Static_assert(sizeof *(job) <= MOST_JOB_BYTES, "raise MOST_JOB_BYTES");                                       \
-        memcpy(queue_place(workspace, stage, name, count, task), job, sizeof *(job));                                  \
+        queue_work(workspace, stage, name, (Work){task, job, count, false}, sizeof *(job));                            \
     } while (0)
 
-void *queue_place(Workspace *workspace, QueueStage stage, const char *name, int count, Task *task);
+void queue_work(Workspace *workspace, QueueStage stage, const char *name, Work work, size_t job_bytes);
+bool queue_has(const Workspace *workspace, QueueStage stage);
 void run_queue(Workspace *workspace);
+// Leaves the jobs for ANY_LATER_PHASE in the queue, where they would need a phase of their own.
+void run_urgent_jobs(Workspace *workspace);

@@ -41,7 +41,7 @@ static void multiply(Workspace *workspace, const char *name, Product whole) {
     job.depths = blocks_for_tasks(whole.k, parts, LEAST_BLOCK_DEPTH, 16);
     job.partials = take_partials(workspace, whole.c, whole.add, (size_t)whole.m * whole.n, job.depths.count);
     ENQUEUE(workspace, PRODUCTS, name, blocks * job.depths.count, multiply_block, &job);
-    queue_partials(workspace, &job.partials);
+    queue_partials(workspace, AFTER_PRODUCTS, &job.partials);
 }
 
 static int input_count(const Call *call) {

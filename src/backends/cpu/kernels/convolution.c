@@ -12,12 +12,17 @@ static const Method *method_for(const Call *call) {
 
 // The consumer applies the activation a second time in backward, which only a rectifier makes cheap enough.
 static bool leaves_epilogue(const Call *producer, const Call *consumer) {
-    return producer && consumer && epilogue_streams(producer) && is_rectifier(producer->node->operation.activation) &&
-           consumer->node->operation.op == OP_CONVOLUTION && method_for(consumer)->streamed_backward;
+    if (!producer || !consumer || !epilogue_streams(producer) || !is_rectifier(producer->node->operation.activation))
+        return false;
+    const Operation *next = &consumer->node->operation;
+    if (next->op != OP_CONVOLUTION)
+        return next->op == OP_SHORTCUT && is_rectifier(next->activation);
+    const Method *method = method_for(consumer);
+    // Past this width both layers run the same build, and so agree on the method.
+    return method->streamed_backward || (method->takes_producer && producer->raw.c > MOST_NARROW_CHANNELS);
 }
 
-// Keeps a neighbour only where the earlier of the two leaves its epilogue to the later.
-static Call with_streamed_neighbours(const Call *call) {
+Call with_streamed_neighbours(const Call *call) {
     Call own = *call;
     own.producer = leaves_epilogue(call->producer, call) ? call->producer : NULL;
     own.consumer = leaves_epilogue(call, call->consumer) ? call->consumer : NULL;
@@ -50,16 +55,15 @@ static void convolution_backward(const Call *planned) {
         epilogue_sums(&call);
     if (!method->streamed_backward || !(method->streams_pool ? wants_statistics(&call) : epilogue_streams(&call)))
         epilogue_delta(&call);
-    call.workspace->shared.used = 0;
+    release_shared(call.workspace);
     if (method->streamed_backward) {
-        run_queue(call.workspace);
         ChannelSums sums = method->streamed_backward(&call);
         if (call.producer)
             give_parameter_deltas(call.producer, &sums);
         return;
     }
     method->backward(&call);
-    run_queue(call.workspace);
+    run_urgent_jobs(call.workspace);
 }
 
 const OpKernels ISA_NAME(convolution_kernels)[] = {{OP_CONVOLUTION, convolution_forward, convolution_backward},

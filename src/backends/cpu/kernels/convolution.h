@@ -3,6 +3,7 @@
 
 #include "backends/cpu/kernels/epilogue.h"
 
+#define with_streamed_neighbours ISA_NAME(with_streamed_neighbours)
 #define direct_method ISA_NAME(direct_method)
 #define direct_sweep ISA_NAME(direct_sweep)
 #define winograd_method ISA_NAME(winograd_method)
@@ -22,7 +23,11 @@ typedef struct {
     ChannelSums (*streamed_backward)(const Call *call); // It returns the producer's sums.
     bool streams_pool;                                  // It does so through a fused pool too.
     bool can_finish;                                    // See Call.finishes.
+    bool takes_producer; // It does not stream, and yet applies its producer's epilogue, and gives that one's deltas.
 } Method;
+
+// Keeps a neighbour only where the earlier of the two leaves its epilogue to the later.
+Call with_streamed_neighbours(const Call *call);
 
 extern const Method direct_method, winograd_method, depthwise_method, pointwise_method, grouped_method, stem_method,
     connected_method;
@@ -48,6 +53,7 @@ typedef struct {
     Map source, target;
     Axis y, x;
     bool add;
+    const Call *source_producer, *target_producer; // The map is that call's `raw`, and still needs its epilogue.
 } Sweep;
 
 ChannelSums direct_sweep(const Call *call, Sweep sweep, bool backward);
@@ -58,8 +64,9 @@ static inline Axis forward_axis(int count, int size, int stride, const Window *w
 
 static inline Sweep forward_sweep(const Call *call) {
     const Window *window = &call->node->operation.window;
-    return (Sweep){call->in[0], call->raw, forward_axis(call->raw.h, window->size_y, window->stride_y, window),
-                   forward_axis(call->raw.w, window->size_x, window->stride_x, window), false};
+    return (Sweep){*stored_input(call), call->raw, forward_axis(call->raw.h, window->size_y, window->stride_y, window),
+                   forward_axis(call->raw.w, window->size_x, window->stride_x, window),
+                   .source_producer = call->producer};
 }
 
 // Input position p met weight j at output position (p + pad - j * dilation) / stride, where that is whole.
@@ -91,7 +98,7 @@ static inline Sweep backward_sweep(const Call *call, int phase) {
     return (Sweep){call->raw, *target,
                    backward_axis(target->h, phase / window->stride_x, window->size_y, window->stride_y, window),
                    backward_axis(target->w, phase % window->stride_x, window->size_x, window->stride_x, window),
-                   call->node->in[0].add};
+                   .add = call->node->in[0].add};
 }
 
 // Which of the window's weights a sweep's tap uses, counting both in reading order.

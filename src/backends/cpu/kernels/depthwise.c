@@ -261,8 +261,7 @@ static ChannelSums backward(const Call *call) {
                                  (size_t)job.depth * call->raw.c, job.rows.count);
     job.sums = take_producer_sums(call, job.rows.count);
     launch(workspace, "depthwise deltas", job.rows.count, backward_task, &job);
-    queue_partials(workspace, &job.partials);
-    run_queue(workspace);
+    queue_partials(workspace, ANY_LATER_PHASE, &job.partials);
     return job.sums;
 }
 

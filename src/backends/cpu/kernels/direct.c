@@ -265,8 +265,7 @@ static void weight_task(void *context, int task, int worker) {
     task /= job->depths.count;
     Range filters = block_at(job->filters, task % job->filters.count);
     task /= job->filters.count;
-    int group = task % job->patches.groups,
-        part = job->places.count - 1 - task / job->patches.groups; // The last pixels are still in cache.
+    int group = task % job->patches.groups, part = task / job->patches.groups;
     filters = in_group(filters, group, job->filters.total);
     Range all = block_at(job->places, part);
     float *tile = scratch_of(job->tile, worker);
@@ -315,7 +314,7 @@ static void weight_deltas(const Call *call) {
     job.deltas = take_scratch(workspace, DELTA_TILE_PIXELS * tile_stride(job.filters.size));
     job.total = take_scratch(workspace, job.filters.size * tile_stride(job.depths.size));
     ENQUEUE(workspace, PRODUCTS, "direct weight deltas", blocks * job.places.count, weight_task, &job);
-    queue_partials(workspace, &job.partials);
+    queue_partials(workspace, ANY_LATER_PHASE, &job.partials);
 }
 
 static void backward(const Call *call) {

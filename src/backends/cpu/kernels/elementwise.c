@@ -1,5 +1,6 @@
 // The layers that work element by element: the sum and the product of two tensors.
 #include "backends/cpu/kernels/activate.h"
+#include "backends/cpu/kernels/convolution.h"
 #include "backends/cpu/kernels/rows.h"
 #include "backends/math/layers.h"
 
@@ -13,22 +14,26 @@ INLINE Vector load_source(const float *source, int channel, int shared) {
     return value;
 }
 
-INLINE void shortcut_row(const Call *shared_call, int image, int y, bool backward, bool rectifier) {
+// If `fused`, the producer's epilogue is applied on the way, and backward adds to the producer's sums.
+INLINE void shortcut_row(const Call *shared_call, int row, bool backward, bool rectifier, bool fused, float *sums,
+                         size_t sums_stride) {
     const Call call = *shared_call;
-    const Map *second = &call.in[1];
+    const Map first = *stored_input(&call), *second = &call.in[1];
+    const Finishes finishes = fused ? finishes_of(call.producer) : (Finishes){0};
     Activation kind = call.node->operation.activation;
     bool add_first = call.node->in[0].add, add_second = call.node->in[1].add;
     bool same_size = second->w == call.out.w && second->h == call.out.h;
-    for (int x = 0, at = (image * call.out.h + y) * call.out.w; x < call.out.w; x++, at++) {
-        int source_y = y, source_x = x;
+    for (int x = 0, at = row * call.out.w; x < call.out.w; x++, at++) {
+        int source_y = row % call.out.h, source_x = x;
         bool meets = same_size || shortcut_source(call.out.w, second->h, second->w, &source_y, &source_x);
         int shared = meets ? MIN(second->c, call.out.c) : 0;
-        int source = meets ? (image * second->h + source_y) * second->w + source_x : 0;
+        int source = meets ? (row / call.out.h * second->h + source_y) * second->w + source_x : 0;
         for (int channel = 0; channel < call.out.c; channel += LANES) {
-            Vector sum =
-                backward && rectifier // A rectifier's output has the sign of the sum, in one read.
-                    ? (kind == ACTIVATION_LINEAR ? splat(1) : load(pixel(&call.out, at) + channel))
-                    : load(pixel(&call.in[0], at) + channel) + load_source(pixel(second, source), channel, shared);
+            Finish finish = fused ? finish_at(&finishes, channel) : (Finish){0};
+            Vector raw = load(pixel(&first, at) + channel), value = fused ? finished(&finish, raw) : raw;
+            Vector sum = backward && rectifier // A rectifier's output has the sign of the sum, in one read.
+                             ? (kind == ACTIVATION_LINEAR ? splat(1) : load(pixel(&call.out, at) + channel))
+                             : value + load_source(pixel(second, source), channel, shared);
             if (!backward) {
                 store_part(pixel(&call.out, at) + channel, activate_vector(kind, rectifier, sum), call.out.c - channel);
                 continue;
@@ -38,22 +43,13 @@ INLINE void shortcut_row(const Call *shared_call, int image, int y, bool backwar
                 store_or_add(pixel(&call.in_delta[0], at) + channel, delta, call.out.c - channel, add_first);
             if (call.in_delta[1].n && channel < shared)
                 store_or_add(pixel(&call.in_delta[1], source) + channel, delta, shared - channel, add_second);
+            if (fused) {
+                Vector total = load(sums + channel), products = load(sums + sums_stride + channel);
+                add_delta_sums(&finish, raw, delta, &total, &products);
+                store(sums + channel, total), store(sums + sums_stride + channel, products);
+            }
         }
     }
-}
-
-static void shortcut_forward_row(const Call *call, int image, int y) {
-    if (is_rectifier(call->node->operation.activation))
-        shortcut_row(call, image, y, false, true);
-    else
-        shortcut_row(call, image, y, false, false);
-}
-
-static void shortcut_backward_row(const Call *call, int image, int y) {
-    if (is_rectifier(call->node->operation.activation))
-        shortcut_row(call, image, y, true, true);
-    else
-        shortcut_row(call, image, y, true, false);
 }
 
 // Where all tensors are dense and alike, a row is one wide pixel, and few channels waste no lanes.
@@ -70,14 +66,49 @@ static Call with_rows_as_pixels(const Call *call) {
     return wide;
 }
 
+typedef struct {
+    Call call;
+    bool backward;
+    Blocks rows;
+    ChannelSums sums; // the producer's
+} ShortcutJob;
+
+INLINE void shortcut_rows(const ShortcutJob *job, int task, bool backward) {
+    const Call *call = &job->call;
+    float *sums = job->sums.values ? zeroed_sums_row(&job->sums, task) : NULL;
+    Range rows = block_at(job->rows, task);
+    for (int row = rows.first; row < rows.end; row++) {
+        if (call->producer)
+            shortcut_row(call, row, backward, true, true, sums, job->sums.stride);
+        else if (is_rectifier(call->node->operation.activation))
+            shortcut_row(call, row, backward, true, false, NULL, 0);
+        else
+            shortcut_row(call, row, backward, false, false, NULL, 0);
+    }
+}
+
+static void shortcut_task(void *context, int task, int worker) {
+    (void)worker;
+    const ShortcutJob *job = context;
+    job->backward ? shortcut_rows(job, task, true) : shortcut_rows(job, task, false);
+}
+
+static ShortcutJob shortcut_job(const Call *planned, bool backward) {
+    Call call = with_streamed_neighbours(planned);
+    return (ShortcutJob){call.producer ? call : with_rows_as_pixels(&call), backward, .rows = row_blocks(&call.out)};
+}
+
 static void shortcut_forward(const Call *call) {
-    Call wide = with_rows_as_pixels(call);
-    for_each_row(&wide, "shortcut", &wide.out, false, shortcut_forward_row);
+    ShortcutJob job = shortcut_job(call, false);
+    launch(call->workspace, "shortcut", job.rows.count, shortcut_task, &job);
 }
 
 static void shortcut_backward(const Call *call) {
-    Call wide = with_rows_as_pixels(call);
-    for_each_row(&wide, "shortcut delta", &wide.out, false, shortcut_backward_row);
+    ShortcutJob job = shortcut_job(call, true);
+    job.sums = take_producer_sums(&job.call, job.rows.count);
+    launch(call->workspace, "shortcut delta", job.rows.count, shortcut_task, &job);
+    if (job.call.producer)
+        give_parameter_deltas(job.call.producer, &job.sums);
 }
 
 INLINE void multiply_row(const Call *call, int image, int y, bool backward) {

@@ -203,12 +203,12 @@ static void run_in_place(const Call *call, Stage stage, Range pixels, const Chan
         first = rows_under_pool(call, first / call->out.w).first * to->w;
     Stretch stretch = {call, pixels, {pixel(to, first), to->stride, LANES}, .sums_stride = sums->stride};
     if (sums->values)
-        stretch.sums = add ? sums_row(sums, row) : memset(sums_row(sums, row), 0, 2 * sums->stride * sizeof(float));
+        stretch.sums = add ? sums_row(sums, row) : zeroed_sums_row(sums, row);
     run_stretch(&stretch, stage);
 }
 
 typedef struct {
-    const Call *call;
+    Call call; // a copy, since the job may outlast its node
     Stage stage;
     Blocks rows; // of `out`
     ChannelSums sums;
@@ -217,17 +217,18 @@ typedef struct {
 static void rows_task(void *context, int task, int worker) {
     (void)worker;
     const Job *job = context;
-    run_in_place(job->call, job->stage, pixels_of_rows(&job->call->out, block_at(job->rows, task)), &job->sums, task,
+    run_in_place(&job->call, job->stage, pixels_of_rows(&job->call.out, block_at(job->rows, task)), &job->sums, task,
                  false);
 }
 
 void epilogue_forward(const Call *call) {
-    Job job = {call, STAGE_FORWARD, .rows = row_blocks(&call->out)};
-    launch_backwards(call->workspace, "epilogue", job.rows.count, rows_task, &job);
+    Job job = {*call, STAGE_FORWARD, .rows = row_blocks(&call->out)};
+    _Static_assert(sizeof job <= MOST_JOB_BYTES, "raise MOST_JOB_BYTES");
+    queue_work(call->workspace, FIRST_STAGE, "epilogue", (Work){rows_task, &job, job.rows.count, true}, sizeof job);
 }
 
 void epilogue_sums(const Call *call) {
-    Job job = {call, call->node->operation.batch_norm ? STAGE_NORM_SUMS : STAGE_BIAS_BACKWARD,
+    Job job = {*call, call->node->operation.batch_norm ? STAGE_NORM_SUMS : STAGE_BIAS_BACKWARD,
                .rows = row_blocks(&call->out)};
     job.sums = take_sums(call->workspace, job.rows.count, call->raw.c);
     launch_backwards(call->workspace, "epilogue sums", job.rows.count, rows_task, &job);
@@ -235,9 +236,9 @@ void epilogue_sums(const Call *call) {
 }
 
 void epilogue_delta(const Call *call) {
-    Job job = {call, STAGE_NORM_BACKWARD, .rows = row_blocks(&call->out)};
+    Job job = {*call, STAGE_NORM_BACKWARD, .rows = row_blocks(&call->out)};
     if (call->node->operation.batch_norm)
-        ENQUEUE(call->workspace, RAW_DELTA, "epilogue delta", job.rows.count, rows_task, &job);
+        ENQUEUE(call->workspace, FIRST_STAGE, "epilogue delta", job.rows.count, rows_task, &job);
 }
 
 void take_products(const Call *call, const ChannelSums *sums, int row, Range pixels, Range channels, bool add) {
@@ -246,8 +247,9 @@ void take_products(const Call *call, const ChannelSums *sums, int row, Range pix
         return;
     }
     const Map out = call->out;
+    const Finishes finishes = finishes_of(call);
     for (int at = channels.first; at < channels.end; at += LANES) {
-        Finish finish = finish_of(call, at);
+        Finish finish = finish_at(&finishes, at);
         float *value = pixel(&out, pixels.first) + at;
         for (int left = pixels.count; left > 0; left--, value += out.stride)
             store_part(value, finished(&finish, load(value)), channels.end - at);

@@ -17,27 +17,44 @@
 #define take_producer_sums ISA_NAME(take_producer_sums)
 #define add_to_producer_sums ISA_NAME(add_to_producer_sums)
 
-// Whole passes. The first goes from `raw` to `out`, after find_gains().
+// Whole passes. The first goes from `raw` to `out`, after find_gains(). It is left in the queue.
 void epilogue_forward(const Call *call);
 // Gives the deltas of all parameters but the weights. Without batch norm it also does the work of the next.
 void epilogue_sums(const Call *call);
 // Replaces `raw` with its delta, when the queue is run.
 void epilogue_delta(const Call *call);
 
-// The epilogue of one vector of channels, where the call finishes.
+// The epilogue of one vector of channels, with a rectifier.
 typedef struct {
     Vector mean, gain, bias, leak;
 } Finish;
 
-INLINE Finish finish_of(const Call *call, int channel) {
+// The same for all channels.
+typedef struct {
+    const float *means, *gains, *biases;
+    float leak;
+} Finishes;
+
+INLINE Finishes finishes_of(const Call *call) {
     Coefficients of = coefficients_of(call);
-    return (Finish){load(of.means + channel), load(of.gains + channel), load(call->parameters.biases + channel),
-                    splat(rectifier_leak(call->node->operation.activation))};
+    return (Finishes){of.means, of.gains, call->parameters.biases, rectifier_leak(call->node->operation.activation)};
+}
+
+INLINE Finish finish_at(const Finishes *all, int channel) {
+    return (Finish){load(all->means + channel), load(all->gains + channel), load(all->biases + channel),
+                    splat(all->leak)};
 }
 
 INLINE Vector finished(const Finish *finish, Vector raw) {
     Vector value = (raw - finish->mean) * finish->gain + finish->bias;
     return maximum(value, value * finish->leak);
+}
+
+// Adds a pixel's share to the two sums that give_parameter_deltas() takes.
+INLINE void add_delta_sums(const Finish *finish, Vector raw, Vector delta, Vector *total, Vector *products) {
+    Vector centred = raw - finish->mean;
+    delta = choose(centred * finish->gain + finish->bias > 0, delta, delta * finish->leak);
+    *total += delta, *products += delta * centred;
 }
 
 // A method calls this on each piece of `raw` that it has just computed. It adds to the statistics (see add_to_sums())

@@ -25,7 +25,7 @@ static inline Packing packing_of(const Call *call, Sweep sweep, bool backward) {
 
 // The weights wait for nothing, so they join the first stage that has other work.
 static inline QueueStage packing_stage(const Packing *packing) {
-    return packing->backward ? RAW_DELTA : BEFORE_PRODUCTS;
+    return queue_has(packing->call->workspace, FIRST_STAGE) ? FIRST_STAGE : BEFORE_PRODUCTS;
 }
 
 static inline float *packed_row(const Packing *packing, int group, int panel, int row) {

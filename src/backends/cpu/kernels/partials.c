@@ -16,7 +16,7 @@ static void add_stretch(void *context, int task, int worker) {
     copy_or_add(partials->total + first, sum, count, partials->add);
 }
 
-void queue_partials(Workspace *workspace, const Partials *partials) {
+void queue_partials(Workspace *workspace, QueueStage stage, Partials *partials) {
     if (partials->part_count > 1)
-        ENQUEUE(workspace, AFTER_PRODUCTS, "add partial sums", sum_blocks(partials).count, add_stretch, partials);
+        ENQUEUE(workspace, stage, "add partial sums", sum_blocks(partials).count, add_stretch, partials);
 }

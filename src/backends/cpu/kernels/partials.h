@@ -28,4 +28,4 @@ static inline bool partial_adds(const Partials *partials) {
     return partials->part_count == 1 && partials->add;
 }
 
-void queue_partials(Workspace *workspace, const Partials *partials);
+void queue_partials(Workspace *workspace, QueueStage stage, Partials *partials);

@@ -185,7 +185,7 @@ static ChannelSums backward(const Call *call) {
     job.partials = take_partials(workspace, take_shared(workspace, count), false, count, job.pixels.count);
     job.sums = take_producer_sums(call, job.pixels.count);
     launch_backwards(workspace, "pointwise deltas", job.pixels.count, backward_task, &job);
-    queue_partials(workspace, &job.partials);
+    queue_partials(workspace, AFTER_PRODUCTS, &job.partials);
     run_queue(workspace);
     if (job.partials.total)
         give_weight_deltas(&job);

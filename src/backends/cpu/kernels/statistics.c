@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-enum { MOST_TASK_CHANNELS = 128, LEAST_TASK_CHANNELS = 16, SUMS_FOR_ONE_TASK = 8192 };
+enum { MOST_TASK_CHANNELS = 512, LEAST_TASK_CHANNELS = 16, SUMS_FOR_ONE_TASK = 8192 };
 
 // A variance from sums of squares loses the digits by which the squared mean exceeds it. Past this ratio, which is
 // rare, a second pass takes the sums about the mean.
@@ -59,15 +59,15 @@ ChannelSums sum_raw(const Call *call) {
 // Few sums take less time than waking the team does.
 static Blocks channel_blocks(const Job *job) {
     int channels = job->call->raw.c;
-    bool few = channels <= MOST_TASK_CHANNELS && channels * job->sums.rows <= SUMS_FOR_ONE_TASK;
-    return blocks_of(channels, few || job->sums.rows < 8 ? MOST_TASK_CHANNELS : LEAST_TASK_CHANNELS,
-                     LEAST_TASK_CHANNELS);
+    bool few = (int64_t)channels * job->sums.rows <= SUMS_FOR_ONE_TASK;
+    return blocks_of(channels, few ? MOST_TASK_CHANNELS : LEAST_TASK_CHANNELS, LEAST_TASK_CHANNELS);
 }
 
 // Adds the rows in order, in double precision, for one task's channels.
 static Range total_sums(const Job *job, int task, double totals[2][MOST_TASK_CHANNELS]) {
     Range channels = block_at(channel_blocks(job), task);
-    memset(totals, 0, 2 * sizeof *totals);
+    for (int which = 0; which < 2; which++)
+        memset(totals[which], 0, channels.count * sizeof(double));
     for (int row = 0; row < job->sums.rows; row++)
         for (int which = 0; which < 2; which++) {
             const float *values = sums_row(&job->sums, row) + which * job->sums.stride + channels.first;

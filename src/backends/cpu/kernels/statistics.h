@@ -34,6 +34,10 @@ static inline float *sums_row(const ChannelSums *sums, int row) {
     return sums->values + 2 * sums->stride * (size_t)row;
 }
 
+static inline float *zeroed_sums_row(const ChannelSums *sums, int row) {
+    return memset(sums_row(sums, row), 0, 2 * sums->stride * sizeof(float));
+}
+
 // Takes in some pixels and channels of a map. The first call for those channels in a row has `add` false.
 void add_to_sums(const ChannelSums *sums, int row, const Map *map, Range pixels, Range channels, bool add);
 // In a pass of its own.

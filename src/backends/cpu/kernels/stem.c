@@ -180,7 +180,7 @@ static ChannelSums backward(const Call *call) {
     job.deltas = take_scratch(workspace, 2 * job.stride * call->raw.w);
     job.partials = take_partials(workspace, take_shared(workspace, count), false, count, job.rows.count);
     launch(workspace, "first layer deltas", job.rows.count, backward_task, &job);
-    queue_partials(workspace, &job.partials);
+    queue_partials(workspace, AFTER_PRODUCTS, &job.partials);
     run_queue(workspace);
     if (job.partials.total)
         turn_weights(&job, call->deltas.weights, job.partials.total, true);

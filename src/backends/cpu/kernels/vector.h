@@ -43,6 +43,18 @@ INLINE void store(float *to, Vector value) {
     *(UnalignedVector *)to = value;
 }
 
+// An ordinary store first reads its line from memory. Going past the caches saves that, where a vector is a whole line.
+// It was faster only on AMD's CPUs. A task that does it ends with end_bypass().
+#ifdef __AVX512F__
+#define bypass_pays() __builtin_cpu_is("amd")
+#define store_past_caches _mm512_stream_ps
+#define end_bypass _mm_sfence
+#else
+#define bypass_pays() false
+#define store_past_caches store
+#define end_bypass() (void)0
+#endif
+
 // Steps a pointer in an unrolled loop. Left to itself the compiler works every address out in advance and keeps them on
 // the stack, which costs a load for each.
 #define ADVANCE(pointer, floats) __asm__ volatile("" : "=r"(pointer) : "0"((pointer) + (floats)))

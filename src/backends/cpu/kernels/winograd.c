@@ -47,13 +47,20 @@ static ChannelSums forward(const Call *call) {
 
 static void backward(const Call *call) {
     Points shared = winograd_weight_deltas(call);
+    ChannelSums sums = {0};
     for (int phase = phase_count(call) - 1; call->in_delta[0].n && phase >= 0; phase--) {
         Sweep sweep = backward_sweep(call, phase);
         if (sweep.y.taps * sweep.x.taps == 1 || sweep.y.count * sweep.x.count == 0)
             direct_sweep(call, sweep, true);
         else
-            winograd_sweep(call, sweep, true, shared);
+            sums = winograd_sweep(call, sweep, true, shared);
     }
+    if (!call->producer)
+        return;
+    if (sums.rows > 0)
+        give_parameter_deltas(call->producer, &sums);
+    else
+        epilogue_sums(call->producer);
 }
 
-const Method winograd_method = {suits, forward, backward, .can_finish = true};
+const Method winograd_method = {suits, forward, backward, .can_finish = true, .takes_producer = true};

@@ -3,44 +3,53 @@
 const float zero_pixel[MOST_CHANNELS + SLACK_FLOATS] = {0};
 
 // With constant taps, the work for points that are not needed is left out.
-INLINE void transform_tile(const float *const *square, Range channels, float *to, size_t stride, Taps taps) {
-    for (int i = 0; i < channels.count; i += LANES)
-        square_to_points(inputs_to_points, 6, square, channels.first + i, to + i, stride, taps);
+INLINE void transform_tile(Transform *transform, int side, const Finishes *finishes, const float *const *square,
+                           Range channels, Points to, Taps taps) {
+    float *points = to.values;
+    for (int at = channels.first; finishes && at < channels.end; at += LANES, points += LANES) {
+        Finish finish = finish_at(finishes, at);
+        square_to_points(transform, side, square, at, &finish, zero_pixel, points, to.point_stride, to.bypass, taps);
+    }
+    for (int at = channels.first; !finishes && at < channels.end; at += LANES, points += LANES)
+        square_to_points(transform, side, square, at, NULL, NULL, points, to.point_stride, to.bypass, taps);
 }
 
 void transform_inputs(const Pieces *pieces, const Stretch *stretch, Range tiles, Points to) {
     const Range channels = stretch->channels;
     const Taps taps = stretch->taps;
+    const Call *producer = pieces->sweep.source_producer;
+    const Finishes *finishes = producer ? (Finishes[]){finishes_of(producer)} : NULL;
     Lattice lattice = source_lattice(&pieces->sweep);
     for (int piece = stretch->pieces.first; piece < stretch->pieces.end; piece++, to.values += channels.count) {
         lattice.origin_y = cut_y(pieces, piece)->origin, lattice.origin_x = cut_x(pieces, piece)->origin;
-        float *row = to.values;
-        for (int tile = tiles.first; tile < tiles.end; tile++, row += to.row_stride) {
+        Points row = to;
+        for (int tile = tiles.first; tile < tiles.end; tile++, row.values += to.row_stride) {
             const float *square[POINTS];
             find_square(&lattice, &pieces->tiling, tile, 6, zero_pixel, square);
             if (taps.y == 3 && taps.x == 3)
-                transform_tile(square, channels, row, to.point_stride, (Taps){3, 3});
+                transform_tile(inputs_to_points, 6, finishes, square, channels, row, (Taps){3, 3});
             else if (taps.y == 2 && taps.x == 2)
-                transform_tile(square, channels, row, to.point_stride, (Taps){2, 2});
+                transform_tile(inputs_to_points, 6, finishes, square, channels, row, (Taps){2, 2});
             else if (taps.y == 2 && taps.x == 1)
-                transform_tile(square, channels, row, to.point_stride, (Taps){2, 1});
+                transform_tile(inputs_to_points, 6, finishes, square, channels, row, (Taps){2, 1});
             else if (taps.y == 1 && taps.x == 2)
-                transform_tile(square, channels, row, to.point_stride, (Taps){1, 2});
+                transform_tile(inputs_to_points, 6, finishes, square, channels, row, (Taps){1, 2});
             else if (taps.y == 1 && taps.x == 1)
-                transform_tile(square, channels, row, to.point_stride, (Taps){1, 1});
+                transform_tile(inputs_to_points, 6, finishes, square, channels, row, (Taps){1, 1});
             else
-                transform_tile(square, channels, row, to.point_stride, taps);
+                transform_tile(inputs_to_points, 6, finishes, square, channels, row, taps);
         }
     }
 }
 
 void transform_deltas(const Pieces *pieces, Taps taps, Range tiles, Range filters, Points to) {
+    const Call *producer = pieces->sweep.target_producer;
+    const Finishes *finishes = producer ? (Finishes[]){finishes_of(producer)} : NULL;
     Lattice lattice = target_lattice(&pieces->sweep);
     for (int tile = tiles.first; tile < tiles.end; tile++, to.values += to.row_stride) {
         const float *square[16];
         find_square(&lattice, &pieces->tiling, tile, 4, zero_pixel, square);
-        for (int i = 0; i < filters.count; i += LANES)
-            square_to_points(deltas_to_points, 4, square, filters.first + i, to.values + i, to.point_stride, taps);
+        transform_tile(deltas_to_points, 4, finishes, square, filters, to, taps);
     }
 }
 
@@ -54,7 +63,8 @@ typedef struct {
 // A transform writes 36 lines far apart, and would wait for each in turn.
 static Points about_to_write(const Job *job, int block, Range tiles) {
     Points to = points_from(job->to, block, tiles.first, 0);
-    for (size_t i = 0; i < tiles.count * to.row_stride; i += LINE_FLOATS)
+    to.bypass = bypass_pays() && job->pieces.sweep.source.c % LANES == 0; // Such stores must be aligned.
+    for (size_t i = 0; !to.bypass && i < tiles.count * to.row_stride; i += LINE_FLOATS)
         __builtin_prefetch(to.values + i, 1, 2);
     return to;
 }
@@ -67,6 +77,7 @@ static void inputs_task(void *context, int task, int worker) {
         Stretch stretch = stretch_at(&job->pieces, &job->stretches, i);
         transform_inputs(&job->pieces, &stretch, tiles, about_to_write(job, i, tiles));
     }
+    end_bypass();
 }
 
 static void deltas_task(void *context, int task, int worker) {
@@ -76,6 +87,7 @@ static void deltas_task(void *context, int task, int worker) {
     for (int i = 0; i < job->filters.count; i++)
         transform_deltas(&job->pieces, most_taps(&job->pieces), tiles, block_at(job->filters, i),
                          about_to_write(job, i, tiles));
+    end_bypass();
 }
 
 static Job job_for(Workspace *workspace, const Pieces *pieces, int blocks, int columns) {

@@ -23,6 +23,7 @@ typedef struct {
     float *values;
     size_t row_stride, point_stride, block_stride;
     bool shared; // by all tasks, and so not in this core's caches
+    bool bypass; // A transform stores them past the caches.
 } Points;
 
 // [point][row][column]. Strides are an odd number of cache lines, so that points and rows fall in different sets.
@@ -31,13 +32,13 @@ static inline Points points_in_planes(int points, int rows, int columns) {
     if (row_stride >= 128)
         row_stride |= 16;
     size_t point_stride = (rows * row_stride) | 16;
-    return (Points){NULL, row_stride, point_stride, points * point_stride, false};
+    return (Points){NULL, row_stride, point_stride, .block_stride = points * point_stride};
 }
 
 // [row][point][column], which a transform writes in order.
 static inline Points points_in_rows(int rows, int columns) {
     size_t point_stride = round_up((size_t)columns, 16), row_stride = (POINTS * point_stride) | 16;
-    return (Points){NULL, row_stride, point_stride, rows * row_stride, false};
+    return (Points){NULL, row_stride, point_stride, .block_stride = rows * row_stride};
 }
 
 static inline Points points_at(Points layout, float *values) {

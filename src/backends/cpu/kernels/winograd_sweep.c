@@ -53,11 +53,22 @@ static int packed_index(const Job *job, const Stretch *block, int piece, int slo
     return tap < 0 ? -1 : tap * job->packing.channels + block->channels.first;
 }
 
+// Forward gives the layer's statistics. The input's delta gives the producer's sums, if it takes only one sweep.
+static ChannelSums take_sweep_sums(const Job *job) {
+    const Call *call = job->packing.call;
+    if (!job->packing.backward)
+        return take_statistics(call, job->tiles.count);
+    return phase_count(call) == 1 ? take_producer_sums(call, job->tiles.count) : (ChannelSums){0};
+}
+
 // `products` has a row for each tile, or with `rows_done` is the halves.
 INLINE void write_tiles(const Job *job, int row, Range tiles, Range outputs, Points products, bool rows_done) {
     const Call *call = job->packing.call;
     float *sums = job->sums.values ? sums_row(&job->sums, row) + outputs.first : NULL;
+    const Call *producer = job->packing.backward && sums ? call->producer : NULL;
+    const ptrdiff_t to_raw = producer ? producer->raw.data - call->in_delta[0].data : 0; // They have one layout.
     const bool add = job->pieces.sweep.add, finishes = call->finishes;
+    const Finishes epilogue = finishes_of(producer ? producer : call);
     const Taps taps = most_taps(&job->pieces);
     size_t row_stride = rows_done ? products.block_stride : 6 * products.point_stride;
     Lattice lattice = target_lattice(&job->pieces.sweep);
@@ -69,16 +80,27 @@ INLINE void write_tiles(const Job *job, int row, Range tiles, Range outputs, Poi
             points_to_square(points_to_outputs, 4, products.values + i, products.point_stride, row_stride, taps,
                              rows_done, values);
             if (finishes) {
-                Finish finish = finish_of(call, outputs.first + i);
+                Finish finish = finish_at(&epilogue, outputs.first + i);
                 UNROLLED_FOR (int at = 0; at < 16; at++)
                     values[at / 4][at % 4] = finished(&finish, values[at / 4][at % 4]);
             }
-            UNROLLED_FOR (int at = 0; at < 16; at++) {
-                Vector value = values[at / 4][at % 4];
-                if (!square[at])
-                    continue;
-                store_or_add(square[at] + outputs.first + i, value, outputs.count - i, add);
-                total += value, squares += value * value;
+            if (producer) {
+                Finish finish = finish_at(&epilogue, outputs.first + i);
+                UNROLLED_FOR (int at = 0; at < 16; at++) {
+                    if (!square[at])
+                        continue;
+                    float *to = square[at] + outputs.first + i;
+                    add_delta_sums(&finish, load(to + to_raw), values[at / 4][at % 4], &total, &squares);
+                    store_part(to, values[at / 4][at % 4], outputs.count - i);
+                }
+            } else {
+                UNROLLED_FOR (int at = 0; at < 16; at++) {
+                    Vector value = values[at / 4][at % 4];
+                    if (!square[at])
+                        continue;
+                    store_or_add(square[at] + outputs.first + i, value, outputs.count - i, add);
+                    total += value, squares += value * value;
+                }
             }
             if (sums) {
                 store_or_add(sums + i, total, LANES, tile > tiles.first);
@@ -142,8 +164,11 @@ static void tile_task(void *context, int task, int worker) {
         Lookahead ahead;
         lookahead_reset(&ahead);
         look_at_target(&ahead, sweep, &job->pieces.tiling, tiles, outputs);
-        if (block == job->outputs.count - 1) // Workers take tasks in turn, so this one's next is easy to guess.
-            look_at_source(&ahead, sweep, &job->pieces.tiling, block_at(job->tiles, task + team_size()),
+        if (job->packing.backward && job->sums.values)
+            look_at_tiles(&ahead, (Lattice){&job->packing.call->producer->raw, 0, 1, 0, 1}, &job->pieces.tiling, tiles,
+                          4, 4, 1, outputs);
+        if (block == job->outputs.count - 1) // A worker usually goes on to the next task.
+            look_at_source(&ahead, sweep, &job->pieces.tiling, block_at(job->tiles, task + 1),
                            (Range){0, sweep->source.c, sweep->source.c});
         lookahead_spread(&ahead, pauses * divide_up(outputs.count, PANEL));
         for (int i = 0; i < job->stretches.count; i++) {
@@ -172,7 +197,7 @@ static void queue_tile_tasks(Job *job, const char *name) {
             call->weights_ready ? 0 : job->packing.panels * job->blocks.count, share_weights, job);
     job->own = take_scratch(workspace, job->stretches.count * job->inputs.block_stride);
     job->products_scratch = take_scratch(workspace, job->products.block_stride);
-    job->sums = job->packing.backward ? (ChannelSums){0} : take_statistics(call, job->tiles.count);
+    job->sums = take_sweep_sums(job);
     ENQUEUE(workspace, PRODUCTS, name, job->tiles.count, tile_task, job);
 }
 
@@ -245,7 +270,7 @@ static void row_task(void *context, int index, int worker) {
             look_at_block(&ahead, job, task, i + 1);
         } else {
             lookahead_add_span(&ahead, (Span){halves.values, 1, task.tiles.count * (int)halves.row_stride, 0});
-            look_at_block(&ahead, job, row_task_at(job, index + team_size()), 0);
+            look_at_block(&ahead, job, row_task_at(job, index + 1), 0);
         }
         Product product = product_for(task.tiles, task.outputs, &block, i);
         lookahead_spread(&ahead, point_count(block.taps.x) * gemm_pauses(product.m, product.n, product.k));
@@ -298,13 +323,13 @@ static void queue_row_tasks(Job *job, const char *name) {
     job->weights = points_in_planes(6, job->outputs.size / PANEL * job->blocks.room, PANEL);
     job->products = points_in_planes(6, job->tiles.size, job->outputs.size);
     size_t width = (size_t)job->outputs.size;
-    job->halves = (Points){NULL, 4 * width, width, (4 * width * tiles) | 16, true};
+    job->halves = (Points){NULL, 4 * width, width, (4 * width * tiles) | 16, .shared = true};
     job->halves.values = take_shared(workspace, 6 * job->halves.block_stride * job->outputs.count);
     job->own = take_scratch(workspace, job->weights.block_stride);
     job->products_scratch = take_scratch(workspace, job->products.block_stride);
     ENQUEUE(workspace, PRODUCTS, name, job->tiles.count * tasks, row_task, job);
     job->tiles = blocks_for_tasks(tiles, 2 * NODE_CORES, 2, 1);
-    job->sums = job->packing.backward ? (ChannelSums){0} : take_statistics(call, job->tiles.count);
+    job->sums = take_sweep_sums(job);
     ENQUEUE(workspace, AFTER_PRODUCTS, "winograd outputs", job->tiles.count, write_task, job);
 }
 

@@ -2,7 +2,7 @@
 //   outputs = A' ((G weights) * (B' inputs))
 #pragma once
 
-#include "backends/cpu/kernels/vector.h"
+#include "backends/cpu/kernels/epilogue.h"
 
 typedef void Transform(const Vector *in, Vector *out);
 
@@ -70,12 +70,17 @@ INLINE int point_count(int taps) {
 }
 
 // Transforms the columns of a square of `side` vectors and then its rows, into 36 points that are `stride` apart.
-INLINE void square_to_points(Transform *transform, int side, const float *const *square, int channel, float *points,
-                             size_t stride, Taps taps) {
+// With `finish`, the pixels are a producer's raw ones, except for the `padding`.
+INLINE void square_to_points(Transform *transform, int side, const float *const *square, int channel,
+                             const Finish *finish, const float *padding, float *points, size_t stride, bool bypass,
+                             Taps taps) {
     Vector half[6][6], in[6], out[6];
     UNROLLED_FOR (int x = 0; x < side; x++) {
-        UNROLLED_FOR (int y = 0; y < side; y++)
+        UNROLLED_FOR (int y = 0; y < side; y++) {
             in[y] = load(square[y * side + x] + channel);
+            if (finish && __builtin_expect(square[y * side + x] != padding, 1))
+                in[y] = finished(finish, in[y]);
+        }
         transform(in, out);
         UNROLLED_FOR (int y = 0; y < 6; y++)
             half[y][x] = out[y];
@@ -84,7 +89,7 @@ INLINE void square_to_points(Transform *transform, int side, const float *const 
         transform(half[y], out);
         UNROLLED_FOR (int x = 0; x < 6; x++) {
             if (needs_point(taps.y, y) && needs_point(taps.x, x))
-                store(points, out[x]);
+                bypass ? store_past_caches(points, out[x]) : store(points, out[x]);
             ADVANCE(points, stride);
         }
     }

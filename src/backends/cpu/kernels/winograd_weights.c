@@ -31,10 +31,9 @@ typedef struct {
     Stretch stretch;
 } Share;
 
-// The last tiles come first, since they are still in cache.
 static Share share_at(const Job *job, int task) {
     int index = task % job->stretches.count, rest = task / job->stretches.count;
-    int block = rest % job->filters.count, part = job->parts.count - 1 - rest / job->filters.count;
+    int block = rest % job->filters.count, part = rest / job->filters.count;
     return (Share){part,
                    block,
                    index,
@@ -171,7 +170,7 @@ static Job best_job(const Call *call) {
     const Window *window = &call->node->operation.window;
     if (call->in_delta[0].n && phase_count(call) == 1 && MAX(window->size_y, window->size_x) <= 3) {
         Sweep sweep = backward_sweep(call, 0);
-        sweep.target = call->in[0];
+        sweep.target = *stored_input(call), sweep.target_producer = call->producer;
         Job job = job_for(call, sweep, true);
         if (sweep_shares_inputs(call, &job.pieces))
             return job;
@@ -205,6 +204,6 @@ Points winograd_weight_deltas(const Call *call) {
     job.totals_scratch = take_scratch(workspace, job.totals.block_stride);
     ENQUEUE(workspace, PRODUCTS, "winograd weight deltas", blocks * job.parts.count, shares ? shared_task : own_task,
             &job);
-    queue_partials(workspace, &job.partials);
+    queue_partials(workspace, ANY_LATER_PHASE, &job.partials);
     return job.swapped ? job.inputs : (Points){0};
 }
