@@ -16,6 +16,7 @@
 
 static int size = 1;
 static unsigned phase_count;
+static _Thread_local bool follows_on;
 static TaskObserver *task_observer;
 
 void team_resize(int threads) {
@@ -87,8 +88,10 @@ static void work_on_share(const Phase *phase, int owner, int index, int worker) 
     int count = (int)((int64_t)work->count * (owner + 1) / phase->workers) - first;
     atomic_int *taken = &phase->shares[owner].taken[index];
     // Looking first leaves the line of a finished share in every cache.
-    for (int i; atomic_load_explicit(taken, memory_order_relaxed) < count &&
-                (i = atomic_fetch_add_explicit(taken, 1, memory_order_relaxed)) < count;) {
+    for (int i, previous = -2; atomic_load_explicit(taken, memory_order_relaxed) < count &&
+                               (i = atomic_fetch_add_explicit(taken, 1, memory_order_relaxed)) < count;
+         previous = i) {
+        follows_on = i == previous + 1 && !work->backwards;
         double start = task_observer ? clock_seconds() : 0;
         work->task(work->context, first + (work->backwards ? count - 1 - i : i), worker);
         if (task_observer)
@@ -117,6 +120,10 @@ void team_run_together(const char *name, const Work *works, int count) {
     // Always the whole team: libgomp ends the surplus threads of a smaller one, and would start them again.
 #pragma omp parallel num_threads(size)
     work_on_phase(&phase, omp_get_thread_num());
+}
+
+bool team_follows_on(void) {
+    return follows_on;
 }
 
 void team_run(const char *name, int count, Task *task, void *context) {

@@ -35,7 +35,8 @@ static inline Range pixels_of_row(const Map *map, int row) {
 
 // Whole rows of a map, counted through all its images, for a pass that is bound by memory.
 static inline Blocks row_blocks(const Map *map) {
-    return blocks_for_tasks(map->n * map->h, TASK_TARGET, 8192 / (map->w * map->c), 1);
+    bool small = (int64_t)pixel_count(map) * map->c <= 32768; // Waking the team would take longer than the work.
+    return blocks_for_tasks(map->n * map->h, small ? 1 : TASK_TARGET, 8192 / (map->w * map->c), 1);
 }
 
 typedef struct {

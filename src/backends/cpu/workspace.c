@@ -6,9 +6,8 @@ void queue_work(Workspace *workspace, QueueStage stage, const char *name, Work w
     workspace->scratch.used = 0; // A worker runs one task at a time, so jobs may share it.
     if (work.count == 0)
         return;
-    Queued *place = &workspace->queued[workspace->queued_count++];
-    place->stage = stage, place->name = name, place->work = work;
-    place->work.context = memcpy(place->job, work.context, job_bytes);
+    work.context = memcpy(workspace->jobs[workspace->queued_count], work.context, job_bytes);
+    workspace->queued[workspace->queued_count++] = (Queued){stage, name, work};
 }
 
 bool queue_has(const Workspace *workspace, QueueStage stage) {
@@ -27,8 +26,10 @@ void release_shared(Workspace *workspace) {
 static void run_phase(Workspace *workspace, const char *name, Work first, QueueStage from, QueueStage to) {
     static const char *const mixed_names[] = {
         [BEFORE_PRODUCTS] = "before products", [PRODUCTS] = "products", [AFTER_PRODUCTS] = "after products"};
-    Work works[MOST_WORKS] = {first};
-    int count = first.count > 0;
+    Work works[MOST_WORKS];
+    int count = 0;
+    if (first.count > 0)
+        works[count++] = first;
     for (Queued *job = workspace->queued; job < workspace->queued + workspace->queued_count; job++) {
         if (job->stage < from || job->stage > to || job->work.count == 0)
             continue;

@@ -34,7 +34,6 @@ typedef struct {
     QueueStage stage;
     const char *name;
     Work work;
-    max_align_t job[MOST_JOB_BYTES / sizeof(max_align_t)];
 } Queued;
 
 typedef struct {
@@ -44,6 +43,7 @@ typedef struct {
     Stack lasting; // from one pass to the next; see take_for_weights()
     int queued_count;
     Queued queued[MOST_WORKS - 1]; // A launch may take them along.
+    max_align_t jobs[MOST_WORKS - 1][MOST_JOB_BYTES / sizeof(max_align_t)];
 } Workspace;
 
 typedef struct {

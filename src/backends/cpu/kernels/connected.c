@@ -3,7 +3,7 @@
 #include "backends/cpu/kernels/convolution.h"
 #include "backends/cpu/kernels/partials.h"
 
-enum { BLOCK_SIDE = 256, LEAST_BLOCK_DEPTH = 128 };
+enum { BLOCK_SIDE = 256, LEAST_BLOCK_DEPTH = 128, LEAST_TASK_PRODUCTS = 1 << 19 };
 
 // OpenBLAS may round a row by its place in the matrix, so outside training the layer is an ordinary convolution.
 static bool suits(const Call *call) {
@@ -38,7 +38,7 @@ static void multiply(Workspace *workspace, const char *name, Product whole) {
     Job job = {whole, blocks_of(whole.m, BLOCK_SIDE, 16), blocks_of(whole.n, BLOCK_SIDE, 16), {0}, {0}};
     int blocks = job.rows.count * job.columns.count;
     int parts = whole.c_stride == (size_t)whole.n && whole.k > whole.n ? TASK_TARGET / 4 / blocks : 1;
-    job.depths = blocks_for_tasks(whole.k, parts, LEAST_BLOCK_DEPTH, 16);
+    job.depths = blocks_for_tasks(whole.k, parts, MAX(LEAST_BLOCK_DEPTH, LEAST_TASK_PRODUCTS / whole.m / whole.n), 16);
     job.partials = take_partials(workspace, whole.c, whole.add, (size_t)whole.m * whole.n, job.depths.count);
     ENQUEUE(workspace, PRODUCTS, name, blocks * job.depths.count, multiply_block, &job);
     queue_partials(workspace, AFTER_PRODUCTS, &job.partials);

@@ -6,7 +6,7 @@
 enum {
     TILE_FLOATS = 32768, // of gathered patches
     MOST_TILE_PIXELS = 192,
-    LEAST_TASK_PIXELS = 42,
+    LEAST_TASK_PIXELS = 48,
     MOST_TILE_DEPTH = 576,
     MOST_TASK_CHANNELS = 256
 };
@@ -230,7 +230,7 @@ static void input_delta(const Call *call) {
 }
 
 enum { MOST_DELTA_FILTERS = 132, MOST_DELTA_DEPTH = 288, DELTA_TILE_PIXELS = 128, MOST_UNCOPIED_STRIDE = 64 };
-static const double SMALL_LAYER_PRODUCTS = 1.5e8;
+static const double SMALL_LAYER_PRODUCTS = 3e8;
 
 typedef struct {
     const Call *call;

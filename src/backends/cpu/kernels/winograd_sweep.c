@@ -4,7 +4,13 @@
 #include "backends/cpu/kernels/winograd_points.h"
 
 // Sized by measurement, so that the points that a task is working on fit a second-level cache.
-enum { MOST_TASK_TILES = 20, LEAST_TASK_TILES = 11, MOST_ROW_TILES = 192, LEAST_ROW_TILES = 44 };
+enum {
+    MOST_TASK_TILES = 20,
+    LEAST_TASK_TILES = 11,
+    MOST_ROW_TILES = 192,
+    LEAST_ROW_TILES = 24,
+    MOST_KEPT_FLOATS = 200000
+};
 
 typedef struct {
     Pieces pieces;
@@ -15,6 +21,7 @@ typedef struct {
     Points halves; // products that have come back in one dimension: [outputs][6][tile][4][channel]
     Scratch own, products_scratch;
     ChannelSums sums;
+    bool keeps_weights; // A worker keeps a row of the weights' points for the next block of tiles.
 } Job;
 
 // One row of points for some rows of a panel, from the panel's packed rows for each slot. Those may be NULL.
@@ -220,17 +227,17 @@ typedef struct {
 } RowTask;
 
 static RowTask row_task_at(const Job *job, int task) {
-    int taps = most_taps(&job->pieces).y, rest = task / point_count(taps);
-    return (RowTask){block_at(job->tiles, rest % job->tiles.count), block_at(job->outputs, rest / job->tiles.count),
-                     task % point_count(taps) + (taps == 1)};
+    int taps = most_taps(&job->pieces).y, rest = task / job->tiles.count;
+    return (RowTask){block_at(job->tiles, task % job->tiles.count), block_at(job->outputs, rest / point_count(taps)),
+                     rest % point_count(taps) + (taps == 1)};
 }
 
-static void look_at_block(Lookahead *ahead, const Job *job, RowTask task, int index) {
+static void look_at_block(Lookahead *ahead, const Job *job, RowTask task, int index, bool has_weights) {
     Stretch block = stretch_at(&job->pieces, &job->blocks, index);
     Range panels = panels_of(task.outputs);
     if (task.outputs.count <= 0 || !needs_point(block.taps.y, task.y))
         return;
-    for (int panel = panels.first; panel < panels.end; panel++)
+    for (int panel = panels.first; !has_weights && panel < panels.end; panel++)
         for (int slot = task.y == 5 ? 6 : 0; slot < (task.y == 0 ? 3 : 9); slot++) {
             const float *rows = packed_slot(job, &block, panel, block.pieces.first, slot);
             if (rows)
@@ -247,14 +254,16 @@ static void row_task(void *context, int index, int worker) {
     const Job *job = context;
     const RowTask task = row_task_at(job, index);
     Range panels = panels_of(task.outputs);
-    Points weights = points_at(job->weights, scratch_of(job->own, worker));
+    bool has_weights = job->keeps_weights && task.tiles.first > 0 && team_follows_on();
     Points products = points_at(job->products, scratch_of(job->products_scratch, worker));
     Points halves = halves_from(job, task.outputs, task.y, task.tiles.first);
     for (int i = 0; i < job->blocks.count; i++) {
         Stretch block = stretch_at(&job->pieces, &job->blocks, i);
         if (!needs_point(block.taps.y, task.y))
             continue;
-        for (int panel = panels.first; panel < panels.end; panel++)
+        Points weights =
+            points_from(points_at(job->weights, scratch_of(job->own, worker)), job->keeps_weights ? i : 0, 0, 0);
+        for (int panel = panels.first; !has_weights && panel < panels.end; panel++)
             for (int piece = block.pieces.first; piece < block.pieces.end; piece++) {
                 const float *slots[9];
                 for (int slot = 0; slot < 9; slot++)
@@ -267,10 +276,11 @@ static void row_task(void *context, int index, int worker) {
         Lookahead ahead;
         lookahead_reset(&ahead);
         if (i + 1 < job->blocks.count) {
-            look_at_block(&ahead, job, task, i + 1);
+            look_at_block(&ahead, job, task, i + 1, has_weights);
         } else {
             lookahead_add_span(&ahead, (Span){halves.values, 1, task.tiles.count * (int)halves.row_stride, 0});
-            look_at_block(&ahead, job, row_task_at(job, index + 1), 0);
+            RowTask next = row_task_at(job, index + 1);
+            look_at_block(&ahead, job, next, 0, job->keeps_weights && next.tiles.first > 0);
         }
         Product product = product_for(task.tiles, task.outputs, &block, i);
         lookahead_spread(&ahead, point_count(block.taps.x) * gemm_pauses(product.m, product.n, product.k));
@@ -298,11 +308,11 @@ static void write_task(void *context, int task, int worker) {
     }
 }
 
-// Each block of tiles transforms the weights again, at the cost of about 10 more tiles. So the blocks are short only
-// where a node would finish sooner. In backward the weights' deltas keep it busy.
-static Blocks row_tiles(int tiles, int tasks_per_block, bool backward) {
+// On a whole node, each block of tiles transforms the weights again, at the cost of about 10 more tiles. So the blocks
+// are short only where the node would finish sooner.
+static Blocks row_tiles(int tiles, int tasks_per_block) {
     Blocks best = blocks_of(tiles, MOST_ROW_TILES, 1);
-    for (int count = best.count + 1; !backward && tiles / count >= LEAST_ROW_TILES; count++) {
+    for (int count = best.count + 1; tiles / count >= LEAST_ROW_TILES; count++) {
         Blocks other = blocks_for_tasks(tiles, count, 1, 1);
         if (10 * divide_up(other.count * tasks_per_block, NODE_CORES) * (other.size + 10) <
             9 * divide_up(best.count * tasks_per_block, NODE_CORES) * (best.size + 10))
@@ -319,13 +329,15 @@ static void queue_row_tasks(Job *job, const char *name) {
     if (!job->inputs.row_stride)
         job->inputs = queue_shared_inputs(workspace, &job->pieces, &job->blocks);
     queue_packing(&job->packing);
-    job->tiles = row_tiles(tiles, tasks, job->packing.backward);
+    job->tiles = row_tiles(tiles, tasks);
     job->weights = points_in_planes(6, job->outputs.size / PANEL * job->blocks.room, PANEL);
     job->products = points_in_planes(6, job->tiles.size, job->outputs.size);
     size_t width = (size_t)job->outputs.size;
     job->halves = (Points){NULL, 4 * width, width, (4 * width * tiles) | 16, .shared = true};
     job->halves.values = take_shared(workspace, 6 * job->halves.block_stride * job->outputs.count);
-    job->own = take_scratch(workspace, job->weights.block_stride);
+    size_t all_weights = job->blocks.count * job->weights.block_stride;
+    job->keeps_weights = job->tiles.count > 1 && all_weights <= MOST_KEPT_FLOATS;
+    job->own = take_scratch(workspace, job->keeps_weights ? all_weights : job->weights.block_stride);
     job->products_scratch = take_scratch(workspace, job->products.block_stride);
     ENQUEUE(workspace, PRODUCTS, name, job->tiles.count * tasks, row_task, job);
     job->tiles = blocks_for_tasks(tiles, 2 * NODE_CORES, 2, 1);
@@ -335,7 +347,7 @@ static void queue_row_tasks(Job *job, const char *name) {
 
 bool sweep_shares_inputs(const Call *call, const Pieces *pieces) {
     const Sweep *sweep = &pieces->sweep;
-    return (int64_t)pieces->tiling.count * deciding_batch(call) < (int64_t)2 * sweep->target.c * sweep->source.n;
+    return (int64_t)pieces->tiling.count * deciding_batch(call) <= (int64_t)2 * sweep->target.c * sweep->source.n;
 }
 
 ChannelSums winograd_sweep(const Call *call, Sweep sweep, bool backward, Points inputs) {

@@ -9,7 +9,7 @@
 // Where each block of filters would transform the inputs again, and each stretch the deltas, both are shared, if they
 // are no larger than this.
 static const double MOST_SHARED_FLOATS = 12e6;
-enum { LEAST_PART_TILES = 64, LEAST_SHARED_BLOCKS = 8, SHARED_TILES_AT_ONCE = 64, OWN_TILES_AT_ONCE = 24 };
+enum { LEAST_PART_TILES = 32, LEAST_SHARED_BLOCKS = 8, SHARED_TILES_AT_ONCE = 64, OWN_TILES_AT_ONCE = 24 };
 
 // A task sums one block of filters and one stretch over a range of tiles.
 typedef struct {
