@@ -61,12 +61,12 @@ INLINE void multiply_block(const Product *block, const float *a, float *c, int r
     }
 }
 
-// Seven or eight rows are better done as 4 + 3 or 4 + 4: one or two alone would wait on each multiplication.
+// The last rows are divided evenly, as 13 into 5 + 4 + 4: a block of few rows would wait on each multiplication.
 INLINE void multiply_panel(const Product *panel, int vectors, bool transposed, Lookahead *ahead) {
     const float *a = panel->a;
     float *c = panel->c;
     for (int left = panel->m, rows; left > 0; left -= rows) {
-        rows = left == 7 || left == 8 ? 4 : MIN(left, GEMM_ROWS);
+        rows = left >= 4 * GEMM_ROWS ? GEMM_ROWS : divide_up(left, divide_up(left, GEMM_ROWS));
         switch (rows) {
         case 6: multiply_block(panel, a, c, 6, vectors, transposed, ahead); break;
         case 5: multiply_block(panel, a, c, 5, vectors, transposed, ahead); break;
