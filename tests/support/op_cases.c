@@ -505,6 +505,28 @@ static void large_windows(Builder *b) {
     tail(b);
 }
 
+// Residual blocks. The CPU leaves one epilogue to Winograd's transforms, and the other to the shortcut. The rows have
+// tasks by tiles and by rows of points, several blocks of tiles, joined sheets, and windows in pieces.
+static void residual_blocks(Builder *b) {
+    static const struct {
+        int batch, height, width, channels, filters, size, stride, dilation;
+    } rows[] = {{2, 9, 11, 9, 9, 3, 1, 1},    {3, 14, 13, 8, 24, 3, 1, 1},  {2, 30, 27, 72, 20, 3, 1, 1},
+                {3, 15, 14, 80, 40, 3, 1, 1}, {6, 7, 7, 130, 64, 3, 1, 1},  {2, 48, 54, 40, 48, 3, 2, 1},
+                {2, 21, 18, 16, 17, 5, 1, 1}, {2, 23, 22, 24, 33, 3, 1, 3}, {4, 16, 16, 48, 48, 3, 1, 1}};
+    int row = b->variant % COUNT_OF(rows);
+    b->op_case->batch = rows[row].batch;
+    b->op_case->passes = 1 + b->variant % 2;
+    b->op_case->fp32_only = true;
+    ADD(b, "[net]\nheight=%d\nwidth=%d\nchannels=3\n", rows[row].height, rows[row].width);
+    conv(b, 6, 1, "tanh");
+    conv(b, rows[row].channels, 1, b->variant % 4 == 3 ? "relu" : "leaky");
+    ADD(b, "batch_normalize=1\n[convolutional]\nfilters=%d\nsize=%d\nstride=%d\ndilation=%d\npad=1\n",
+        rows[row].filters, rows[row].size, rows[row].stride, rows[row].dilation);
+    ADD(b, "batch_normalize=1\nactivation=%s\n", b->variant % 3 ? "linear" : "leaky");
+    ADD(b, "[shortcut]\nfrom=0\nactivation=%s\n", b->variant % 2 ? "linear" : "leaky");
+    tail(b);
+}
+
 static const struct {
     const char *name;
     void (*build)(Builder *);
@@ -534,6 +556,7 @@ static const struct {
     {"narrow groups", narrow_groups, 18, 0},
     {"chains", chains, 24, 1},
     {"large windows", large_windows, 14, 0},
+    {"residual blocks", residual_blocks, 9, 0},
     {"places", places, COUNT_OF(PLACED_LAYERS) * PLACES, COUNT_OF(PLACED_LAYERS) * PLACES},
 };
 
