@@ -1,7 +1,8 @@
 """Model a training step on many workers, from the task times in a one-thread trace. It is a model, not a measurement.
 
 Within a phase each task goes, in order, to the worker that is free first. A barrier ends the phase, and the time
-between phases stays serial. Tasks are taken to last as long as they did alone, so memory bandwidth is not modelled.
+between phases stays serial. Tasks are taken to last as long as they did alone. So neither memory bandwidth is
+modelled, nor what a task gains from following its neighbour on the same worker.
 """
 
 from __future__ import annotations

@@ -154,7 +154,7 @@ typedef struct {
     uint64_t seed;
     uint64_t first_sample; // Image i is sample first_sample + i of the run: for layer_key(), and a region's warm-up.
     bool accumulate;       // Add to the parameters' deltas and the loss. An update's first pass stores them.
-    bool stepwise;         // Neither record nor replay: the caller acts between nodes.
+    bool stepwise;         // The caller acts between nodes: finish each one, and neither record nor replay.
 } Pass;
 
 // Arrays of one float for each parameter. A device holds only those that it was asked to.
@@ -234,7 +234,7 @@ typedef struct {
     // Sleeps until the oldest update that has not been collected is done. At most two are ever outstanding.
     bool (*collect)(Device *device, StepReport *report);
 
-    // Both wait, then copy a tensor as dense fp32. A head's can be read after the pass, and others between two nodes.
+    // Both wait, then copy a tensor as dense fp32. A head's can be read after the pass, and others in a stepwise one.
     bool (*read_tensor)(Device *device, const Tensor *tensor, float *values);
     bool (*write_tensor)(Device *device, const Tensor *tensor, const float *values);
     bool (*loss_scale)(Device *device, float *scale); // Optional: the deltas of tensors are this many times too large.

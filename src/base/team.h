@@ -37,6 +37,6 @@ void team_run_together(const char *name, const Work *works, int count);
 // In a task: whether this worker has just done the task before it, so that its scratch memory still holds that one's.
 bool team_follows_on(void);
 
-// Told of every task on the thread that ran it. `phase` counts calls of team_run(); times are clock_seconds().
+// Told of every task on the thread that ran it. `phase` counts the calls above; times are clock_seconds().
 typedef void TaskObserver(const char *name, unsigned phase, int worker, double start, double end);
 void team_observe(TaskObserver *observer);

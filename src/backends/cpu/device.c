@@ -155,7 +155,7 @@ static void run_kernel(Device *device, Program *program, int index, bool backwar
     release_shared(&program->workspace);
     const OpKernels *kernels = kernels_for(device, call.node)->find(call.node->operation.op);
     (backward ? kernels->backward : kernels->forward)(&call);
-    // After the last node, a delta may be cleared where a queued job would still read.
+    // Backward may first clear a delta whose memory the last epilogue still reads.
     if ((device->pass.stepwise && !program->workspace.measuring) || index == program->plan->node_count - 1)
         run_queue(&program->workspace);
 }

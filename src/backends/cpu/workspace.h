@@ -19,7 +19,8 @@ typedef struct {
 } Stack;
 
 // Independent work shares a phase, so that there are fewer waits, and short tasks fill the gaps that long ones leave.
-// A stage starts when the one before it has ended. A node may leave jobs of the first and the last stage to the next.
+// A stage starts when the one before it has ended. A node may leave a job of the first or the last stage to the next
+// node. Such a job must not point to its Call, and one of the first stage must not use the shared stack.
 typedef enum {
     FIRST_STAGE, // An epilogue, beside which the weights are prepared.
     BEFORE_PRODUCTS,
@@ -83,7 +84,7 @@ static inline void launch(Workspace *workspace, const char *name, int count, Tas
     launch_work(workspace, name, (Work){task, job, count, false});
 }
 
-// Last task first. Passes over one tensor take turns in direction, so that each starts on what is still in cache.
+// Each share's last task first. Passes over a tensor take turns in direction, so that each starts on what is in cache.
 static inline void launch_backwards(Workspace *workspace, const char *name, int count, Task *task, void *job) {
     launch_work(workspace, name, (Work){task, job, count, true});
 }

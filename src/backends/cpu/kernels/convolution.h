@@ -14,7 +14,7 @@
 #define grouped_method ISA_NAME(grouped_method)
 
 // A method has either a backward function in which `raw` holds its delta, or one that streams (epilogue.h).
-// Forward and the first of those may leave their work in the queue.
+// Each may leave its work in the queue.
 // Whether a streaming one suits a layer must not depend on LANES: its neighbour may run another build, and asks too.
 typedef struct {
     bool (*suits)(const Call *call);

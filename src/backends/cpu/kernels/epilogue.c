@@ -223,6 +223,7 @@ static void rows_task(void *context, int task, int worker) {
 
 void epilogue_forward(const Call *call) {
     Job job = {*call, STAGE_FORWARD, .rows = row_blocks(&call->out)};
+    job.call.producer = job.call.consumer = NULL; // They end with the node.
     _Static_assert(sizeof job <= MOST_JOB_BYTES, "raise MOST_JOB_BYTES");
     queue_work(call->workspace, FIRST_STAGE, "epilogue", (Work){rows_task, &job, job.rows.count, true}, sizeof job);
 }

@@ -71,7 +71,8 @@ static inline Range rows_under_pool(const Call *call, int row) {
     return (Range){first, first + count, count};
 }
 
-// The rest is for a layer that streams. Its call has a producer only if that one's epilogue is left to it.
+// The rest is for a layer that streams, or that only applies its producer's epilogue. Its call has a producer only if
+// that one's epilogue is left to it.
 
 // The memory that fetch_inputs() reads.
 static inline const Map *stored_input(const Call *call) {

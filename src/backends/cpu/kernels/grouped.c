@@ -31,6 +31,7 @@ static void find_bundle(Bundle *bundle, const Call *whole, int index) {
     bundle->node.operation.window.groups = 1;
     bundle->node.operation.batch_norm = false; // The statistics are taken for all bundles together.
     bundle->call.node = &bundle->node;
+    bundle->call.producer = NULL;
     bundle->call.in[0] = slice_of(whole->in[0], index, bundle->count);
     bundle->call.in_delta[0] = slice_of(whole->in_delta[0], index, bundle->count);
     bundle->call.raw = slice_of(whole->raw, index, bundle->count);
