@@ -511,8 +511,8 @@ static void residual_blocks(Builder *b) {
     static const struct {
         int batch, height, width, channels, filters, size, stride, dilation;
     } rows[] = {{2, 9, 11, 9, 9, 3, 1, 1},    {3, 14, 13, 8, 24, 3, 1, 1},  {2, 30, 27, 72, 20, 3, 1, 1},
-                {3, 15, 14, 80, 40, 3, 1, 1}, {6, 7, 7, 130, 64, 3, 1, 1},  {2, 48, 54, 40, 48, 3, 2, 1},
-                {2, 21, 18, 16, 17, 5, 1, 1}, {2, 23, 22, 24, 33, 3, 1, 3}, {4, 16, 16, 48, 48, 3, 1, 1}};
+                {3, 15, 14, 80, 72, 3, 1, 1}, {6, 7, 7, 130, 64, 3, 1, 1},  {2, 48, 54, 40, 48, 3, 2, 1},
+                {2, 21, 18, 16, 17, 5, 1, 1}, {2, 23, 22, 24, 33, 3, 1, 3}, {4, 16, 16, 96, 48, 3, 1, 1}};
     int row = b->variant % COUNT_OF(rows);
     b->op_case->batch = rows[row].batch;
     b->op_case->passes = 1 + b->variant % 2;

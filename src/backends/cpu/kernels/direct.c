@@ -230,6 +230,7 @@ static void input_delta(const Call *call) {
 }
 
 enum { MOST_DELTA_FILTERS = 132, MOST_DELTA_DEPTH = 288, DELTA_TILE_PIXELS = 128, MOST_UNCOPIED_STRIDE = 64 };
+enum { SMALL_DELTA_DEPTH = 64 };
 static const double SMALL_LAYER_PRODUCTS = 3e8;
 
 typedef struct {
@@ -303,9 +304,10 @@ static void weight_deltas(const Call *call) {
     Workspace *workspace = call->workspace;
     WeightJob job = {.call = call, .patches = patches_of(call, forward_sweep(call))};
     double products = (double)pixel_count(&call->raw) * call->raw.c * job.patches.depth;
-    int divisor = products < SMALL_LAYER_PRODUCTS && is_pointwise(&job.patches.sweep) ? 2 : 1; // or tasks are too few
-    job.filters = blocks_of(call->raw.c / job.patches.groups, MOST_DELTA_FILTERS / divisor, GEMM_ROWS);
-    job.depths = blocks_of(job.patches.depth, MOST_DELTA_DEPTH / divisor, 16);
+    bool small = products < SMALL_LAYER_PRODUCTS && is_pointwise(&job.patches.sweep); // It would have too few tasks.
+    job.filters = blocks_of(call->raw.c / job.patches.groups, MOST_DELTA_FILTERS, GEMM_ROWS);
+    job.depths = small ? blocks_of(job.patches.depth, SMALL_DELTA_DEPTH, PANEL)
+                       : blocks_of(job.patches.depth, MOST_DELTA_DEPTH, 16);
     int blocks = job.patches.groups * job.filters.count * job.depths.count;
     job.places = blocks_for_tasks(pixel_count(&call->raw), TASK_TARGET / 2 / blocks, 4 * DELTA_TILE_PIXELS, 1);
     job.partials = take_partials(workspace, call->deltas.weights, call->pass->accumulate,

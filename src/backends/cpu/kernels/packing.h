@@ -32,6 +32,16 @@ static inline float *packed_row(const Packing *packing, int group, int panel, in
     return packing->values + ((size_t)(group * packing->panels + panel) * packing->depth + row) * PANEL;
 }
 
+// The layer's own weights for some of the sweep's channels and outputs, without groups.
+static inline Span unpacked_weights(const Packing *packing, Range channels, Range outputs) {
+    const Call *call = packing->call;
+    Range filters = packing->backward ? channels : outputs, inputs = packing->backward ? outputs : channels;
+    int taps = call->node->operation.window.size_y * call->node->operation.window.size_x;
+    size_t stride = (size_t)call->in[0].c;
+    return (Span){call->parameters.weights + filters.first * stride * taps + inputs.first, filters.count * taps,
+                  inputs.count, stride};
+}
+
 // Some rows of one panel, for a task.
 void pack_rows(const Packing *packing, int group, int panel, Range rows, float *to);
 // All of it, into `values`.
