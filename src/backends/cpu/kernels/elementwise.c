@@ -75,10 +75,11 @@ typedef struct {
 
 INLINE void shortcut_rows(const ShortcutJob *job, int task, bool backward) {
     const Call *call = &job->call;
-    float *sums = job->sums.values ? zeroed_sums_row(&job->sums, task) : NULL;
+    const bool fused = call->producer != NULL;
+    float *sums = backward && fused ? zeroed_sums_row(&job->sums, task) : NULL;
     Range rows = block_at(job->rows, task);
     for (int row = rows.first; row < rows.end; row++) {
-        if (call->producer)
+        if (fused)
             shortcut_row(call, row, backward, true, true, sums, job->sums.stride);
         else if (is_rectifier(call->node->operation.activation))
             shortcut_row(call, row, backward, true, false, NULL, 0);

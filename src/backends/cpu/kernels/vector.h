@@ -47,11 +47,11 @@ INLINE void store(float *to, Vector value) {
 // It was faster only on AMD's CPUs. A task that does it ends with end_bypass().
 #ifdef __AVX512F__
 #define bypass_pays() __builtin_cpu_is("amd")
-#define store_past_caches _mm512_stream_ps
-#define end_bypass _mm_sfence
+#define store_or_bypass(to, value, bypass) ((bypass) ? _mm512_stream_ps(to, value) : store(to, value))
+#define end_bypass() _mm_sfence()
 #else
 #define bypass_pays() false
-#define store_past_caches store
+#define store_or_bypass(to, value, bypass) ((void)(bypass), store(to, value))
 #define end_bypass() (void)0
 #endif
 

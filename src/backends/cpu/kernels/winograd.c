@@ -1,7 +1,7 @@
 // Convolution by Winograd's F(4x4, 3x3), which takes a quarter of the multiplications for a 3x3 window of stride 1.
 // The output is cut into tiles of 4x4 pixels. Inputs and weights go to 36 points, where each point is one matrix
 // product over the channels, and the products come back as pixels.
-#include "backends/cpu/kernels/winograd_points.h"
+#include "backends/cpu/kernels/winograd_sweep.h"
 
 enum { LEAST_CHANNELS = 8 };
 
@@ -39,6 +39,18 @@ static bool suits(const Call *call) {
         return MIN(call->in[0].c, call->raw.c) >= LEAST_CHANNELS && call->raw.h * call->raw.w > 4;
     Pieces pieces = pieces_of(call, forward_sweep(call));
     return MAX(pieces.y.count, pieces.x.count) <= MOST_CUTS && beats_direct(call, &pieces);
+}
+
+// Where the sweep shares its inputs, `inputs` may hold them already, or be empty.
+static ChannelSums winograd_sweep(const Call *call, Sweep sweep, bool backward, Points inputs) {
+    Job job = {pieces_of(call, sweep), packing_of(call, sweep, backward),
+               .outputs = blocks_of(sweep.target.c, BLOCK_CHANNELS, PANEL), .inputs = inputs};
+    const char *name = backward ? "winograd input delta" : "winograd";
+    if (sweep_shares_inputs(call, &job.pieces))
+        queue_row_tasks(&job, name);
+    else
+        queue_tile_tasks(&job, name);
+    return job.sums;
 }
 
 static ChannelSums forward(const Call *call) {

@@ -11,7 +11,6 @@
 #define queue_shared_deltas ISA_NAME(queue_shared_deltas)
 #define multiply_points ISA_NAME(multiply_points)
 #define sweep_shares_inputs ISA_NAME(sweep_shares_inputs)
-#define winograd_sweep ISA_NAME(winograd_sweep)
 #define winograd_weight_deltas ISA_NAME(winograd_weight_deltas)
 
 enum { POINTS = 36, MOST_CHANNELS = 8192, BLOCK_CHANNELS = 64 };
@@ -68,8 +67,7 @@ Points queue_shared_deltas(Workspace *workspace, const Pieces *pieces, Blocks fi
 void multiply_points(Product product, Taps taps, int rows, Points a, Points b, size_t panel_stride, Points c,
                      Lookahead *ahead);
 
-// winograd_sweep.c. Where the sweep shares its inputs, `inputs` may hold them already, or be empty.
+// winograd_sweep.c. If not, the sweep shares its weights.
 bool sweep_shares_inputs(const Call *call, const Pieces *pieces);
-ChannelSums winograd_sweep(const Call *call, Sweep sweep, bool backward, Points inputs);
 // winograd_weights.c. If it transforms raw's delta as the input's delta needs it, it returns those points.
 Points winograd_weight_deltas(const Call *call);

@@ -50,14 +50,3 @@ bool sweep_shares_inputs(const Call *call, const Pieces *pieces) {
     int most_tiles = MIN(2 * sweep->target.c, few_weights ? 4 * LEAST_TASK_TILES : INT_MAX);
     return (int64_t)pieces->tiling.count * deciding_batch(call) <= (int64_t)most_tiles * sweep->source.n;
 }
-
-ChannelSums winograd_sweep(const Call *call, Sweep sweep, bool backward, Points inputs) {
-    Job job = {pieces_of(call, sweep), packing_of(call, sweep, backward),
-               .outputs = blocks_of(sweep.target.c, BLOCK_CHANNELS, PANEL), .inputs = inputs};
-    const char *name = backward ? "winograd input delta" : "winograd";
-    if (sweep_shares_inputs(call, &job.pieces))
-        queue_row_tasks(&job, name);
-    else
-        queue_tile_tasks(&job, name);
-    return job.sums;
-}

@@ -89,7 +89,7 @@ INLINE void square_to_points(Transform *transform, int side, const float *const 
         transform(half[y], out);
         UNROLLED_FOR (int x = 0; x < 6; x++) {
             if (needs_point(taps.y, y) && needs_point(taps.x, x))
-                bypass ? store_past_caches(points, out[x]) : store(points, out[x]);
+                store_or_bypass(points, out[x], bypass);
             ADVANCE(points, stride);
         }
     }
