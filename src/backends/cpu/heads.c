@@ -136,8 +136,9 @@ static void detect_rows(void *context, int task, int worker) {
 }
 
 static void detect_backward(const Call *call) {
+    enum { LEAST_TASK_FLOATS = 2048 }; // The work is scalar, so its tasks are shorter than those of row_blocks().
     const Map *in = &call->in[0];
-    Blocks rows = blocks_for_tasks(in->n * in->h, TASK_TARGET, 2048 / (in->w * in->c), 1);
+    Blocks rows = blocks_for_tasks(in->n * in->h, TASK_TARGET, LEAST_TASK_FLOATS / (in->w * in->c), 1);
     DetectJob job = {{call, rows, take_shared(call->workspace, (size_t)rows.count * sizeof(LossSums) / sizeof(float))},
                      take_scratch(call->workspace, (size_t)call->in[0].c)};
     launch(call->workspace, "detection loss", rows.count, detect_rows, &job);

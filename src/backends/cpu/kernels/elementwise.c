@@ -23,11 +23,12 @@ INLINE void shortcut_row(const Call *shared_call, int row, bool backward, bool r
     Activation kind = call.node->operation.activation;
     bool add_first = call.node->in[0].add, add_second = call.node->in[1].add;
     bool same_size = second->w == call.out.w && second->h == call.out.h;
+    int image = row / call.out.h, y = row % call.out.h;
     for (int x = 0, at = row * call.out.w; x < call.out.w; x++, at++) {
-        int source_y = row % call.out.h, source_x = x;
+        int source_y = y, source_x = x;
         bool meets = same_size || shortcut_source(call.out.w, second->h, second->w, &source_y, &source_x);
         int shared = meets ? MIN(second->c, call.out.c) : 0;
-        int source = meets ? (row / call.out.h * second->h + source_y) * second->w + source_x : 0;
+        int source = meets ? (image * second->h + source_y) * second->w + source_x : 0;
         for (int channel = 0; channel < call.out.c; channel += LANES) {
             Finish finish = fused ? finish_at(&finishes, channel) : (Finish){0};
             Vector raw = load(pixel(&first, at) + channel), value = fused ? finished(&finish, raw) : raw;

@@ -44,7 +44,7 @@ INLINE void store(float *to, Vector value) {
 }
 
 // An ordinary store first reads its line from memory. Going past the caches saves that, where a vector is a whole line.
-// It was faster only on AMD's CPUs. A task that does it ends with end_bypass().
+// A gain is known only for AMD's CPUs. A task that does it ends with end_bypass().
 #ifdef __AVX512F__
 #define bypass_pays() __builtin_cpu_is("amd")
 #define store_or_bypass(to, value, bypass) ((bypass) ? _mm512_stream_ps(to, value) : store(to, value))

@@ -6,12 +6,15 @@ const float zero_pixel[MOST_CHANNELS + SLACK_FLOATS] = {0};
 INLINE void transform_tile(Transform *transform, int side, const Finishes *finishes, const float *const *square,
                            Range channels, Points to, Taps taps) {
     float *points = to.values;
-    for (int at = channels.first; finishes && at < channels.end; at += LANES, points += LANES) {
+    if (!finishes) {
+        for (int at = channels.first; at < channels.end; at += LANES, points += LANES)
+            square_to_points(transform, side, square, at, NULL, NULL, points, to.point_stride, to.bypass, taps);
+        return;
+    }
+    for (int at = channels.first; at < channels.end; at += LANES, points += LANES) {
         Finish finish = finish_at(finishes, at);
         square_to_points(transform, side, square, at, &finish, zero_pixel, points, to.point_stride, to.bypass, taps);
     }
-    for (int at = channels.first; !finishes && at < channels.end; at += LANES, points += LANES)
-        square_to_points(transform, side, square, at, NULL, NULL, points, to.point_stride, to.bypass, taps);
 }
 
 void transform_inputs(const Pieces *pieces, const Stretch *stretch, Range tiles, Points to) {

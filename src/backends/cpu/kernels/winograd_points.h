@@ -67,7 +67,7 @@ Points queue_shared_deltas(Workspace *workspace, const Pieces *pieces, Blocks fi
 void multiply_points(Product product, Taps taps, int rows, Points a, Points b, size_t panel_stride, Points c,
                      Lookahead *ahead);
 
-// winograd_sweep.c. If not, the sweep shares its weights.
+// winograd_sweep.c. A sweep shares either its inputs or its weights.
 bool sweep_shares_inputs(const Call *call, const Pieces *pieces);
 // winograd_weights.c. If it transforms raw's delta as the input's delta needs it, it returns those points.
 Points winograd_weight_deltas(const Call *call);

@@ -1,5 +1,5 @@
 // A Winograd sweep with many channels. The inputs are shared. The 6 rows of points are independent until the last
-// transform, so each is a task of its own, and no weight is transformed twice for that.
+// transform, so each is usually a task of its own, and no weight is transformed twice for that.
 #include "backends/cpu/kernels/winograd_sweep.h"
 
 // Sized by measurement, so that the points that a task is working on fit a second-level cache.
@@ -33,15 +33,17 @@ static const float *packed_slot(const Job *job, const Stretch *block, int panel,
 }
 
 static void look_at_weights(Lookahead *ahead, const Job *job, RowTask task, const Stretch *block) {
+    if (job->packs_in_task) {
+        lookahead_add_span(ahead, unpacked_weights(&job->packing, block->channels, task.outputs));
+        return;
+    }
     Range panels = panels_of(task.outputs);
-    for (int panel = panels.first; !job->packs_in_task && panel < panels.end; panel++)
+    for (int panel = panels.first; panel < panels.end; panel++)
         for (int slot = task.rows.first == 5 ? 6 : 0; slot < (task.rows.first == 0 ? 3 : 9); slot++) {
             const float *rows = packed_slot(job, block, panel, block->pieces.first, slot);
             if (rows)
                 lookahead_add_span(ahead, (Span){rows, 1, block->channels.count * PANEL, 0});
         }
-    if (job->packs_in_task)
-        lookahead_add_span(ahead, unpacked_weights(&job->packing, block->channels, task.outputs));
 }
 
 static void look_at_block(Lookahead *ahead, const Job *job, RowTask task, int index, bool has_weights) {
@@ -66,8 +68,9 @@ static void transform_block(const Job *job, RowTask task, const Stretch *block, 
             const float *slots[9];
             if (job->packs_in_task)
                 pack_piece(job, block, panel, piece, y > task.rows.first, packed, slots);
-            for (int slot = 0; !job->packs_in_task && slot < 9; slot++)
-                slots[slot] = packed_slot(job, block, panel, piece, slot);
+            else
+                for (int slot = 0; slot < 9; slot++)
+                    slots[slot] = packed_slot(job, block, panel, piece, slot);
             int row = (panel - panels.first) * job->blocks.room + (piece - block->pieces.first) * block->channels.count;
             transform_weights(slots, block->channels.count, panel_width(job, panel), y, block->taps.x,
                               points_from(to, 0, row, 0));
