@@ -25,8 +25,8 @@ ISA_FLAGS_avx2 := -DISA=avx2 -mavx2 -mfma
 ISA_FLAGS_avx512 := -DISA=avx512 -mavx2 -mfma -mavx512f -mavx512vl -mavx512dq -mavx512bw
 
 PROGRAM_SOURCES := $(wildcard src/cli/*.c src/cli/*/*.c)
-LIBRARY_SOURCES := $(filter-out $(PROGRAM_SOURCES),$(wildcard src/*/*.c src/backends/cpu/*.c))
-KERNEL_SOURCES := $(wildcard src/data/kernels/*.c src/backends/cpu/kernels/*.c)
+LIBRARY_SOURCES := $(filter-out $(PROGRAM_SOURCES),$(wildcard src/*/*.c src/dataset/*/*.c src/backends/cpu/*.c))
+KERNEL_SOURCES := $(wildcard src/image/kernels/*.c src/backends/cpu/kernels/*.c)
 # The kernels take longest to compile. They come first, so that a parallel build ends with short jobs on every core.
 LIBRARY_OBJECTS := $(foreach isa,$(ISAS),$(KERNEL_SOURCES:%.c=$(BUILD)/%.$(isa).o)) \
                    $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o)
@@ -62,9 +62,9 @@ endef
 $(foreach isa,$(ISAS),$(eval $(call KERNEL_RULE,$(isa))))
 
 # stb's code shifts signed numbers past their width, and needs them to wrap.
-$(BUILD)/src/data/draw.o $(BUILD)/src/data/stb_formats.o: ALL_CFLAGS += -fwrapv
+$(BUILD)/src/image/draw.o $(BUILD)/src/image/stb_formats.o: ALL_CFLAGS += -fwrapv
 # After a JPEG's worth of scalar work, an Intel core is slow to start on 512-bit vectors: painting took twice as long.
-$(BUILD)/src/data/kernels/pixels.avx512.o: KERNEL_FLAGS += -mprefer-vector-width=256
+$(BUILD)/src/image/kernels/pixels.avx512.o: KERNEL_FLAGS += -mprefer-vector-width=256
 # The assembler takes these files in, and the compiler's dependency files do not see that.
 $(BUILD)/src/report/page.o: $(wildcard src/report/template/*)
 $(BUILD)/src/new/models.o: $(wildcard cfg/*.cfg)

@@ -1,7 +1,7 @@
 // Times training batches on one core, for loader.py. Prints microseconds of CPU time per image: in all, then reading,
 // decoding and augmenting.
-#include "data/loader.h"
-#include "data/data.h"
+#include "loader/loader.h"
+#include "dataset/data.h"
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -62,7 +62,7 @@ int main(int count, char **arguments) {
     int side = options.input.width, truth_counts[BATCH];
     Truth truths[BATCH];
     TrainingBatch batch = {0, BATCH, side, side, allocate(BATCH, (size_t)side * side * 3), truths, truth_counts, 0};
-    Data *data = batch.pixels ? data_open(arguments[1], &(DataRequest){.train = true}) : NULL;
+    Data *data = batch.pixels ? data_open(arguments[1], &(DataRequest){.train = true}, 0) : NULL;
     Loader *loader = data ? loader_open(data->train, &options) : NULL;
     bool ok = loader && time_batches(loader, &batch, (int)round_up((size_t)split_size(data->train), BATCH),
                                      (int)round_up((size_t)images, BATCH));

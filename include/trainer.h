@@ -19,7 +19,7 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-#define TRAINER_VERSION "0.1.0"
+#define TRAINER_VERSION "0.2.0"
 
 // These are also the program's exit statuses.
 typedef enum {
@@ -165,6 +165,13 @@ typedef struct {
     int64_t training, validation; // images, or a detector's boxes
 } TrainerClassCount;
 
+// Images that are the same picture.
+typedef struct {
+    int file_count;
+    const char *const *files;
+    bool across_split, different_labels;
+} TrainerCopies;
+
 typedef struct {
     int fault_count;
     const char *const *faults; // each with its file and its fix
@@ -178,6 +185,8 @@ typedef struct {
     // largest value; NaN on the CPU.
     double gpu_error;
     bool graph_replayed; // The GPU ran whole passes as one recorded graph.
+    int copies_count;
+    const TrainerCopies *copies;
 } TrainerCheck;
 
 // Decodes every image, tries the weights, the memory and the folder, and times a few steps. Faults are results, so the

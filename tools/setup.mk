@@ -22,7 +22,7 @@ FORMAT_HEADERS := $(wildcard $(foreach folder,.deps/include /usr/include /usr/in
 $(BUILD)/formats.found: FORCE
 	@mkdir -p $(@D)
 	@echo '$(FORMAT_HEADERS)' | cmp -s - $@ || echo '$(FORMAT_HEADERS)' > $@
-$(patsubst %,$(BUILD)/src/data/%.o,data_yaml voc webp tiff): $(BUILD)/formats.found
+$(patsubst %,$(BUILD)/src/%.o,dataset/data_yaml dataset/labels/xml image/webp image/tiff): $(BUILD)/formats.found
 
 # A login node or a batch job may use fewer cores than the machine has, so the program's own code counts them.
 CORES := $(BUILD)/tools/cores

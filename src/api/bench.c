@@ -170,8 +170,10 @@ TrainerStatus trainer_bench(Trainer *trainer, const TrainerTiming **timing) {
         return TRAINER_ERROR;
     Stepper stepper = {0};
     DataRequest request = data_request(trainer, true, false);
-    Data *data = trainer->options.data ? open_data(trainer, &request) : NULL;
-    bool ok = (data || !trainer->options.data) && bench(trainer, &stepper, data);
+    Data *data = trainer->options.data ? index_data(trainer, &request) : NULL;
+    for (int i = 0; data && i < data->index.size; i++) // The speed does not depend on which images are held out.
+        data->sides[i] = data->index.entries[i].side;
+    bool ok = (data ? data_take_sides(data) : !trainer->options.data) && bench(trainer, &stepper, data);
     stepper_free(&stepper);
     data_close(data);
     return status_of(ok);

@@ -2,6 +2,7 @@
 #include "api/bench.h"
 #include "api/origin.h"
 #include "api/settings.h"
+#include "api/train.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "eval/anchors.h"
@@ -93,12 +94,12 @@ static void find_faults(Check *check, const char *preview) {
     const Options *options = &trainer->options;
     DataRequest request = training_request(trainer);
     Path path;
-    const TrainerPlan *plan;
     bool valid = passes(check, find_data(trainer, &path));
-    if (valid && !data_check(path.text, &request, &check->data, &check->faults)) {
-        check->out_of_memory = check->faults.count == 0;
-        valid = false;
-    }
+    Data *data = check->data = valid ? data_index(path.text, &request, &check->faults) : NULL;
+    valid = valid &&
+            passes(check, data && split_for_training(trainer, data, NULL) && check_images(data, &check->faults) &&
+                              list_copies(data, &trainer->copies)) &&
+            check->faults.count == 0;
     if (valid) {
         apply_epochs(trainer, check->data);
         warn_of_poor_anchors(trainer->network, check->data->train, options->seed);
@@ -107,7 +108,7 @@ static void find_faults(Check *check, const char *preview) {
     check->stepper.work.fixed_size = true; // With `random`, memory goes by the largest size, and time by the cfg's.
     bool loaded = passes(check, load_start_weights(trainer));
     if (valid && fits && loaded) // What is left to find is a checkpoint or a flag that does not go with the run.
-        passes(check, trainer_plan(trainer, &plan) == TRAINER_OK);
+        passes(check, can_start_run(trainer, data));
     passes(check, has_room(run_folder(trainer, check->data),
                            WEIGHTS_COPIES_ON_DISK * (double)weights_array_bytes(trainer->network)));
     passes(check, !options->run.trace || can_trace(options->run.trace));
@@ -163,6 +164,8 @@ static const TrainerCheck *give_result(Check *check) {
         .run_seconds = trainer->faults.count == 0 ? trainer->timing.run_seconds : NAN,
         .gpu_error = check->gpu.images > 0 ? check->gpu.error : NAN,
         .graph_replayed = check->gpu.replayed,
+        .copies_count = trainer->copies.count,
+        .copies = trainer->copies.groups,
     };
     return faults && (!check->data || count_classes(check, result)) ? result : NULL;
 }

@@ -1,6 +1,6 @@
 // Puts several runs side by side.
 #include "api/context.h"
-#include "report/comparison.h"
+#include "run/comparison.h"
 
 TrainerStatus trainer_compare(Trainer *trainer, const char *const *paths, int count, const char *page,
                               const char **json) {

@@ -19,6 +19,7 @@ void *allocate_result(Trainer *trainer, size_t count, size_t size) {
 void drop_results(Trainer *trainer) {
     score_free(&trainer->score);
     strings_free(&trainer->faults);
+    copy_list_free(&trainer->copies);
     free((void *)trainer->check.faults);
     trainer->check.faults = NULL;
     free(trainer->comparison);
@@ -179,13 +180,11 @@ bool find_data(const Trainer *trainer, Path *path) {
 
 DataRequest data_request(const Trainer *trainer, bool train, bool valid) {
     const Network *network = trainer->network;
-    return (DataRequest){network->detector,
+    return (DataRequest){network->detector ? TASK_DETECTOR : TASK_CLASSIFIER,
                          network->classes,
-                         trainer->options.seed,
+                         network->classes_place,
                          train,
                          valid,
-                         .classes_place = network->classes_place,
-                         .all = trainer->options.all,
                          .range = trainer->hyper.pixel_range};
 }
 
@@ -193,9 +192,9 @@ const char *weights_file(const Trainer *trainer) {
     return trainer->trained_path.text[0] ? trainer->trained_path.text : trainer->weights_path;
 }
 
-Data *open_data(Trainer *trainer, const DataRequest *request) {
+Data *index_data(Trainer *trainer, const DataRequest *request) {
     Path path;
-    Data *data = find_data(trainer, &path) ? data_open(path.text, request) : NULL;
+    Data *data = find_data(trainer, &path) ? data_index(path.text, request, NULL) : NULL;
     if (!data)
         return NULL;
     strings_free(&trainer->names);

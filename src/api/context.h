@@ -3,6 +3,7 @@
 
 #include "api/options.h"
 #include "eval/predict.h"
+#include "loader/check.h"
 #include "new/project.h"
 #include "train/setup.h"
 
@@ -32,6 +33,7 @@ struct Trainer {
     TrainerPlan plan;
     TrainerCheck check;
     Strings faults;
+    CopyList copies;
     TrainerTiming timing;
     TrainerAnchors anchors;
     Path folder, base, start_weights, result_path, best_path;
@@ -68,6 +70,6 @@ bool load_inference_weights(Trainer *trainer);
 bool find_data(const Trainer *trainer, Path *path);
 DataRequest data_request(const Trainer *trainer, bool train, bool valid);
 // Also takes its class names.
-Data *open_data(Trainer *trainer, const DataRequest *request);
+Data *index_data(Trainer *trainer, const DataRequest *request);
 // The file that the weights on the device are from, or NULL.
 const char *weights_file(const Trainer *trainer);

@@ -78,10 +78,11 @@ TrainerStatus trainer_anchors(Trainer *trainer, int count, int width, int height
         return TRAINER_USAGE;
     }
     Path path;
-    DataRequest request = {.detector = true, .seed = trainer->options.seed, .train = true};
-    Data *data = begin_call(trainer) && find_data(trainer, &path) ? data_open(path.text, &request) : NULL;
+    DataRequest request = {TASK_DETECTOR, .train = true};
+    Data *data =
+        begin_call(trainer) && find_data(trainer, &path) ? data_open(path.text, &request, trainer->options.seed) : NULL;
     Anchors *found = data ? allocate_result(trainer, 1, sizeof *found) : NULL;
-    bool ok = found && find_split_anchors(data->train, width, height, count, request.seed, found);
+    bool ok = found && find_split_anchors(data->train, width, height, count, trainer->options.seed, found);
     if (ok)
         trainer->anchors =
             (TrainerAnchors){count, (const float *)found->sizes, found->mean_iou, (int64_t)found->box_count};

@@ -1,108 +1,141 @@
 #include "api/origin.h"
 
 #include "api/settings.h"
-#include "data/names.h"
-#include "report/page.h"
+#include "dataset/names.h"
+#include "run/beside.h"
+#include "run/migration.h"
 
-#include <string.h>
+#include <stdlib.h>
 
-// `data` is NULL for a folder that has not been opened.
-static bool resumes_released_run(const Trainer *trainer, const Data *data) {
-    Path path;
-    return !trainer->options.run.fresh &&
-           path_format(&path, "%s/%s.checkpoint", run_folder(trainer, data), run_base(trainer).text) &&
-           checkpoint_began_as_released(path.text);
+static bool merge_run(SplitRecord *known, const char *prefix, const Data *data, RecordRole role, uint64_t seed) {
+    SplitRecord record = {0};
+    bool only_binding = role != RECORD_OF_WEIGHTS && data->request.train && !data->index.holds_out;
+    bool ok = recall_split(prefix, data, only_binding, &record);
+    // Another seed asks for another split, and a new run reads the data in today's way.
+    if (ok && (role != RECORD_RESTARTED || (data->index.holds_out && record.seed == seed)))
+        ok = record_merge(known, &record, role);
+    pictures_free(&record.pictures);
+    return ok;
 }
 
-static void warn_if_read_differently(const char *path, const Layout *then, bool detector) {
-    Layout now;
-    if (is_folder(path) && layout_find(path, &(DataRequest){.detector = detector}, &now, &(DataSettings){0}) &&
-        (!same_file(now.train.text, then->train.text) ||
-         (now.valid.text[0] ? !same_file(now.valid.text, then->valid.text) : then->valid.text[0])))
-        warn("%s: trainer 0.1.0 began this run, so it keeps the images and the split that it had. A new run would read "
-             "them "
-             "differently: %s. Use --fresh for that",
-             path, now.choice[0] ? now.choice : "it would hold out a tenth");
-    if (is_folder(path))
-        layout_free(&now);
+// A run that resumes has its own record. A new one goes by its project's, and by that of its starting weights.
+static bool choose_training_sides(Trainer *trainer, Data *data, const atomic_bool *stop, bool records) {
+    const Options *options = &trainer->options;
+    const char *project = data->source.settings.record.text;
+    SplitRecord known = {0};
+    Path prefix, start;
+    if (!path_format(&prefix, "%s/%s", run_folder(trainer, data), run_base(trainer).text))
+        return false;
+    bool resumes = !options->run.fresh && has_checkpoint(prefix.text);
+    bool ok = !resumes || merge_run(&known, prefix.text, data, RECORD_OWN, 0);
+    resumes &= known.pictures.count > 0 || !data->index.holds_out;
+    bool has_project = ok && !resumes && project[0] && path_exists(project);
+    bool inherits = !resumes && !options->darknet && trainer->weights_path && find_run(trainer->weights_path, &start);
+    ok = ok && (!has_project || merge_project(&known, project, !data->index.holds_out));
+    size_t recorded = known.pictures.count;
+    if (ok && !resumes && data->index.holds_out)
+        ok = merge_run(&known, prefix.text, data, RECORD_RESTARTED, options->seed);
+    ok = ok && (!inherits || merge_run(&known, start.text, data, RECORD_OF_WEIGHTS, 0)) &&
+         data_choose_sides(data, (SplitRules){&known, options->seed, .stop = stop});
+    pictures_free(&known.pictures);
+    // Without the project's record of new images, the run's own still keeps their sides.
+    if (ok && records && recorded > 0 && has_project && !inherits && data->record.pictures.count > recorded &&
+        !data_write_record(data, project, "", NULL))
+        warn("%s", error_message());
+    return ok;
 }
 
-// Data that the release could not have read is not the run's own, and is read as usual.
-static Data *open_as_run_did(Trainer *trainer, DataRequest request) {
-    Path path;
-    Data *data = open_data(trainer, &request);
-    if (data && request.as_released && find_data(trainer, &path))
-        warn_if_read_differently(path.text, &data->layout, request.detector);
-    if (data || !request.as_released)
-        return data;
-    request.as_released = false;
-    return open_data(trainer, &request);
-}
-
-Data *open_training_data(Trainer *trainer) {
-    DataRequest request = training_request(trainer);
-    Path record;
-    if (request.valid && trainer->weights_path && find_beside(trainer->weights_path, NULL, ".split", &record))
-        request.record = record.text;
-    Data *data = open_as_run_did(trainer, request);
-    if (data && resumes_released_run(trainer, data)) { // A .data file may name the run's folder.
-        data->train->catalog->as_released = true;
-        (data->valid ? data->valid : data->train)->catalog->as_released = true;
-    }
-    return data;
+// The other ranks never read the run's folder.
+bool split_for_training(Trainer *trainer, Data *data, const atomic_bool *stop) {
+    SplitRecord *record = &data->record;
+    if (!ranks_match((uint64_t)data->index.size, "training data") ||
+        (is_first_rank() && !choose_training_sides(trainer, data, stop, stop != NULL)))
+        return false;
+    return ranks_broadcast(data->sides, (size_t)data->index.size * sizeof *data->sides, 0) &&
+           ranks_broadcast(&record->is_fixed, sizeof record->is_fixed, 0) &&
+           ranks_broadcast(record->fingerprints, sizeof record->fingerprints, 0) && data_take_sides(data);
 }
 
 DataRequest training_request(Trainer *trainer) {
-    DataRequest request = data_request(trainer, true, trainer->options.validate_every != 0);
-    Path path;
-    request.as_released = find_data(trainer, &path) && is_folder(path.text) && resumes_released_run(trainer, NULL);
-    return request;
+    return data_request(trainer, true, trainer->options.validate_every != 0);
 }
 
-// A run of release 0.1.0 has no record. Its checkpoint has the seed, and its report says whether it held images out.
-static void recall_released_split(const Trainer *trainer, const char *weights, DataRequest *request) {
-    Path path;
-    RunState state;
-    if (!find_beside(weights, NULL, ".checkpoint", &path) ||
-        checkpoint_inspect(path.text, trainer->network, &state) != CHECKPOINT_GOOD)
-        return;
-    request->seed = state.seed;
-    cJSON *figures = find_beside(weights, NULL, ".html", &path) ? page_read(path.text) : NULL;
-    if (strstr(json_string(cJSON_GetArrayItem(cJSON_GetObjectItem(figures, "jobs"), 0), "data"), "split by the seed"))
-        request->fingerprint = state.data_fingerprint;
-    cJSON_Delete(figures);
+Data *open_training_data(Trainer *trainer, const atomic_bool *stop) {
+    DataRequest request = training_request(trainer);
+    Data *data = index_data(trainer, &request);
+    if (data && split_for_training(trainer, data, stop))
+        return data;
+    data_close(data);
+    return NULL;
+}
+
+// Without a record, the run's seed gives its split again, and its checkpoint shows whether that has worked.
+static bool split_as_seed_did(Trainer *trainer, Data *data, const char *prefix) {
+    uint64_t seed = trainer->options.seed, wanted = 0, fingerprint = 0;
+    SplitRecord known = {0};
+    Split *train = NULL;
+    bool has_state = prefix && read_run_identity(prefix, &seed, &wanted);
+    bool ok =
+        (!data->source.settings.record.text[0] || merge_project(&known, data->source.settings.record.text, false)) &&
+        data_choose_sides(data, (SplitRules){&known, seed, .stop = NULL}) &&
+        split_open(&data->index, data->sides, SIDE_TRAIN, &train) && (!train || split_fingerprint(train, &fingerprint));
+    pictures_free(&known.pictures);
+    split_close(train);
+    if (ok && !has_state)
+        warn(
+            "%s has no validation images, so this scores a tenth of its images; pass --all to score all of them. These "
+            "weights have no record of their run, so they may have been trained on some",
+            data->path.text);
+    return ok && (!has_state || fingerprint == wanted ||
+                  fail("%s: these are not the images that the run split, and it has no record of those that it held "
+                       "out; restore its images, or pass --all to score all of these",
+                       data->path.text));
+}
+
+static bool choose_scored_sides(Trainer *trainer, Data *data) {
+    const char *weights = weights_file(trainer);
+    SplitRecord known = {0};
+    Path prefix;
+    bool has_run = weights && find_run(weights, &prefix) && (!trainer->options.darknet || data->index.holds_out);
+    bool ok = !has_run || merge_run(&known, prefix.text, data, RECORD_OWN, 0);
+    if (ok && known.pictures.count == 0 && data->index.holds_out && !trainer->options.all)
+        ok = split_as_seed_did(trainer, data, has_run ? prefix.text : NULL);
+    else if (ok)
+        ok = data_choose_sides(data, (SplitRules){&known, .scores = true, .scores_all = trainer->options.all});
+    pictures_free(&known.pictures);
+    if (ok && data->trained_on > 0)
+        warn("%s: the weights were trained on %d of the scored images, or on copies of them, so the score is too high",
+             data->path.text, data->trained_on);
+    return ok;
 }
 
 // Names that do not fit the network belong to another run. Darknet's commands go by the .data file alone.
-static Data *open_with_known_names(Trainer *trainer, DataRequest request) {
+static Data *index_with_known_names(Trainer *trainer, DataRequest request) {
     const char *weights = weights_file(trainer);
     Strings known = {0};
     if (weights && !trainer->options.darknet && read_names_beside(weights, NULL, trainer->network->classes, &known))
         request.known_names = &known;
-    Data *data = open_as_run_did(trainer, request);
+    Data *data = index_data(trainer, &request);
     strings_free(&known);
     return data;
 }
 
 Data *open_scoring_data(Trainer *trainer) {
-    const char *weights = weights_file(trainer);
-    DataRequest request = data_request(trainer, false, true);
-    Path record;
-    request.as_released =
-        weights && find_beside(weights, NULL, ".checkpoint", &record) && checkpoint_began_as_released(record.text);
-    if (weights && find_beside(weights, NULL, ".split", &record))
-        request.record = record.text;
-    else if (weights)
-        recall_released_split(trainer, weights, &request);
-    return open_with_known_names(trainer, request);
+    Data *data = index_with_known_names(trainer, data_request(trainer, false, true));
+    if (data && ranks_match((uint64_t)data->index.size, "validation images") &&
+        (!is_first_rank() || choose_scored_sides(trainer, data)) &&
+        ranks_broadcast(data->sides, (size_t)data->index.size * sizeof *data->sides, 0) && data_take_sides(data))
+        return data;
+    data_close(data);
+    return NULL;
 }
 
 bool find_class_names(Trainer *trainer) {
     Strings *names = &trainer->names;
     const Network *network = trainer->network;
     DataRequest request = data_request(trainer, false, false);
-    Data *data = trainer->options.data ? open_with_known_names(trainer, request) : NULL;
-    trainer->data_top = data ? data->settings.top : 0;
+    Data *data = trainer->options.data ? index_with_known_names(trainer, request) : NULL;
+    trainer->data_top = data ? data->source.settings.top : 0;
     data_close(data);
     if (trainer->options.data)
         return data != NULL;
@@ -112,7 +145,7 @@ bool find_class_names(Trainer *trainer) {
         return false;
     }
     if (names->count == 0 && trainer->hyper.start_weights[0]) // `new` wrote a .data file beside such a cfg.
-        data_close(open_data(trainer, &request));
+        data_close(index_data(trainer, &request));
     if (names->count == 0)
         note("classes are shown by number, because there is no .names file beside the weights; --data can name them");
     return number_classes(names, network->classes);

@@ -1,8 +1,7 @@
 // Predicts for an image or a folder, and saves what was found.
 #include "api/origin.h"
 #include "api/settings.h"
-#include "data/folder.h"
-#include "data/labels.h"
+#include "dataset/labels/labels.h"
 #include "report/pictures.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "api/settings.h"
 
-#include "data/written_path.h"
+#include "dataset/paths.h"
 
 #include <string.h>
 
@@ -46,7 +46,7 @@ Workload workload(Trainer *trainer, const Data *data) {
 
 ScoreOptions score_options(const Trainer *trainer, const Data *data) {
     ScoreOptions score = trainer->options.run.score;
-    int stated = data->settings.top, top = stated > 1 ? stated : DEFAULT_TOP;
+    int stated = data->source.settings.top, top = stated > 1 ? stated : DEFAULT_TOP;
     // Darknet's `classifier valid` shows the top 1 by default, and its training the top 5.
     if (trainer->options.darknet)
         top = stated > 0 ? stated : data->train ? DEFAULT_TOP : 1;
@@ -56,7 +56,7 @@ ScoreOptions score_options(const Trainer *trainer, const Data *data) {
 const char *run_folder(const Trainer *trainer, const Data *data) {
     if (trainer->options.run.folder)
         return trainer->options.run.folder;
-    return data && data->settings.backup ? data->settings.backup : "backup";
+    return data && data->source.settings.backup ? data->source.settings.backup : "backup";
 }
 
 Path run_base(const Trainer *trainer) {
@@ -88,8 +88,8 @@ bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings) {
     const Options *options = &trainer->options;
     if (!path_without_end_slashes(&trainer->folder, run_folder(trainer, data)))
         return false;
-    if (!options->run.folder && data->settings.backup_fault[0])
-        return lasting_failure() || fail("%s", data->settings.backup_fault);
+    if (!options->run.folder && data->source.settings.backup_fault[0])
+        return lasting_failure() || fail("%s", data->source.settings.backup_fault);
     if (why_no_path(trainer->folder.text) && !path_exists(trainer->folder.text))
         return lasting_failure() ||
                fail("--out cannot be \"%s\": %s", trainer->folder.text, why_no_path(trainer->folder.text));
@@ -102,7 +102,7 @@ bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings) {
     settings->validation_steps = validation_steps(trainer, data);
     settings->score = score_options(trainer, data);
     if (options->darknet)
-        apply_darknets_rules(trainer, &data->settings, settings);
+        apply_darknets_rules(trainer, &data->source.settings, settings);
     bool wanted = options->validate_every != 0;
     const char *turn_on = options->darknet ? "pass -map or -topk" : "leave out --validate-every 0";
     const char *fix = wanted ? "add valid= to the .data file" : turn_on;

@@ -1,4 +1,6 @@
 // Trains, or only plans to.
+#include "api/train.h"
+
 #include "api/origin.h"
 #include "api/settings.h"
 #include "train/loop.h"
@@ -9,20 +11,18 @@ void trainer_stop(void) {
     stop_requested = true;
 }
 
-// The caller frees the run and closes the data, even after a failure.
-static bool plan_run(Trainer *trainer, Run *run, Data **data, bool enforce_memory) {
+// The caller frees the run, even after a failure.
+static bool plan_run(Trainer *trainer, Run *run, const Data *data, bool enforce_memory) {
     RunSettings settings;
-    if (!begin_network_call(trainer))
+    strings_free(&trainer->names);
+    if (!strings_add_all(&trainer->names, &data->names))
         return false;
-    *data = open_training_data(trainer);
-    if (!*data)
-        return false;
-    apply_epochs(trainer, *data);
+    apply_epochs(trainer, data);
     hyper_warn(&trainer->hyper, trainer->network);
-    if (!run_settings(trainer, *data, &settings))
+    if (!run_settings(trainer, data, &settings))
         return false;
     settings.stop_requested = &stop_requested;
-    return keep_trained_weights(trainer) && run_plan(run, workload(trainer, *data), &settings, enforce_memory);
+    return keep_trained_weights(trainer) && run_plan(run, workload(trainer, data), &settings, enforce_memory);
 }
 
 static void take_result(Trainer *trainer, Run *run) {
@@ -48,10 +48,10 @@ static void take_result(Trainer *trainer, Run *run) {
 
 TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result) {
     Run run = {0};
-    Data *data = NULL;
+    Data *data = begin_network_call(trainer) ? open_training_data(trainer, &stop_requested) : NULL;
     Outcome outcome = OUTCOME_FAILED;
     trainer->summary = (JobSummary){.run = {.bottleneck = "", .learning = ""}};
-    if (plan_run(trainer, &run, &data, true) && run_start(&run))
+    if (data && plan_run(trainer, &run, data, true) && run_start(&run))
         outcome = run_train(&run, &trainer->summary);
     if (outcome != OUTCOME_FAILED)
         take_result(trainer, &run);
@@ -64,14 +64,19 @@ TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result) {
     return outcome == OUTCOME_INTERRUPTED ? TRAINER_STOPPED : status_of(outcome == OUTCOME_DONE);
 }
 
-TrainerStatus trainer_plan(Trainer *trainer, const TrainerPlan **plan) {
+bool can_start_run(Trainer *trainer, const Data *data) {
     Run run = {0};
-    Data *data = NULL;
-    bool ok = plan_run(trainer, &run, &data, false) && run_find_start(&run, &(WeightsInfo){0});
+    bool ok = plan_run(trainer, &run, data, false) && run_find_start(&run, &(WeightsInfo){0});
     const MemoryPlan *memory = &run.stepper.memory;
     trainer->plan =
         (TrainerPlan){memory->host, memory->full_cache, trainer->folder.text, trainer->base.text, memory->per_thread};
     run_free(&run);
+    return ok;
+}
+
+TrainerStatus trainer_plan(Trainer *trainer, const TrainerPlan **plan) {
+    Data *data = begin_network_call(trainer) ? open_training_data(trainer, NULL) : NULL;
+    bool ok = data && can_start_run(trainer, data);
     data_close(data);
     *plan = &trainer->plan;
     return status_of(ok);

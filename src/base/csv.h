@@ -1,5 +1,7 @@
-// Writes CSV that a spreadsheet opens as it was meant.
+// Writes CSV that a spreadsheet opens as it was meant, and reads what one saves.
 #pragma once
+
+#include "base/string_list.h"
 
 #include <stdio.h>
 
@@ -14,3 +16,8 @@ void csv_text(FILE *stream, int *column, const char *text);
 void csv_number(FILE *stream, int *column, double value); // NaN gives an empty field
 // Fills the row with empty fields up to `columns`, and ends it.
 void csv_end(FILE *stream, int *column, int columns);
+
+// Gets the fields of a row, without the white space at their ends, and may change them. It refuses as a LineHandler.
+typedef bool CsvRowHandler(void *context, const Strings *fields, int line);
+// As read_stream_lines(). A field in quotes may hold the delimiter, and line breaks.
+bool read_csv(FILE *stream, const char *name, char delimiter, CsvRowHandler *handle, void *context);

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -19,6 +20,23 @@ bool path_format(Path *path, const char *format, ...) {
     if (length < 0 || length >= PATH_MAX)
         return fail("%.80s...: the path is longer than the limit of %d bytes", path->text, PATH_MAX - 1);
     return true;
+}
+
+bool path_join(Path *path, const char *folder, const char *name) {
+    Path whole;
+    if (!path_format(&whole, "%s/%s", name[0] == '/' ? "" : folder, name))
+        return false;
+    char *start = stpcpy(path->text, whole.text[0] == '/' ? "/" : ""), *end = start;
+    struct stat status;
+    for (char *rest = whole.text, *part; (part = strsep(&rest, "/"));) {
+        char *last = (char *)path_name(start);
+        if (strcmp(part, "..") == 0 && last[0] && strcmp(last, "..") != 0 &&
+            !(lstat(path->text, &status) == 0 && S_ISLNK(status.st_mode)))
+            end = stpcpy(last - (last > start), "");
+        else if (part[0] && strcmp(part, ".") != 0)
+            end = stpcpy(stpcpy(end, end > start ? "/" : ""), part);
+    }
+    return path->text[0] || path_format(path, ".");
 }
 
 bool path_without_end_slashes(Path *path, const char *folder) {
@@ -85,6 +103,31 @@ bool make_folders(const char *path) {
         }
     }
     return true;
+}
+
+static int is_visible(const struct dirent *entry) {
+    return entry->d_name[0] != '.';
+}
+
+// Not alphasort(), whose order depends on the locale.
+static int by_bytes(const struct dirent **a, const struct dirent **b) {
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+bool each_entry(const char *folder, EntryHandler *handle, void *context) {
+    struct dirent **entries;
+    int count = scandir(folder, &entries, is_visible, by_bytes);
+    if (count < 0)
+        return fail("%s: cannot list the folder: %s; check the path", folder, strerror(errno));
+    bool ok = true;
+    for (int i = 0; i < count; i++) {
+        Path path;
+        ok = ok && path_format(&path, "%s/%s", folder, entries[i]->d_name) &&
+             handle(context, path.text, entries[i]->d_type);
+        free(entries[i]);
+    }
+    free(entries);
+    return ok;
 }
 
 static uint8_t *read_open_file(FILE *stream, const char *path, size_t limit, size_t *size) {

@@ -12,6 +12,8 @@ typedef struct {
 } Path;
 
 bool path_format(Path *path, const char *format, ...) PRINTF_LIKE(2);
+// `name` as seen from `folder`, without the parts that change nothing: ".", "//", and "a/.." unless a is a link.
+bool path_join(Path *path, const char *folder, const char *name);
 bool path_without_end_slashes(Path *path, const char *folder);
 Path path_with_suffix(const char *path, const char *suffix); // for a path that is known to leave room
 const char *path_name(const char *path);                     // "a/b.tar.gz" gives "b.tar.gz"
@@ -23,6 +25,10 @@ bool path_exists(const char *path);
 bool is_folder(const char *path);
 bool same_file(const char *a, const char *b); // or folder
 bool make_folders(const char *path);
+
+// Gets each entry that is not hidden, in the order of their bytes. `type` is the d_type of readdir().
+typedef bool EntryHandler(void *context, const char *path, int type);
+bool each_entry(const char *folder, EntryHandler *handle, void *context);
 
 FILE *open_to_read(const char *path);
 // NULL, with no error, for anything but an ordinary file. A named pipe would hang its reader.

@@ -1,8 +1,10 @@
 #include "base/json_stream.h"
 
-#include "base/error.h"
+#include "base/memory.h"
+#include "base/text.h"
 
 #include <errno.h>
+#include <float.h>
 #include <limits.h>
 #include <string.h>
 
@@ -41,8 +43,8 @@ bool json_begin(JsonStream *stream) {
     return json_enter(stream, '{');
 }
 
-// Finds the value's end from its brackets and quotes. Returns its length, of which what fits is in `text`; or 0.
-static size_t scan_value(JsonStream *stream) {
+// Finds the value's end from its brackets and quotes. Returns its length, or 0. `text` gets `most` bytes at most.
+static size_t scan_value(JsonStream *stream, size_t most) {
     size_t length = 0, depth = 0;
     bool quoted = false, escaped = false;
     (void)peek_past_space(stream);
@@ -52,7 +54,9 @@ static size_t scan_value(JsonStream *stream) {
             ungetc(byte, stream->file);
             return length > 0 ? length : unexpected(stream, byte, "a value");
         }
-        if (length < sizeof stream->text)
+        if (length < most && length + 2 > stream->capacity && !RESERVE(stream->text, stream->capacity, length + 2))
+            return !(stream->failed = true);
+        if (length < most)
             stream->text[length] = (char)byte;
         length++;
         depth += (size_t)(!quoted && (byte == '{' || byte == '[')) - closes;
@@ -66,15 +70,15 @@ static size_t scan_value(JsonStream *stream) {
 }
 
 bool json_skip(JsonStream *stream) {
-    return scan_value(stream) > 0;
+    return scan_value(stream, 0) > 0;
 }
 
 cJSON *json_take(JsonStream *stream) {
-    size_t length = scan_value(stream);
+    size_t length = scan_value(stream, MOST_JSON_VALUE_BYTES);
     if (length == 0)
         return NULL;
-    stream->text[MIN(length, sizeof stream->text - 1)] = '\0';
-    cJSON *value = length < sizeof stream->text ? cJSON_ParseWithOpts(stream->text, NULL, true) : NULL;
+    stream->text[MIN(length, MOST_JSON_VALUE_BYTES)] = '\0';
+    cJSON *value = length <= MOST_JSON_VALUE_BYTES ? cJSON_ParseWithOpts(stream->text, NULL, true) : NULL;
     stream->failed |= !value;
     if (!value)
         error_set("%.40s is not valid JSON, or is longer than the limit of %d bytes", stream->text,
@@ -93,9 +97,31 @@ bool json_next(JsonStream *stream, size_t count, char key[64]) {
     byte = peek_past_space(stream);
     if (!key)
         return true;
-    size_t length = byte == '"' ? scan_value(stream) : unexpected(stream, byte, "a key in double quotes");
-    snprintf(key, 64, "%.*s", (int)MIN(MAX(length, 2) - 2, 63), stream->text + 1);
-    return length > 0 && json_enter(stream, ':');
+    size_t length = byte == '"' ? scan_value(stream, 64) : unexpected(stream, byte, "a key in double quotes");
+    if (length == 0)
+        return false;
+    snprintf(key, 64, "%.*s", (int)MIN(length - 2, 63), stream->text + 1);
+    return json_enter(stream, ':');
+}
+
+cJSON *json_take_members(JsonStream *stream, const char *keys) {
+    cJSON *object = cJSON_CreateObject();
+    bool ok = (object || fail("out of memory")) && json_enter(stream, '{');
+    char key[64];
+    for (size_t i = 0; ok && json_next(stream, i, key); i++) {
+        cJSON *value = is_listed(keys, key, strlen(key)) ? json_take(stream) : NULL;
+        if (cJSON_IsNumber(value) && strspn(stream->text, "-0123456789") > DBL_DIG) {
+            cJSON_Delete(value);
+            ok = json_add_string(object, key, trim(stream->text)) || fail("out of memory");
+        } else {
+            ok = value ? json_add(object, key, value) || fail("out of memory") : !stream->failed && json_skip(stream);
+        }
+    }
+    if (ok && !stream->failed)
+        return object;
+    stream->failed = true;
+    cJSON_Delete(object);
+    return NULL;
 }
 
 bool json_end(JsonStream *stream) {

@@ -5,14 +5,15 @@
 
 #include <stdio.h>
 
-enum { MOST_JSON_VALUE_BYTES = 1 << 14 };
+enum { MOST_JSON_VALUE_BYTES = 1 << 24 };
 
-// Start from zeros and `file`. A function that fails leaves `line` at the fault.
+// Start from zeros and `file`, and free `text` at the end. A function that fails leaves `line` at the fault.
 typedef struct {
     FILE *file;
     int line; // counts from 0
     bool failed;
-    char text[MOST_JSON_VALUE_BYTES];
+    char *text;
+    size_t capacity;
 } JsonStream;
 
 // Passes over a byte order mark, and expects an object.
@@ -23,5 +24,8 @@ bool json_enter(JsonStream *stream, char bracket);
 // skips its value. False at the end, and after a fault, which sets `failed`. `count` is that of the earlier ones.
 bool json_next(JsonStream *stream, size_t count, char key[64]);
 cJSON *json_take(JsonStream *stream); // to be deleted
+// An object with only those members whose keys are in the list, which spaces part. The others are never parsed. A whole
+// number that is too long for a double becomes a string.
+cJSON *json_take_members(JsonStream *stream, const char *keys);
 bool json_skip(JsonStream *stream);
 bool json_end(JsonStream *stream); // Nothing may follow.

@@ -52,3 +52,7 @@ bool strings_add_all(Strings *strings, const Strings *more) {
             return false;
     return true;
 }
+
+size_t strings_bytes(const Strings *strings) {
+    return strings->text_size + (size_t)strings->count * sizeof *strings->starts;
+}

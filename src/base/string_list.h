@@ -16,6 +16,7 @@ bool strings_add(Strings *strings, const char *text);
 bool strings_format(Strings *strings, const char *format, ...) PRINTF_LIKE(2);
 bool strings_add_all(Strings *strings, const Strings *more);
 const char *strings_at(const Strings *strings, int index);
+size_t strings_bytes(const Strings *strings); // the memory that they take
 // A pointer to each string, in an array to be freed.
 const char **strings_array(const Strings *strings);
 // Leaves it empty.

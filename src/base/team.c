@@ -153,3 +153,31 @@ bool team_try(const char *name, int count, FallibleTask *task, void *context) {
     team_run(name, count, attempt_task, &attempt);
     return attempt.first_failure == count || fail("%s", attempt.message);
 }
+
+typedef struct {
+    const char *name;
+    int count, per_task;
+    FallibleTask *task;
+    void *context;
+    atomic_int done;
+} Items;
+
+static bool try_items(void *context, int task, int worker) {
+    Items *items = context;
+    int first = task * items->per_task, count = MIN(items->per_task, items->count - first);
+    for (int item = first; item < first + count; item++)
+        if (!items->task(items->context, item, worker))
+            return false;
+    int done = atomic_fetch_add(&items->done, count) + count;
+    if (worker == 0 && done < items->count) // One worker reports, so the count never runs backwards.
+        report_progress(items->name, (size_t)done, (size_t)items->count);
+    return true;
+}
+
+bool team_try_each(const char *name, int count, int per_task, FallibleTask *task, void *context) {
+    Items items = {name, count, per_task, task, context, 0};
+    bool ok = team_try(name, (count + per_task - 1) / per_task, try_items, &items);
+    if (count > 0)
+        report_progress(name, (size_t)count, (size_t)count);
+    return ok;
+}

@@ -21,6 +21,10 @@ void team_run(const char *name, int count, Task *task, void *context);
 // After a failure later tasks may be skipped. The error is that of the lowest task that failed.
 bool team_try(const char *name, int count, FallibleTask *task, void *context);
 
+// The same for many small items, such as files, of which a task takes `per_task`. `task` gets each item's number.
+// It reports its progress under `name`.
+bool team_try_each(const char *name, int count, int per_task, FallibleTask *task, void *context);
+
 typedef struct {
     Task *task;
     void *context;

@@ -26,6 +26,13 @@ char *unquote(char *text) {
     return text + 1;
 }
 
+bool is_listed(const char *list, const char *word, size_t length) {
+    for (size_t own; (own = strcspn(list, " ")) > 0; list += own + (list[own] == ' '))
+        if (own == length && strncasecmp(list, word, length) == 0)
+            return true;
+    return false;
+}
+
 // glibc hands out its one built-in object for this, so it takes no memory and cannot fail.
 locale_t plain_numbers(void) {
     return newlocale(LC_ALL_MASK, "C", (locale_t)0);
@@ -37,6 +44,13 @@ bool parse_number(const char *text, double *value) {
     char *end;
     *value = strtod_l(text, &end, plain_numbers());
     return end != text && *end == '\0' && isfinite(*value);
+}
+
+bool parse_decimal(char *text, double *value) {
+    char *comma = strchr(text, ',');
+    if (comma)
+        *comma = '.';
+    return parse_number(text, value);
 }
 
 bool parse_integer(const char *text, int64_t *value) {
@@ -115,15 +129,17 @@ ShortText format_duration(double seconds) {
     return result;
 }
 
-void fix_utf8(char *text) {
+bool fix_utf8(char *text) {
     iconv_t decoder = iconv_open("WCHAR_T", "UTF-8");
     if ((intptr_t)decoder == -1)
-        return;
+        return false;
+    bool fixed = false;
     for (size_t left = strlen(text); left > 0;) {
         char decoded[4096], *to = decoded, *from = text;
         (void)iconv(decoder, &text, &left, &to, &(size_t){sizeof decoded});
         if (text == from)
-            *text = '?';
+            *text = '?', fixed = true;
     }
     iconv_close(decoder);
+    return fixed;
 }

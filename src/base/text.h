@@ -11,11 +11,16 @@
 char *trim(char *text);
 char *unquote(char *text);
 
+// Whether the word is one of those in the list, in any case. Spaces part the list.
+bool is_listed(const char *list, const char *word, size_t length);
+
 // For uselocale(), around code that writes numbers to be read again: the application's may have decimal commas.
 locale_t plain_numbers(void);
 
 // The whole text must be one finite number, whatever the locale. These record no error: the caller knows the fix.
 bool parse_number(const char *text, double *value);
+// The same, with a decimal comma or point. It changes the text.
+bool parse_decimal(char *text, double *value);
 // Also takes whole numbers written as 1.0 or 1e3.
 bool parse_integer(const char *text, int64_t *value);
 // "15gb", "1536mb" or "2g", in powers of 1024 as schedulers count.
@@ -24,7 +29,8 @@ bool parse_memory(const char *text, size_t *bytes);
 bool parse_walltime(const char *text, double *seconds);
 
 // Turns each byte that is not part of valid UTF-8 into "?". JSON allows nothing else, and file names may be anything.
-void fix_utf8(char *text);
+// Returns whether there was any.
+bool fix_utf8(char *text);
 
 // Adds to the string in `text`, cutting off what does not fit.
 void append_text(char *text, size_t capacity, const char *format, ...) PRINTF_LIKE(3);

@@ -18,6 +18,13 @@ static TrainerStatus print_check_json(const TrainerCheck *check, const TrainerIn
         json_add_number(row, "training", check->classes[i].training);
         json_add_number(row, "validation", check->classes[i].validation);
     }
+    cJSON *copies = json_add_array(object, "copies");
+    for (const TrainerCopies *group = check->copies; group && group < check->copies + check->copies_count; group++) {
+        cJSON *row = json_add_object(copies, NULL);
+        json_add(row, "files", cJSON_CreateStringArray(group->files, group->file_count));
+        json_add_bool(row, "across_split", group->across_split);
+        json_add_bool(row, "different_labels", group->different_labels);
+    }
     json_add_number(object, "training_images", check->training_images);
     json_add_number(object, "validation_images", check->validation_images);
     json_add_figure(object, "memory_mib", (double)check->memory_bytes / (1 << 20));
@@ -31,6 +38,25 @@ static TrainerStatus print_check_json(const TrainerCheck *check, const TrainerIn
     json_add_string(object, "device", info->device);
     json_add_number(object, "threads", info->threads);
     return print_json(object);
+}
+
+static void print_copies(const TrainerCheck *check, FILE *stream) {
+    int across = 0, different = 0;
+    console_clear();
+    for (const TrainerCopies *group = check->copies; group && group < check->copies + check->copies_count; group++) {
+        for (int i = 1; i < group->file_count; i++) {
+            fprintf(stream, "copy      %s is the same as ", printable(group->files[i]));
+            fprintf(stream, "%s%s%s\n", printable(group->files[0]), group->across_split ? "; across the split" : "",
+                    group->different_labels ? "; with different labels" : "");
+        }
+        across += group->across_split;
+        different += group->different_labels;
+    }
+    if (across > 0)
+        warn("pictures with copies on two sides of the split: %d. The scores will be too high; keep each on one side",
+             across);
+    if (different > 0)
+        warn("pictures whose copies have different labels: %d. Correct the wrong labels", different);
 }
 
 static void print_check(const TrainerCheck *check, const TrainerInfo *info) {
@@ -76,6 +102,8 @@ static TrainerStatus check(Trainer *trainer, const Arguments *arguments) {
     TrainerStatus status = trainer_check(trainer, flag_value(arguments, "preview"), &result);
     trainer_listen(console_message, console_progress, NULL);
     strings_free(&said);
+    if (status == TRAINER_OK)
+        print_copies(result, arguments->json ? stderr : stdout);
     if (status != TRAINER_OK || (arguments->json && print_check_json(result, &info) != TRAINER_OK))
         return TRAINER_ERROR;
     if (!arguments->json)

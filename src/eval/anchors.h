@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/math/head.h"
-#include "data/split.h"
+#include "dataset/index.h"
 #include "model/network.h"
 
 typedef struct {

@@ -1,9 +1,9 @@
 // Scores the device's weights on a split. Each rank runs a part of the split, and all get the whole score.
 #pragma once
 
-#include "data/loader.h"
 #include "eval/answers.h"
 #include "eval/inference.h"
+#include "loader/loader.h"
 #include "runtime/memory_plan.h"
 
 typedef struct {

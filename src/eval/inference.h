@@ -1,8 +1,8 @@
 // A network's forward pass over a batch, with its heads brought to the host. Evaluation and prediction share it.
 #pragma once
 
-#include "data/fit.h"
 #include "eval/detections.h"
+#include "image/fit.h"
 #include "runtime/engine.h"
 
 typedef struct {

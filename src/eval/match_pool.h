@@ -5,7 +5,7 @@
 // matches are added never changes the result.
 #pragma once
 
-#include "data/split.h"
+#include "dataset/index.h"
 #include "eval/map.h"
 
 typedef struct {

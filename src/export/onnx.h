@@ -1,7 +1,7 @@
 // Writes a network with its weights as an ONNX model. docs/export.md describes the file.
 #pragma once
 
-#include "data/fit.h"
+#include "image/fit.h"
 #include "model/network.h"
 
 typedef struct {

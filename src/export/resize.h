@@ -1,8 +1,8 @@
 // What data/fit.c does to a picture before the network, and to boxes after it, as ONNX nodes.
 #pragma once
 
-#include "data/fit.h"
 #include "export/heads.h"
+#include "image/fit.h"
 
 // `picture` is uint8 H x W x C. It gives the network's input, and in `size` the picture's resized height and width.
 Value add_fitting(Graph *graph, const InputShape *input, Value picture, Value *size);

@@ -1,5 +1,7 @@
 #include "new/data_file.h"
 
+#include "base/text.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,19 +19,23 @@ static bool resolve(const char *path, Path *resolved) {
     return realpath(path, resolved->text) || fail("%s: cannot find its full path: %s", path, strerror(errno));
 }
 
-// The last name is kept even if it is a link, since label files and IDX labels are found by the names of their images.
-static bool write_path(FILE *stream, const char *key, const Path *path, const char *folder) {
-    Path parent, full, value;
-    if (!path->text[0])
-        return true;
-    if (!resolve(path_folder(path->text).text, &parent) ||
-        !path_format(&full, "%s/%s", parent.text[1] ? parent.text : "", path_name(path->text)))
+// The last name is kept even if it is a link, since label files are found by the names of their images' folders. A path
+// that shares only the root with the project is no part of it, and stays absolute.
+static bool write_path(FILE *stream, const char *key, const char *path, const char *folder) {
+    Path plain, parent, full, relative = {""}, value;
+    if (!path_join(&plain, ".", path) || !resolve(path_folder(plain.text).text, &parent) ||
+        !path_join(&full, parent.text, path_name(plain.text)) || !path_format(&parent, "%s/", full.text) ||
+        !path_format(&plain, "%s/", folder))
         return false;
-    size_t length = strlen(folder);
-    bool below = strncmp(full.text, folder, length) == 0 && full.text[length] == '/';
-    // A relative path is looked for in the working directory first, and a bare "train" or "." might well be found
-    // there.
-    if (!path_as_value(below && strchr(full.text + length + 1, '/') ? full.text + length + 1 : full.text, &value))
+    size_t shared = 0;
+    for (size_t i = 0; plain.text[i] && plain.text[i] == parent.text[i]; i++)
+        shared = plain.text[i] == '/' ? i + 1 : shared;
+    for (const char *at = plain.text + shared; *at; at++)
+        append_text(relative.text, sizeof relative.text, "%s", *at == '/' ? "../" : "");
+    append_text(relative.text, sizeof relative.text, "%s", parent.text + shared);
+    if (!path_join(&plain, ".", relative.text) ||
+        !path_format(&relative, "%s%s", plain.text[0] == '~' ? "./" : "", plain.text) ||
+        !path_as_value(shared > 1 || path[0] != '/' ? relative.text : full.text, &value))
         return false;
     fprintf(stream, "%s = %s\n", key, value.text);
     return true;
@@ -40,43 +46,30 @@ typedef struct {
     const char *folder;
 } DataFile;
 
-static bool write_parts(FILE *stream, const Data *data, const char *folder) {
-    const Layout *layout = &data->layout;
-    if (!write_path(stream, "train", &layout->train, folder) || !write_path(stream, "valid", &layout->valid, folder) ||
-        !write_path(stream, "names", &layout->names, folder))
-        return false;
-    if (strcmp(layout->labels.text, layout->names.text) != 0 && !write_path(stream, "labels", &layout->labels, folder))
-        return false;
-    if (layout->hold_out)
-        fputs("# A tenth of the training images is kept for validation. To choose them yourself, add valid = "
-              "PATH.\nhold_out = 1\n",
-              stream);
-    if (data->train->catalog->lines || (data->valid && data->valid->catalog->lines)) {
-        fputs("# The paths in the lists may start here.\n", stream);
-        if (!write_path(stream, "home", &layout->home, folder))
-            return false;
-    }
-    return true;
-}
-
 static bool write_keys(FILE *stream, const void *context) {
     const Data *data = ((const DataFile *)context)->data;
     const char *folder = ((const DataFile *)context)->folder;
-    const Layout *layout = &data->layout;
-    const DataSettings *settings = &data->settings;
-    fprintf(stream, "classes = %d\n", data->classes);
-    if (layout->described.text[0])
-        fputs("# This folder or file says which images and classes there are.\n", stream);
-    if (!(layout->described.text[0] ? write_path(stream, "from", &layout->described, folder)
-                                    : write_parts(stream, data, folder)))
+    const DataSettings *settings = &data->source.settings;
+    fprintf(stream,
+            "classes = %d\n# The paths below start in this file's folder, wherever you run trainer.\n"
+            "relative_paths = 1\n# This folder or file says which images and classes there are.\n",
+            data->classes);
+    if (!write_path(stream, "from", data->path.text, folder))
         return false;
-    if (settings->top)
-        fprintf(stream, "top = %d\n", settings->top);
+    if (data->source.uses_home) {
+        fputs("# Its own paths may start here.\n", stream);
+        if (!write_path(stream, "home", data->source.home.text[0] ? data->source.home.text : ".", folder))
+            return false;
+    }
+    if (data->index.holds_out)
+        fputs("# A tenth of the images is kept for validation. To choose them yourself, add valid = PATH.\nhold_out = "
+              "1\n",
+              stream);
     Path backup;
-    if (!path_as_value(settings->backup && !settings->backup_fault[0] ? settings->backup : "backup", &backup))
+    const char *stated = settings->backup_fault[0] ? NULL : settings->backup;
+    if (!path_as_value(stated && !settings->is_relative ? stated : "backup", &backup))
         return false;
-    fprintf(stream, "# The folder for the weights and the report, relative to where you run trainer.\nbackup = %s\n",
-            backup.text);
+    fprintf(stream, "# The folder for the weights and the report.\nbackup = %s\n", backup.text);
     return true;
 }
 

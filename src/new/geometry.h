@@ -1,7 +1,7 @@
 // Chooses a new network's input size and anchors.
 #pragma once
 
-#include "data/fit.h"
+#include "image/fit.h"
 #include "new/cfg_editor.h"
 #include "new/survey.h"
 

@@ -41,10 +41,13 @@ static bool name_files(Draft *draft) {
     if (strcmp(cfg + stem, ".cfg") != 0)
         return fail("%s: give the name of the cfg to write, which ends in .cfg", cfg);
     if (!path_format(&project->cfg, "%s", cfg) || !path_format(&project->data, "%.*s.data", stem, cfg) ||
-        !path_format(&project->weights, "%.*s.start.weights", stem, cfg))
+        !path_format(&project->weights, "%.*s.start.weights", stem, cfg) ||
+        !path_format(&project->split, "%.*s.split", stem, cfg))
         return false;
     draft->keeps_data_file = same_file(project->data.text, draft->request->data);
-    return is_free(&project->cfg) && (draft->keeps_data_file || is_free(&project->data)) && is_free(&project->weights);
+    return is_free(&project->cfg) && (draft->keeps_data_file || is_free(&project->data)) &&
+           is_free(&project->weights) &&
+           may_replace(project->split.text, RECORD_MARK, "choose another name for the cfg, or remove that file");
 }
 
 static bool open_users_cfg(Draft *draft) {
@@ -55,14 +58,18 @@ static bool open_users_cfg(Draft *draft) {
     const Network *network = draft->source.network = network_read(request->from, NULL);
     if (network && network->head_count == 0)
         return fail("%s: the network has no head; end it with [softmax], [cost], [yolo] or [region]", request->from);
-    return network && survey_data(request->data, network->detector, request->seed, request->weights, &draft->survey) &&
+    return network &&
+           survey_data(request->data, network->detector ? TASK_DETECTOR : TASK_CLASSIFIER, request->seed,
+                       request->weights, &draft->survey) &&
            editor_open(&draft->editor, request->from, NULL);
 }
 
 static bool open_model(Draft *draft) {
     const ProjectRequest *request = draft->request;
-    const Model *model = draft->model = find_model(request->from, has_boxes(request->data));
-    if (!model || !survey_data(request->data, model->detector, request->seed, request->weights, &draft->survey))
+    if (!survey_data(request->data, TASK_ANY, request->seed, request->weights, &draft->survey))
+        return false;
+    const Model *model = draft->model = find_model(request->from, draft->survey.detector);
+    if (!model)
         return false;
     draft->source.network = network_parse(model->cfg_name, model->cfg_text);
     return draft->source.network && editor_open(&draft->editor, model->cfg_name, model->cfg_text);
@@ -142,10 +149,15 @@ static bool write_files(Draft *draft) {
         return false;
     if (!weights_write(network, project->weights.text, network->layer_count, 0, host_array(draft->parameters)))
         return false;
-    if ((!draft->data_text || write_text_file(project->data.text, draft->data_text)) &&
+    const Data *data = draft->survey.data;
+    bool had_split = path_exists(project->split.text), has_split = had_split || data->record.pictures.count > 0;
+    if ((!has_split || data_write_record(data, project->split.text, "", NULL)) &&
+        (!draft->data_text || write_text_file(project->data.text, draft->data_text)) &&
         write_text_file(project->cfg.text, draft->cfg_text))
         return true;
     unlink(project->weights.text);
+    if (!had_split)
+        unlink(project->split.text);
     if (draft->data_text)
         unlink(project->data.text);
     return false;
@@ -196,8 +208,10 @@ static void announce(const Draft *draft, const TrainerProject *result) {
     note("schedule  %g epochs: %d steps of %d images, with %s at a rate of %g after %d steps of warm-up",
          round(10 * recipe->epochs) / 10, recipe->steps, recipe->batch, recipe->fine_tunes ? "Adam" : "SGD",
          recipe->learning_rate, recipe->warm_up);
-    note("wrote     %s%s%s and %s", result->cfg, draft->keeps_data_file ? "" : ", ",
-         draft->keeps_data_file ? "" : result->data, result->weights);
+    const char *split = draft->project->split.text;
+    note("wrote     %s%s%s%s%s and %s", result->cfg, draft->keeps_data_file ? "" : ", ",
+         draft->keeps_data_file ? "" : result->data, path_exists(split) ? ", " : "", path_exists(split) ? split : "",
+         result->weights);
 }
 
 static bool create(Draft *draft) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/files.h"
-#include "data/fit.h"
+#include "image/fit.h"
 #include "trainer.h"
 
 typedef struct {
@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     TrainerProject result; // points into the paths
-    Path cfg, data, weights;
+    Path cfg, data, weights, split;
 } Project;
 
 // Says what it chose. It replaces no file, and after a failure it leaves none.

@@ -1,48 +1,13 @@
 #include "new/survey.h"
 
 #include "base/memory.h"
-#include "data/classes.h"
-#include "data/coco.h"
-#include "data/label_files.h"
-#include "data/names.h"
-#include "data/store.h"
+#include "loader/store.h"
+#include "run/beside.h"
+#include "run/migration.h"
 
 #include <stdlib.h>
 
-enum { LABEL_PROBES = 2000, SIZE_PROBES = 15 };
-
-static bool has_class_folders(const Catalog *catalog) {
-    Strings classes = {0};
-    bool has_several = !catalog->lines && classes_from_folders(catalog, &classes) && classes.count > 1;
-    strings_free(&classes);
-    return has_several;
-}
-
-// Data that cannot be listed counts as a classifier's. Opening it as such then gives the error.
-bool has_boxes(const char *path) {
-    Layout layout;
-    DataSettings settings = {0};
-    bool found = layout_find(path, &(DataRequest){.detector = true, .train = true}, &layout, &settings);
-    free(settings.backup);
-    bool coco = found && is_json_name(layout.train.text);
-    Catalog *catalog = found && !coco ? catalog_open(layout.train.text, layout.home.text) : NULL;
-    const LabelFormat *format = catalog ? find_label_format(catalog) : NULL;
-    Labels labels = {MAX_CLASSES, .keypoints = layout.keypoints};
-    for (int i = 0; format && i < catalog->size && !labels.count; i += divide_up(catalog->size, LABEL_PROBES)) {
-        Path name, image = catalog_path(catalog, i);
-        FILE *stream = format->open(image.text, &name);
-        if (stream) {
-            labels.count += !format->read(&labels, stream, name.text, image.text); // Opening the data then says why.
-            fclose(stream);
-        }
-    }
-    // Text beside the images of class folders is captions. Anywhere else it is labels, whose faults the user must hear.
-    bool boxes = coco || labels.count > 0 || (catalog && labels.faults.count > 0 && !has_class_folders(catalog));
-    labels_free(&labels);
-    layout_free(&layout);
-    catalog_close(catalog);
-    return boxes;
-}
+enum { SIZE_PROBES = 15 };
 
 static int compare_floats(const void *left, const void *right) {
     float a = *(const float *)left, b = *(const float *)right;
@@ -95,13 +60,28 @@ static bool measure_boxes(Survey *survey, const char *path) {
     return ok;
 }
 
-bool survey_data(const char *path, bool detector, uint64_t seed, const char *weights, Survey *survey) {
-    DataRequest request = {.detector = detector, .seed = seed, .train = true, .valid = true, .hold_out = true};
-    Path record;
-    request.record = weights && find_beside(weights, NULL, ".split", &record) ? record.text : NULL;
-    *survey = (Survey){.data = data_open(path, &request), .detector = detector};
-    if (!survey->data)
+// Images keep the sides that an earlier project, or the run that made the weights, gave them.
+static bool split_data(Data *data, uint64_t seed, const char *weights) {
+    const char *project = data->source.settings.record.text;
+    SplitRecord known = {0}, trained = {0};
+    Path prefix;
+    bool ok = (!project[0] || merge_project(&known, project, false));
+    for (size_t i = 0; i < known.pictures.count; i++) // That project had its own starting weights.
+        known.pictures.items[i].is_inherited = false;
+    if (ok && weights && find_run(weights, &prefix))
+        ok = recall_split(prefix.text, data, false, &trained) && record_merge(&known, &trained, RECORD_OF_WEIGHTS);
+    ok = ok && data_choose_sides(data, (SplitRules){&known, seed, .stop = NULL}) && data_take_sides(data);
+    pictures_free(&known.pictures);
+    pictures_free(&trained.pictures);
+    return ok;
+}
+
+bool survey_data(const char *path, DataTask task, uint64_t seed, const char *weights, Survey *survey) {
+    DataRequest request = {task, .train = true, .valid = true, .hold_out = true};
+    *survey = (Survey){.data = data_index(path, &request, NULL)};
+    if (!survey->data || !split_data(survey->data, seed, weights))
         return false;
+    bool detector = survey->detector = survey->data->index.detector;
     if (!detector && survey->data->classes < 2)
         return fail("%s: there is only one class, \"%s\". A classifier needs a folder of images for each of two or "
                     "more classes, and a detector needs a label file for each image",

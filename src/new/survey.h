@@ -1,7 +1,7 @@
 // Looks at a data set: whether it has boxes, and how large its images and objects are.
 #pragma once
 
-#include "data/data.h"
+#include "dataset/data.h"
 
 typedef struct {
     Data *data;
@@ -13,7 +13,5 @@ typedef struct {
     double image_boxes; // the mean number in an image
 } Survey;
 
-// Whether images from all over the data set have label files with boxes.
-bool has_boxes(const char *path);
 // Opens the data, and decodes a few images. `weights` may be NULL. The caller closes `data`, even after a failure.
-bool survey_data(const char *path, bool detector, uint64_t seed, const char *weights, Survey *survey);
+bool survey_data(const char *path, DataTask task, uint64_t seed, const char *weights, Survey *survey);

@@ -2,10 +2,11 @@
 
 #include "backends/math/box.h"
 #include "base/memory.h"
-#include "data/names.h"
+#include "dataset/names.h"
 #include "formats/host_array.h"
 #include "formats/weights.h"
 #include "model/class_layers.h"
+#include "run/beside.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "report/announce.h"
 
 #include "base/text.h"
-#include "data/augment.h"
+#include "loader/augment.h"
 
 static void announce_layers(const Network *network) {
     double flop = 0;

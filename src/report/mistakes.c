@@ -1,8 +1,8 @@
 #include "report/mistakes.h"
 
 #include "base/memory.h"
-#include "data/draw.h"
-#include "data/store.h"
+#include "image/draw.h"
+#include "loader/store.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -73,7 +73,7 @@ static void add_boxes(cJSON *object, const Mistake *mistake) {
 }
 
 void mistakes_show(cJSON *list, const Mistakes *mistakes, const Split *split) {
-    bool detector = split->catalog->truth_starts != NULL;
+    bool detector = split->index->detector;
     int count = detector ? MIN(mistakes->count, MOST_DETECTOR_PICTURES) : mistakes->count;
     Worker worker = {0};
     size_t bytes = 0;

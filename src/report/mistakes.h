@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "data/split.h"
+#include "dataset/index.h"
 
 enum { MOST_MISTAKES = 40, MOST_MISTAKE_BOXES = 128, MOST_PICTURE_BYTES = 1200000 };
 

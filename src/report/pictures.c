@@ -2,9 +2,9 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "data/decode.h"
-#include "data/draw.h"
-#include "data/loader.h"
+#include "image/draw.h"
+#include "image/read.h"
+#include "loader/loader.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 // Pictures and label files that show users what a network sees, and what it finds.
 #pragma once
 
-#include "data/data.h"
-#include "data/options.h"
+#include "dataset/data.h"
+#include "loader/options.h"
 #include "model/network.h"
 #include "trainer.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "data/options.h"
+#include "loader/options.h"
 
 // Those before ACTIVITY_LOAD are the split that users see.
 typedef enum {

@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "data/augment.h"
 #include "dist/ranks.h"
+#include "loader/augment.h"
 #include "report/page.h"
 #include "report/score_page.h"
 
@@ -62,7 +62,7 @@ static void describe_setup(cJSON *setup, const RunFacts *facts) {
     describe_augmentation(facts->augmentation, network->detector, text, sizeof text);
     json_add_string(setup, "augmentation", text);
     json_add_string(setup, "start_weights", facts->weights ? facts->weights : "none");
-    json_add_string(setup, "training_images", facts->data->layout.train.text);
+    json_add_string(setup, "training_images", facts->data->train->source);
 }
 
 Path run_page_path(const char *prefix) {

@@ -1,7 +1,7 @@
 // A score as a page shows it: for each class, as curves, and with pictures of the worst mistakes.
 #pragma once
 
-#include "data/data.h"
+#include "dataset/data.h"
 #include "report/mistakes.h"
 #include "trainer.h"
 

@@ -11,7 +11,7 @@
 
 bool add_data_needs(HostNeeds *needs, const Data *data, const LoaderOptions *options) {
     needs->bytes += data_bytes(data);
-    needs->opening_bytes = data_opening_bytes(data);
+    needs->opening_bytes = data->opening_bytes;
     needs->thread_bytes += data->train ? loader_thread_bytes(options) : 0;
     return (!data->train || loader_measure(data->train, options, true, &needs->bytes, &needs->decoding)) &&
            (!data->valid || loader_measure(data->valid, options, false, &needs->bytes, &needs->decoding));

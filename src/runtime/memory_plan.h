@@ -1,8 +1,8 @@
 // What a job needs of the host's memory and the device's. It is compared with the budget before any of it is taken.
 #pragma once
 
-#include "data/data.h"
-#include "data/loader.h"
+#include "dataset/data.h"
+#include "loader/loader.h"
 #include "runtime/engine.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
 
 #include "backends/math/random.h"
 #include "base/text.h"
-#include "data/augment.h"
+#include "loader/augment.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 
 #include "eval/evaluate.h"
 #include "report/reporter.h"
-#include "train/run_files.h"
+#include "run/run_files.h"
 #include "train/step.h"
 
 #include <stdatomic.h>

@@ -28,6 +28,7 @@ bool run_plan(Run *run, Workload work, const RunSettings *settings, bool enforce
     };
     if (!run_files_name(&run->files, settings->folder, settings->base, settings->weights))
         return false;
+    run->files.stop_requested = settings->stop_requested;
     return stepper_plan(&run->stepper, work, enforce_memory);
 }
 

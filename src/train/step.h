@@ -2,9 +2,9 @@
 #pragma once
 
 #include "dist/all_reduce.h"
+#include "model/hyperparameters.h"
 #include "report/profile.h"
 #include "runtime/memory_plan.h"
-#include "train/hyperparameters.h"
 
 // What is trained, on what, and within which budget. It owns none of them.
 typedef struct {

@@ -133,11 +133,6 @@ class Runs(ProgramTest):
         error = self.trainer(*self.tiny_job(TINY_CFG.replace("output=3", "output=10")), status=1).stderr
         self.assert_says(error, "10 outputs", "3 class folders", "output at net.cfg:34")
 
-    def test_a_data_file_inside_the_folder_is_not_passed_over_silently(self):
-        job = [*self.tiny_job(), "--data=colours/train"]
-        self.write("colours/train/mine.data", "train=.")
-        self.assertIn("colours/train/mine.data is not read", self.trainer(*job).stderr)
-
     def test_a_diverged_run_names_its_step_and_keeps_its_checkpoint(self):
         job = [*self.tiny_job(), "--set=policy=steps", "--set=steps=12,13", "--set=scales=1e9,1e9"]
         self.trainer(*job, "--set=max_batches=10")

@@ -126,13 +126,13 @@ class Training(ProgramTest):
         for result in together[::7]:
             self.assertEqual(self.trainer_json(*predict, result["file"], "--threads=1"), result)
 
-    def test_split_folders_in_any_case_and_a_held_out_share_is_named(self):
+    def test_split_folders_in_any_case(self):
         job = self.tiny_job()
         (self.folder / "colours/train").rename(self.folder / "colours/Train")
         (self.folder / "colours/val").rename(self.folder / "colours/TEST")
         self.assertEqual([row["name"] for row in self.trainer_json(*job)["classes"]], CLASSES)
-        result = self.trainer("eval", "net.cfg", "out/net_final.weights", "--data", "colours/TEST")
-        self.assertIn("3 of its 12 images, chosen with seed 1", result.stderr)
+        result = self.trainer_json("eval", "net.cfg", "out/net_final.weights", "--data", "colours/TEST")
+        self.assertEqual(result["images"], 12)
 
     def test_the_same_bits_for_any_thread_count(self):
         one = self.final_weights("--threads", 1)

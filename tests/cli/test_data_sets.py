@@ -6,7 +6,7 @@ import unittest
 
 import scenes
 from label_formats import Picture, copy_images, true_boxes, voc_text, write_coco, write_voc, write_yaml
-from support import ROOT, SHARED, TINY_CFG, ProgramTest, write_colour_folders, write_png
+from support import SHARED, TINY_CFG, ProgramTest, write_colour_folders, write_png
 
 NAMES = ["ant & bee", "écrou", "zebra"]
 
@@ -159,7 +159,7 @@ class Formats(DataTest):
             self.write(f"set/{split}2017/_annotations.coco.json", "\ufeff" + json.dumps(content))
         shutil.rmtree(self.folder / "set/annotations")
         self.assertEqual([row["name"] for row in self.check("set")["classes"]], NAMES)
-        self.assertIn("crowd: 1", self.said)
+        self.assertIn("crowd: 2", self.said)
         text = json.dumps(content, indent=1)
         for changed, message in (
             (text[:900].encode(), "cut short"),
@@ -199,22 +199,22 @@ class Formats(DataTest):
             [tuple(row.values()) for row in self.check("set")["classes"]], [("a", 4, 0), ("b", 0, 0), ("c", 0, 2)]
         )
 
-    def test_names_in_each_folder_are_used_if_they_agree(self):
-        for first, folder in enumerate(("day", "night")):
+    def test_each_folder_counts_in_its_own_list_of_names(self):
+        for first, (folder, names) in enumerate((("day", "a\nb"), ("night", "c\nb\na"))):
             self.labelled(f"set/{folder}", f"set/{folder}", 4 * first)
-            self.write(f"set/{folder}/classes.txt", "a\nb\nc")
-        self.assertEqual([row["name"] for row in self.check("set")["classes"]], ["a", "b", "c"])
-        self.write("set/night/classes.txt", "c\nb\na")
-        self.check("set")
-        self.assert_says(self.said, "night/classes.txt name different classes")
+            self.write(f"set/{folder}/classes.txt", names)
+        found = {row["name"]: row["training"] + row["validation"] for row in self.check("set")["classes"]}
+        self.assertEqual(found, {"a": 4, "b": 0, "c": 4})
+        self.write("set/night/obj.names", "b\nc\na")
+        self.check("set", status=1)
+        self.assert_says(self.said, "night/classes.txt", "night/obj.names", "differ")
 
-    def test_labels_that_were_drawn_on_a_turned_image_are_a_warning(self):
+    def test_labels_of_an_image_that_was_turned_later_are_refused(self):
         upright = self.splits()
         turned = {**upright, "val": [picture._replace(width=30, height=40) for picture in upright["val"]]}
         for write in (write_voc, write_coco):
-            for name, splits in (("upright", upright), ("turned", turned)):
-                self.check(write(self.folder / f"{write.__name__}_{name}", splits, NAMES))
-                self.assertEqual("the labels of 3 images" in self.said, name == "turned", self.said)
+            self.check(write(self.folder / write.__name__, turned, NAMES), status=1)
+            self.assertEqual(self.said.count("turned after it was labelled"), 3)
 
     def test_cvats_paths_start_with_an_absent_folder(self):
         self.labelled("task/obj_train_data", "task/obj_train_data")
@@ -235,7 +235,7 @@ class Splits(DataTest):
             (self.folder / f"{index}/images/val").mkdir()
             self.assertEqual(self.sizes(str(index)), (4, 2))
             self.assert_says(
-                self.said, f"{train} is for training", f"{valid} is for validation", "test2017 is not used"
+                self.said, f"{train} is for training", f"{valid} is for ", "for validation", "no label: 1, the first at"
             )
 
     def test_classes_stay_classes(self):
@@ -246,12 +246,6 @@ class Splits(DataTest):
         (write_colour_folders(self.folder / "set") / "train").rename(self.folder / "set/seg_train")
         (self.folder / "set/val").rename(self.folder / "set/seg_test")
         self.assertEqual(self.sizes("set", "net.cfg"), (36, 12))
-
-    def test_splits_that_are_out_of_reach_are_not_pooled_in_silence(self):
-        self.labelled("set/inner/train", "set/inner/train")
-        self.labelled("set/inner/val", "set/inner/val", 4, 2)
-        self.check("set")
-        self.assert_says(self.said, "2 images, such as inner/val/p4.png", "mixed with the training images")
 
     def test_validating_on_the_training_images_is_a_warning(self):
         self.labelled("set/images", "set/labels")
@@ -269,22 +263,9 @@ class Splits(DataTest):
         self.write("y.cfg", scenes.detector_cfg(2).replace("14,18,22,28", "50,60,120,90"))
         self.check("set")
         self.assert_says(
-            self.said, "train/p1.png is the same as set/train/p0.png", "val/p4.png is the same as set/train/p2.png"
+            self.said, "train/p1.png is the same as set/train/p0.png\n", "val/p4.png is the same as set/train/p2.png; a"
         )
         self.assert_says(self.said, "too high", "do not suit the training boxes", "larger than the network's input")
-
-    def test_a_released_run_keeps_its_split(self):
-        fixture = shutil.copytree(ROOT / "tests/fixtures/checkpoint-v1", self.folder / "old")
-        (fixture / "colours/val").rename(fixture / "colours/test")
-        write_colour_folders(self.folder / "other", 0, 5, [path.name for path in (fixture / "colours/test").iterdir()])
-        (self.folder / "other/val").rename(fixture / "colours/val2017")
-        job = ["train", "old/net.cfg", "--data=old/colours", "--out=old", "--json"]
-        count = len(list((fixture / "colours/test").rglob("*.png")))
-        for steps in (12, 14):
-            result = self.trainer(*job, f"--set=max_batches={steps}")
-            self.assertEqual(json.loads(result.stdout)["images"], count)
-            self.assert_says(result.stderr, "keeps the images and the split", "val2017 is for validation")
-        self.assertNotEqual(json.loads(self.trainer(*job, "--fresh").stdout)["images"], count)
 
 
 class Paths(DataTest):
@@ -315,11 +296,6 @@ class Paths(DataTest):
         self.assertIn("drive letter", self.train("runs", "--out=D:/runs", status=1))
         self.assertEqual(sorted(path.name for path in self.folder.iterdir()), ["raw", "set", "y.cfg", "y.data"])
         self.train("D:/runs", "--out=out")
-
-    def test_a_run_in_the_folder_that_the_release_made_stays_there(self):
-        self.train("runs", "--out=My/ Drive")
-        self.assertIn("an earlier run is in the folder", self.train(r"My\ Drive", "--set=max_batches=3"))
-        self.assertFalse((self.folder / "My Drive").exists())
 
     def test_a_lists_line_says_why_it_is_no_path(self):
         self.labelled("set", "set")

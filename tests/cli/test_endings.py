@@ -247,5 +247,5 @@ class UsersFiles(ProgramTest):
         self.assertEqual((labels.read_text(), list(self.folder.glob("images/*/*.txt"))), ("", []))
         self.write("images/train/0.txt", before)
         self.assert_says(
-            self.trainer("check", "scenes.cfg").stderr, "two files of labels", "in place of labels/train/0.txt"
+            self.trainer("check", "scenes.cfg", status=1).stderr, "labels/train/0.txt:1", "images/train/0.txt give"
         )

@@ -11,8 +11,8 @@ ROOT = Path(__file__).resolve().parents[2]
 SOURCE = ROOT / "src"
 BUILD = Path(os.environ.get("TRAINER_BUILD", ROOT / "build"))
 # A folder uses only those after it.
-FOLDERS = ["cli", "api", "new", "export", "train", "eval", "report", "dist", "runtime", "formats", "model", "data"]
-FOLDERS += ["backends", "job", "base"]
+FOLDERS = ["cli", "api", "new", "export", "train", "run", "eval", "report", "dist", "runtime", "formats", "model"]
+FOLDERS += ["loader", "dataset", "image", "backends", "job", "base"]
 FILES = sorted(path for path in SOURCE.rglob("*") if path.suffix in (".c", ".h", ".cu", ".cuh"))
 
 

@@ -154,9 +154,8 @@ class TrustedScores(ResultTest):
 
     def test_the_held_out_images_stay_the_same_when_others_come_and_go(self):
         held = self.scored()
-        self.assertEqual(
-            held, set(re.findall(r"held-out \S+ \S+ \S+ (.*)", (self.folder / "out/net.split").read_text()))
-        )
+        recorded = re.findall(r"\nval(?: \S+){6} (.*)", (self.folder / "out/net.split").read_text())
+        self.assertEqual(held, {f"set/train/{name}" for name in recorded})
         self.assertEqual(len(held), 6)
         trained = [path for path in sorted(self.photos.glob("*/*")) if str(path.relative_to(self.folder)) not in held]
         for path in trained[::18]:
@@ -178,17 +177,18 @@ class TrustedScores(ResultTest):
         (self.photos / "red/0.png").unlink()
         self.assert_says(self.trainer("eval", *self.JOB, "--data", "set/train", status=1).stderr, "no record", "--all")
 
-    def test_all_scores_a_whole_folder_and_the_warning_names_it(self):
+    def test_a_folder_that_the_run_has_never_seen_is_scored_whole(self):
         for path in list(self.folder.glob("set/val/*/*")):
             path.rename(path.with_name(f"new{path.name}"))
-        self.assert_says(self.trainer("eval", *self.JOB, "--data", "set/val").stderr, "only 3 of its 12", "--all")
+        self.assertEqual(self.trainer_json("eval", *self.JOB, "--data", "set/val")["images"], 12)
         self.assertEqual(self.trainer_json("eval", *self.JOB, "--data", "set/val", "--all")["images"], 12)
 
     def test_training_images_are_never_taken_for_held_out_ones(self):
         self.trainer("train", "net.cfg", "--data", "set", "--out", "out", "--fresh")
-        self.assert_says(self.trainer("eval", *self.JOB, "--data", "set/train", status=1).stderr, "60 of its images")
-        said = self.trainer("train", *self.JOB, "--data", "set/train", "--out", "more").stderr
-        self.assert_says(said, "starting weights were trained on 6 of the 6 validation images")
+        self.assert_says(self.trainer("eval", *self.JOB, "--data", "set/train", status=1).stderr, "60 of its 60 images")
+        said = self.trainer("eval", *self.JOB, "--data", "set/train", "--all").stderr
+        self.assert_says(said, "trained on 60 of the scored images")
+        self.assertNotIn("top1", self.trainer_json("train", *self.JOB, "--data", "set/train", "--out", "more"))
 
     def test_classes_are_matched_by_name(self):
         shutil.rmtree(self.folder / "set/val/blue")

@@ -2,7 +2,8 @@
 # needs clang and its run-time libraries (Debian: libclang-rt-dev, libomp-dev). Findings land in build/fuzz/work/.
 #
 #   make fuzz FUZZ_PARSERS="cfg labels" FUZZ_SECONDS=60
-FUZZ_PARSERS ?= cfg data list labels coco voc yaml headers idx exif weights checkpoint safetensors
+FUZZ_DATA_PARSERS := data yaml list names labels coco voc cvat labelme csv
+FUZZ_PARSERS ?= cfg $(FUZZ_DATA_PARSERS) split headers pnm idx exif weights checkpoint safetensors
 FUZZ_SECONDS ?= 600
 FUZZ_BUILD := build/fuzz
 FUZZ_WORK := $(FUZZ_BUILD)/work
@@ -10,10 +11,16 @@ FUZZ_CFLAGS := -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-
 
 FUZZ_SEEDS_cfg := cfg/*.cfg tests/vectors/*/net.cfg
 FUZZ_SEEDS_data := tests/vectors/*/net.data
-FUZZ_SEEDS_list := tests/vectors/*/train.txt tests/vectors/*/net.names
+FUZZ_SEEDS_list := tests/fuzz/seeds/train.txt
+FUZZ_SEEDS_names := tests/vectors/*/net.names
 FUZZ_SEEDS_labels := tests/vectors/train-yolo-*/input*.txt
-FUZZ_SEEDS_coco := tests/fuzz/seeds/*.json
-FUZZ_SEEDS_voc := tests/fuzz/seeds/*.xml
+FUZZ_SEEDS_coco := tests/fuzz/seeds/boxes.json
+FUZZ_SEEDS_voc := tests/fuzz/seeds/boxes.xml
+FUZZ_SEEDS_cvat := tests/fuzz/seeds/cvat.xml
+FUZZ_SEEDS_labelme := tests/fuzz/seeds/labelme.json
+FUZZ_SEEDS_csv := tests/fuzz/seeds/*.csv
+FUZZ_SEEDS_split := tests/fuzz/seeds/run.split
+FUZZ_SEEDS_pnm := tests/fuzz/seeds/*.p?m
 FUZZ_SEEDS_yaml := tests/fuzz/seeds/*.yaml
 FUZZ_SEEDS_headers := tests/fixtures/images/*.*[fgp]
 FUZZ_SEEDS_idx := data/fashion-mnist/t10k-labels-idx1-ubyte.gz $(FUZZ_WORK)/plain.idx
@@ -32,7 +39,9 @@ $(FUZZ_WORK): FORCE
 	@$(MAKE) --no-print-directory CC=clang BUILD=$(FUZZ_BUILD) CFLAGS="$(FUZZ_CFLAGS)" \
 	    KERNEL_FLAGS="-O0 -fno-sanitize=all" $(FUZZ_BUILD)/tests/fuzz/parsers
 	@mkdir -p $(FUZZ_WORK)
-	@cp tests/vectors/train-classifier-*/* $(FUZZ_WORK)
+	@for parser in $(FUZZ_DATA_PARSERS); do for image in a b images/c cat/d dog/e; do \
+	    install -D -m 644 tests/fixtures/images/turned.png $(FUZZ_WORK)/$$parser/$$image.png; done; done
+	@cp tests/vectors/train-classifier-*/* $(FUZZ_WORK)/data
 	@cp tests/fixtures/checkpoint-v1/net.cfg $(FUZZ_WORK)/checkpoint.cfg
 	@printf '\0\0\10\3\0\0\0\2\0\0\0\2\0\0\0\2abcdefgh' > $(FUZZ_WORK)/plain.idx
 	@printf '\71\0\0\0\0\0\0\0{"w":{"dtype":"F16","shape":[2,3],"data_offsets":[0,12]}}abcdefghijkl' \

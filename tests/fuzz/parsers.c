@@ -1,17 +1,12 @@
 // libFuzzer's entry point for each parser that we wrote. FUZZ_PARSER names one; see fuzz.mk.
 #include "base/memory.h"
-#include "data/catalog.h"
-#include "data/classes.h"
-#include "data/coco.h"
-#include "data/data.h"
-#include "data/data_yaml.h"
-#include "data/decode.h"
-#include "data/labels.h"
-#include "data/names.h"
-#include "data/voc.h"
+#include "dataset/data.h"
+#include "dataset/labels/labels.h"
+#include "dataset/names.h"
 #include "formats/safetensors.h"
+#include "image/read.h"
+#include "run/checkpoint.h"
 #include "runtime/devices.h"
-#include "train/checkpoint.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -50,54 +45,42 @@ static void fuzz_cfg(const uint8_t *bytes, size_t size) {
     network_free(network);
 }
 
-static void fuzz_data(const uint8_t *bytes, size_t size) {
-    // A path that leaves the fuzzer's folder would have it list the whole machine.
-    if (!memchr(bytes, '/', size) && !memchr(bytes, '\\', size) && !memmem(bytes, size, "..", 2))
-        data_close(data_open(as_file(bytes, size), &(DataRequest){.train = true, .valid = true}));
+// A path that leaves the fuzzer's folder would have it list the whole machine.
+static bool stays_inside(const uint8_t *bytes, size_t size) {
+    return !memchr(bytes, '/', size) && !memchr(bytes, '\\', size) && !memchr(bytes, '~', size) &&
+           !memmem(bytes, size, "..", 2);
 }
 
-static void fuzz_list(const uint8_t *bytes, size_t size) {
-    Strings classes = {0}, faults = {0};
-    Catalog *catalog = catalog_open(as_file(bytes, size), ".");
-    if (catalog && !catalog->idx && strings_add(&classes, "ant") && strings_add(&classes, "bee_1"))
-        label_from_paths(catalog, &classes, false, &faults);
-    read_names(input.text, &classes);
-    catalog_close(catalog);
-    strings_free(&classes);
-    strings_free(&faults);
-}
-
-static void fuzz_labels(const uint8_t *bytes, size_t size) {
-    Labels labels = {.classes = 3};
-    FILE *stream = fopen(as_file(bytes, size), "rbe");
-    if (!stream)
-        abort();
-    labels_read(&labels, stream, "input", "input.png");
-    fclose(stream);
-    labels_free(&labels);
-}
-
-static void fuzz_coco(const uint8_t *bytes, size_t size) {
+static void open_as_data(const char *path) {
     Strings faults = {0};
-    if (!memchr(bytes, '/', size) && !memchr(bytes, '\\', size))
-        catalog_close(coco_open(as_file(bytes, size), &faults));
+    Data *data = data_index(path, &(DataRequest){TASK_ANY, .train = true, .valid = true}, &faults);
+    if (data && data_choose_sides(data, (SplitRules){0}))
+        data_take_sides(data);
+    data_close(data);
     strings_free(&faults);
 }
 
-static void fuzz_voc(const uint8_t *bytes, size_t size) {
-    Labels labels = {0};
-    FILE *stream = fopen(as_file(bytes, size), "rbe");
-    if (!stream)
-        abort();
-    voc_read(&labels, stream, "input", "absent.png");
-    fclose(stream);
-    labels_free(&labels);
+static void fuzz_description(const uint8_t *bytes, size_t size) {
+    if (stays_inside(bytes, size))
+        open_as_data(as_file(bytes, size));
 }
 
-static void fuzz_yaml(const uint8_t *bytes, size_t size) {
-    Layout layout = {0};
-    read_data_yaml(as_file(bytes, size), true, &layout);
-    layout_free(&layout);
+// The file lies in a folder with a few images, so its records are also joined and turned into truths.
+static void fuzz_label_file(const uint8_t *bytes, size_t size) {
+    open_as_data(path_folder(as_file(bytes, size)).text);
+}
+
+static void fuzz_record(const uint8_t *bytes, size_t size) {
+    SplitRecord record = {0};
+    record_read(as_file(bytes, size), false, &record);
+    pictures_free(&record.pictures);
+}
+
+static void fuzz_pnm(const uint8_t *bytes, size_t size) {
+    Decoder decoder = {.file_size = size};
+    if (size > 0 && bytes[0] == 'P')
+        decode_image(&decoder, bytes, size, &(DecodeTarget){.channels = 3}, &(Image){0});
+    decoder_free(&decoder);
 }
 
 // Our own checks of each format come before the library's decoding, and that is not ours to fuzz.
@@ -164,24 +147,31 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) { // NOLINT(readability-non-co
     static const struct {
         const char *name;
         void (*run)(const uint8_t *bytes, size_t size);
-    } parsers[] = {{"cfg", fuzz_cfg},
-                   {"data", fuzz_data},
-                   {"list", fuzz_list},
-                   {"labels", fuzz_labels},
-                   {"coco", fuzz_coco},
-                   {"voc", fuzz_voc},
-                   {"yaml", fuzz_yaml},
-                   {"headers", fuzz_headers},
-                   {"idx", fuzz_idx},
-                   {"exif", fuzz_exif},
-                   {"weights", fuzz_weights},
-                   {"checkpoint", fuzz_checkpoint},
-                   {"safetensors", fuzz_safetensors}};
+        const char *file;
+    } parsers[] = {{"cfg", fuzz_cfg, "input.cfg"},
+                   {"data", fuzz_description, "data/input.data"},
+                   {"yaml", fuzz_description, "yaml/input.yaml"},
+                   {"list", fuzz_label_file, "list/train.txt"},
+                   {"names", fuzz_label_file, "names/classes.txt"},
+                   {"labels", fuzz_label_file, "labels/a.txt"},
+                   {"coco", fuzz_label_file, "coco/annotations.json"},
+                   {"voc", fuzz_label_file, "voc/a.xml"},
+                   {"cvat", fuzz_label_file, "cvat/annotations.xml"},
+                   {"labelme", fuzz_label_file, "labelme/a.json"},
+                   {"csv", fuzz_label_file, "csv/labels.csv"},
+                   {"split", fuzz_record, "input.split"},
+                   {"headers", fuzz_headers, ""},
+                   {"pnm", fuzz_pnm, ""},
+                   {"idx", fuzz_idx, "input.idx"},
+                   {"exif", fuzz_exif, ""},
+                   {"weights", fuzz_weights, "input.weights"},
+                   {"checkpoint", fuzz_checkpoint, "input.checkpoint"},
+                   {"safetensors", fuzz_safetensors, "input.safetensors"}};
     const char *name = getenv("FUZZ_PARSER");
     for (int i = 0; name && i < COUNT_OF(parsers); i++)
-        if (strcmp(name, parsers[i].name) == 0)
+        if (strcmp(name, parsers[i].name) == 0 && path_format(&input, "%s", parsers[i].file))
             chosen = parsers[i].run;
-    if (!chosen || !path_format(&input, "input.%s", name) || !engine_open(&engine, "cpu", PRECISION_AUTO, 0) ||
+    if (!chosen || !engine_open(&engine, "cpu", PRECISION_AUTO, 0) ||
         !(engine.network = network_read("checkpoint.cfg", NULL)) || !engine_zero(&engine, STATE_PARAMETERS) ||
         !engine_zero(&engine, STATE_VELOCITY)) {
         fprintf(stderr, "run this through `make fuzz`: %s\n", error_message());

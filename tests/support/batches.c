@@ -18,7 +18,7 @@ Feed *feed_open(const char *source, bool detector, const LoaderOptions *options)
     feed->options = *options;
     feed->sample_bytes = (size_t)options->input.width * options->input.height * options->input.channels;
     feed->pixels = allocate(FEED_SAMPLES, feed->sample_bytes);
-    feed->data = data_open("feed.data", &(DataRequest){.detector = detector, .train = true});
+    feed->data = data_open("feed.data", &(DataRequest){detector ? TASK_DETECTOR : TASK_CLASSIFIER, .train = true}, 0);
     feed->loader = feed->pixels && feed->data ? loader_open(feed->data->train, options) : NULL;
     assert_ok(feed->loader);
     return feed;

@@ -4,8 +4,8 @@
 
 #include "support/images.h"
 
-#include "data/data.h"
-#include "data/loader.h"
+#include "dataset/data.h"
+#include "loader/loader.h"
 
 enum { FEED_SAMPLES = 240, FEED_TRUTHS = 8 };
 

@@ -2,7 +2,7 @@
 
 #include "backends/math/random.h"
 #include "base/memory.h"
-#include "data/draw.h"
+#include "image/draw.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 
 #include "support/scratch.h"
 
-#include "data/image.h"
+#include "image/image.h"
 
 // Release the pixels of both with free(). The pattern has smooth ramps and fine detail, and differs with the seed.
 Image pattern_image(int width, int height, int channels, int seed);

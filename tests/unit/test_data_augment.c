@@ -1,7 +1,7 @@
 // Augmentation, judged by what the pixels show.
 #include "support/batches.h"
 
-#include "data/augment.h"
+#include "loader/augment.h"
 
 #include <stdlib.h>
 #include <string.h>

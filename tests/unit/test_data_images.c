@@ -1,9 +1,10 @@
 // Decoding and drawing.
 #include "support/images.h"
 
-#include "data/decode.h"
-#include "data/draw.h"
+#include "image/draw.h"
+#include "image/read.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -28,7 +29,12 @@ static void every_colour_format_gives_the_networks_channels(void **state) {
             assert_true(image.width == 16 && image.height == 8 && image.channels == channels);
             for (int half = 0; half < 2; half++) {
                 const uint8_t *expected = strstr(names[i], "grey") ? greys[half] : colours[channels / 2][half];
-                assert_in_range(largest_difference(pixel_at(&image, 15 * half, 7), expected, (size_t)channels), 0, 1);
+                // The left halves of two files are transparent, and lie on mid-grey.
+                int alpha = half ? 255 : i == 0 ? 128 : strstr(names[i], "alpha") ? 9 : 255;
+                uint8_t shown[3];
+                for (int c = 0; c < channels; c++)
+                    shown[c] = (uint8_t)lround(128 + (expected[c] - 128) * alpha / 255.0);
+                assert_in_range(largest_difference(pixel_at(&image, 15 * half, 7), shown, (size_t)channels), 0, 1);
             }
             free(image.pixels);
         }

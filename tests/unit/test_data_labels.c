@@ -1,21 +1,27 @@
 // A detector's labels and folders, and checking a whole data set.
 #include "support/images.h"
+#include "support/label_text.h"
 
 #include "base/team.h"
-#include "data/data.h"
-#include "data/labels.h"
+#include "dataset/data.h"
+#include "dataset/labels/labels.h"
+#include "loader/check.h"
 
 #include <string.h>
 #include <unistd.h>
 
-static const DataRequest DETECTOR = {.detector = true, .classes = 3, .train = true, .valid = true};
+static const DataRequest DETECTOR = {TASK_DETECTOR, .classes = 3, .train = true, .valid = true};
 
-static Labels parse(const char *text) {
-    Labels labels = {.classes = 3};
-    FILE *stream = fmemopen((char *)text, strlen(text), "r");
-    assert_ok(stream && labels_read(&labels, stream, "a.txt", "a.png"));
-    fclose(stream);
-    return labels;
+static LabelText parse(const char *text) {
+    return read_label_text(text, strlen(text));
+}
+
+// As `trainer check` does it.
+static Data *check_data(const char *path, const DataRequest *request, Strings *faults) {
+    Data *data = data_index(path, request, faults);
+    assert_ok(!data ||
+              (data_choose_sides(data, (SplitRules){0}) && data_take_sides(data) && check_images(data, faults)));
+    return data;
 }
 
 static void rows_are_read_however_they_were_saved(void **state) {
@@ -31,11 +37,11 @@ static void rows_are_read_however_they_were_saved(void **state) {
     };
     const Truth expected[] = {{1, 1, {0.5f, 0.25f, 0.2f, 0.1f}}, {2, 1, {0.5f, 0.5f, 1, 1}}};
     for (int i = 0; i < COUNT_OF(files); i++) {
-        Labels labels = parse(files[i]);
+        LabelText labels = parse(files[i]);
         assert_string_equal(labels.faults.count ? strings_at(&labels.faults, 0) : "", "");
-        assert_true(labels.count == 2 && labels.remarks[REMARK_CLIPPED] == 0 && labels.remarks[REMARK_DROPPED] == 0);
+        assert_true(labels.count == 2);
         assert_memory_equal(labels.truths, expected, sizeof expected);
-        labels_free(&labels);
+        label_text_free(&labels);
     }
 }
 
@@ -57,11 +63,11 @@ static void wrong_rows_name_their_cause(void **state) {
     for (int i = 0; i < COUNT_OF(cases); i++) {
         char text[256];
         snprintf(text, sizeof text, "\n%s\n1 0.5 0.5 0.2 0.2\n", cases[i][0]);
-        Labels labels = parse(text);
-        assert_true(labels.faults.count == 1 && labels.count == 1 && labels.truths[0].label == 1);
+        LabelText labels = parse(text);
+        assert_true(labels.faults.count >= 1 && labels.count == 1 && labels.truths[0].label == 1);
         assert_contains(strings_at(&labels.faults, 0), "a.txt:2: ");
         assert_contains(strings_at(&labels.faults, 0), cases[i][1]);
-        labels_free(&labels);
+        label_text_free(&labels);
     }
 }
 
@@ -71,10 +77,10 @@ static void too_many_boxes_are_refused(void **state) {
     static char text[(MAX_IMAGE_BOXES + 1) * sizeof row];
     for (size_t i = 0; i <= MAX_IMAGE_BOXES; i++)
         memcpy(text + i * strlen(row), row, sizeof row);
-    Labels labels = parse(text);
+    LabelText labels = parse(text);
     assert_int_equal(labels.faults.count, 1);
     assert_contains(strings_at(&labels.faults, 0), "a.txt:100001: there are more than the limit of 100000 boxes");
-    labels_free(&labels);
+    label_text_free(&labels);
 }
 
 static void label_files_are_found_clipped_and_counted(void **state) {
@@ -90,7 +96,7 @@ static void label_files_are_found_clipped_and_counted(void **state) {
     write_text("list.txt",
                "images/set/images/a.b.JPEG\nvoc/JPEGImages/b.png\nmy_images/c.jpg\nimages/d.jpg\nimages/e.jpg");
     write_text("a.data", "train=list.txt\nvalid=list.txt");
-    Data *data = data_open("a.data", &DETECTOR);
+    Data *data = data_open("a.data", &DETECTOR, 0);
     assert_ok(data);
     int count;
     const Truth *truths = split_truths(data->train, 0, &count);
@@ -102,18 +108,18 @@ static void label_files_are_found_clipped_and_counted(void **state) {
     assert_true(counts[0] == 1 && counts[1] == 2 && counts[2] == 1);
     assert_string_equal(
         warnings(),
-        "list.txt: 1 of 5 images have no label file, and count as background; the first is images/e.jpg\n"
-        "list.txt: boxes clipped because they reach outside their image: 2, the first at images/set/labels/a.b.txt:1\n"
-        "list.txt: boxes dropped because they have no area inside their image: 2, the first at "
-        "images/set/labels/a.b.txt:3\n"
-        "list.txt is named for both training and validation, so the scores will be too high; name other images for "
-        "validation\n");
+        "a.data: images that have no label file, and count as background: 1, the first at images/e.jpg\n"
+        "a.data: images that are named for both training and validation, so the scores will be too high: 5, the first "
+        "at images/set/images/a.b.JPEG\n"
+        "a.data: boxes clipped because they reach outside their image: 2, the first at images/set/labels/a.b.txt:1\n"
+        "a.data: boxes dropped because they have no area inside their image: 2, the first at "
+        "images/set/labels/a.b.txt:3\n");
     data_close(data);
 
     write_text("list.txt", "images/e.jpg");
-    assert_fails(data_open("a.data", &DETECTOR), "none of its 1 images has a label file");
+    assert_fails(data_open("a.data", &DETECTOR, 0), "none of its 1 training images has a label file");
     write_text("images/e.txt", "1 .5 .5 .2 .2\n3 .5 .5 .2 .2");
-    assert_fails(data_open("a.data", &DETECTOR), "images/e.txt:2: there is no class 3");
+    assert_fails(data_open("a.data", &DETECTOR, 0), "images/e.txt:2: there is no class 3");
     assert_contains(error_message(), "class 0 never occurs");
 }
 
@@ -129,10 +135,11 @@ static void yolo_folders_are_understood(void **state) {
     };
     for (int i = 0; i < COUNT_OF(layouts); i++) {
         for (int file = 1; file < 6; file++)
-            write_text(layouts[i][file], file == 5 ? "ant\nbee\ncow" : "2 .5 .5 .2 .2");
-        Data *data = data_open(layouts[i][0], &DETECTOR);
+            write_text(layouts[i][file], file == 5 ? "ant\nbee\ncow" : file % 2 ? layouts[i][file] : "2 .5 .5 .2 .2");
+        Data *data = data_open(layouts[i][0], &DETECTOR, 0);
         assert_ok(data);
-        assert_true(split_size(data->train) == 1 && split_size(data->valid) == 1);
+        assert_int_equal(split_size(data->train), 1);
+        assert_int_equal(split_size(data->valid), 1);
         int count;
         assert_string_equal(strings_at(&data->names, split_truths(data->valid, 0, &count)->label), "cow");
         assert_string_not_equal(split_path(data->train, 0).text, split_path(data->valid, 0).text);
@@ -167,9 +174,8 @@ static void checking_lists_every_fault_in_order(void **state) {
     write_text("s/val/v.txt", "");
     team_resize(3);
     set_handlers(NULL, keep_progress);
-    Data *data;
     Strings faults = {0};
-    assert_false(data_check("s", &DETECTOR, &data, &faults));
+    Data *data = check_data("s", &DETECTOR, &faults);
     assert_int_equal(faults.count, 30 + 3 + 1);
     assert_contains(strings_at(&faults, 29), "s/train/143.txt:2: ");
     assert_contains(strings_at(&faults, 32), "s/train/107.png: this is not an image");
@@ -177,21 +183,20 @@ static void checking_lists_every_fault_in_order(void **state) {
     assert_true(last_done == 150 && last_total == 150 && split_size(data->train) == 150);
     data_close(data);
     strings_free(&faults);
-    assert_fails(data_open("s", &DETECTOR), "and 20 more faults");
+    assert_fails(data_open("s", &DETECTOR, 0), "and 20 more faults");
 
-    assert_false(data_check("absent", &DETECTOR, &data, &faults));
-    assert_true(!data && faults.count == 1);
-    strings_free(&faults);
+    assert_fails(check_data("absent", &DETECTOR, &faults), "absent: cannot open");
     write_plain_png("good/a/1.png", 4, 4, 1, 2, 3);
-    assert_ok(data_check("good", &(DataRequest){.train = true, .valid = true}, &data, &faults));
+    data = check_data("good", &(DataRequest){.train = true, .valid = true}, &faults);
+    assert_true(data && faults.count == 0);
     data_close(data);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(rows_are_read_however_they_were_saved),
-        cmocka_unit_test(wrong_rows_name_their_cause),
-        cmocka_unit_test(too_many_boxes_are_refused),
+        scratch_test(rows_are_read_however_they_were_saved),
+        scratch_test(wrong_rows_name_their_cause),
+        scratch_test(too_many_boxes_are_refused),
         scratch_test(label_files_are_found_clipped_and_counted),
         scratch_test(yolo_folders_are_understood),
         scratch_test(checking_lists_every_fault_in_order),

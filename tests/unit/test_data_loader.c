@@ -2,7 +2,7 @@
 #include "support/batches.h"
 
 #include "base/team.h"
-#include "data/catalog.h"
+#include "dataset/labels/labels.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -102,14 +102,27 @@ static void expect_same_samples(bool detector, LoaderOptions options) {
     feed_close(whole);
 }
 
+// A classifier refuses folders that have boxes.
+static void remove_label_files(const char *folder) {
+    Strings images = {0};
+    assert_ok(list_images(folder, &images));
+    for (int i = 0; i < images.count; i++) {
+        Path path;
+        assert_ok(label_file_to_write(strings_at(&images, i), &path));
+        remove(path.text);
+    }
+    strings_free(&images);
+}
+
 static void threads_shards_and_the_cache_change_no_pixel(void **state) {
     (void)state;
     write_varied_set();
     LoaderOptions options = plain_options(24, 20);
     options.augmentation =
         (Augmentation){true, true, true, true, 0.1f, 1.5f, 1.5f, 1, 5, 20, 60, 0.75f, 0, 0.3f, 1.5f, true};
-    expect_same_samples(false, options);
     expect_same_samples(true, options);
+    remove_label_files("s");
+    expect_same_samples(false, options);
     options.augmentation.angle = 20;
     options.input.channels = 1;
     expect_same_samples(false, options);

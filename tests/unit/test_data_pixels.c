@@ -2,7 +2,7 @@
 #include "support/images.h"
 
 #include "backends/math/random.h"
-#include "data/pixels.h"
+#include "image/pixels.h"
 
 #include <stdlib.h>
 #include <string.h>

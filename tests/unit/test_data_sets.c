@@ -2,9 +2,8 @@
 #include "support/images.h"
 
 #include "base/text.h"
-#include "data/data.h"
-#include "data/folder.h"
-#include "data/names.h"
+#include "dataset/data.h"
+#include "dataset/names.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -26,7 +25,7 @@ static void write_set(const char *names, const char *list) {
 }
 
 static Data *open_data(const char *path, DataRequest request) {
-    Data *data = data_open(path, &request);
+    Data *data = data_open(path, &request, 0);
     assert_ok(data);
     return data;
 }
@@ -57,10 +56,10 @@ static void paths_name_their_classes(void **state) {
         data_close(data);
     }
     write_set("cat\ndog", "cat.png\nconcatenate.png\ncat_dog.png");
-    assert_fails(data_open("a.data", &BOTH), "list.txt:2: \"concatenate.png\" names no class");
+    assert_fails(data_open("a.data", &BOTH, 0), "list.txt:2: \"concatenate.png\" names no class");
     assert_contains(error_message(), "list.txt:3: \"cat_dog.png\" names both \"cat\" and \"dog\"");
     write_set("cat\ncat", "cat.png");
-    assert_fails(data_open("a.data", &BOTH), "two classes are named \"cat\"");
+    assert_fails(data_open("a.data", &BOTH, 0), "two classes are named \"cat\"");
 }
 
 static void files_from_windows_are_read_from_another_folder(void **state) {
@@ -68,7 +67,7 @@ static void files_from_windows_are_read_from_another_folder(void **state) {
     char list[1024] = "\xEF\xBB\xBF\"my pictures\\n01\\caf\xC3\xA9.jpg\" \r\n\r\n\t", long_path[512] = "set/";
     append_text(long_path, sizeof long_path, "%0200d/%0100d_n02.jpg", 7, 7);
     append_text(list, sizeof list, "%s\rhere_n01.jpg", long_path + 4);
-    touch("set/my pictures/n01/caf\xC3\xA9.jpg\nhere_n01.jpg\nset/here_n01.jpg");
+    touch("set/my pictures/n01/caf\xC3\xA9.jpg\nhere_n01.jpg\nset/there_n01.jpg");
     touch(long_path);
     write_text("set/lists/all.txt", list);
     write_text("set/ids.txt", "n01\r\nn02");
@@ -84,37 +83,41 @@ static void files_from_windows_are_read_from_another_folder(void **state) {
     assert_string_equal(split_path(data->train, 2).text, "here_n01.jpg");
     assert_string_equal(strings_at(&data->names, 0), "fish");
     assert_string_equal(strings_at(&data->names, 1), "bird, small");
-    assert_string_equal(data->settings.backup, "out/run");
-    assert_true(data->settings.top == 2 && data->settings.save_last == 5 && data->settings.save_weights == 7);
+    assert_string_equal(data->source.settings.backup, "out/run");
+    assert_true(data->source.settings.top == 2 && data->source.settings.save_last == 5 &&
+                data->source.settings.save_weights == 7);
     assert_string_equal(data->description, "3 training and 3 validation images in 2 classes (lists)");
     assert_string_equal(warnings(), "set/a.data:11: unknown key bakup is ignored; did you mean backup?\n"
-                                    "set/lists/all.txt is named for both training and validation, so the scores will "
-                                    "be too high; name other images for validation\n");
+                                    "set/a.data: images that are named for both training and validation, so the scores "
+                                    "will be too high: 3, the first at set/my pictures/n01/caf\xC3\xA9.jpg\n");
     data_close(data);
+    touch("set/here_n01.jpg");
+    assert_fails(data_open("set/a.data", &BOTH, 0),
+                 "all.txt:4: \"here_n01.jpg\" could be set/here_n01.jpg or here_n01.jpg");
 }
 
 static void wrong_data_files_name_the_line_and_the_mend(void **state) {
     (void)state;
     write_set("cat\ndog\nowl", "cat.png");
-    assert_fails(data_open("a.data", &VALID), "add valid =");
+    assert_fails(data_open("a.data", &VALID, 0), "add valid =");
     write_text("a.data", "classes=2\ntrain=list.txt\nlabels=a.names");
-    assert_fails(data_open("a.data", &(DataRequest){.classes = 10}),
+    assert_fails(data_open("a.data", &(DataRequest){.classes = 10}, 0),
                  "the network has 10 outputs, this file has classes=2, a.names has 3 names");
     write_text("a.data", "train=gone.txt\nvalid=lost.txt\nlabels=a.names");
-    assert_fails(data_open("a.data", &BOTH), "a.data:1: cannot find \"gone.txt\"");
+    assert_fails(data_open("a.data", &BOTH, 0), "a.data:1: cannot find \"gone.txt\"");
     assert_contains(error_message(), "a.data:2: cannot find \"lost.txt\"");
     Data *data = open_data("a.data", (DataRequest){0});
     assert_true(data->classes == 3 && !data->train && !data->valid);
     data_close(data);
     write_text("a.data", "train=list.txt");
-    assert_fails(data_open("a.data", &BOTH), "add labels =");
+    assert_fails(data_open("a.data", &BOTH, 0), "add labels =");
     write_set("cat", "cat.png");
     write_text("list.txt", "\nC:\\pictures\\cat.png");
-    assert_fails(data_open("a.data", &BOTH), "list.txt:2: cannot find \"C:/pictures/cat.png\"");
+    assert_fails(data_open("a.data", &BOTH, 0), "list.txt:2: cannot find \"C:/pictures/cat.png\"");
     write_bytes("list.txt", "\xFF\xFEq\0", 4);
-    assert_fails(data_open("a.data", &BOTH), "save it as UTF-8");
+    assert_fails(data_open("a.data", &BOTH, 0), "save it as UTF-8");
     write_text("list.txt", "\n");
-    assert_fails(data_open("a.data", &BOTH), "the list is empty");
+    assert_fails(data_open("a.data", &BOTH, 0), "the list is empty");
 }
 
 static void class_folders_are_matched_by_name(void **state) {
@@ -138,13 +141,12 @@ static void class_folders_are_matched_by_name(void **state) {
     strings_free(&paths);
 
     touch("s/valid/fox/dog.jpg\ns/valid/fox/2.jpg");
-    assert_fails(data_open("s", &BOTH), "no class \"fox\"");
-    assert_int_equal(count_occurrences(error_message(), "fox"), 1);
-    assert_fails(data_open("s", &(DataRequest){.classes = 2}),
-                 "the network has 2 outputs, s/train has 3 class folders");
-    assert_fails(data_open("s/train/owl", &BOTH), "one folder for each class");
+    assert_fails(data_open("s", &BOTH, 0), "no class \"fox\"");
+    assert_int_equal(count_occurrences(error_message(), "no class"), 1);
+    assert_fails(data_open("s", &(DataRequest){.classes = 2}, 0), "the network has 2 outputs, s has 3 class folders");
+    assert_fails(data_open("s/train/owl", &BOTH, 0), "one folder for each class");
     assert_int_equal(symlink("..", "s/train/cat/loop"), 0);
-    assert_fails(data_open("s", &BOTH), "remove the link that loops");
+    assert_fails(data_open("s", &BOTH, 0), "remove the link that loops");
 }
 
 static void a_bare_folder_is_split_by_the_seed(void **state) {
@@ -155,7 +157,7 @@ static void a_bare_folder_is_split_by_the_seed(void **state) {
         touch(path.text);
     }
     Data *both = open_data("s", BOTH), *valid = open_data("s", VALID), *train = open_data("s", TRAIN);
-    Data *other = open_data("s", (DataRequest){.seed = 1, .train = true, .valid = true});
+    Data *other = data_open("s", &BOTH, 1);
     expect_labels(both->valid, "000001");
     int64_t counts[3];
     split_count_classes(both->train, 3, counts);
@@ -196,27 +198,28 @@ static void idx_files_are_found_gzipped_or_not(void **state) {
     assert_string_equal(zipped->description, "4 training and 2 validation images in 3 classes (IDX)");
     assert_string_equal(strings_at(&zipped->names, 2), "2");
     assert_true(zipped->fingerprint == plain->fingerprint);
-    assert_int_equal(data_bytes(zipped) - data_bytes(plain), 24 + 12 + 2 * sizeof(Truth));
+    assert_int_equal(data_bytes(zipped) - data_bytes(plain),
+                     24 + 12 + 2 * (sizeof(Truth) + sizeof(Entry) + sizeof(Picture) + sizeof(int) + sizeof(Side)));
     data_close(zipped);
     data_close(plain);
 
     data_close(open_data("z", (DataRequest){.classes = 5, .train = true}));
     assert_contains(warnings(), "the network has 5 outputs, but the labels go only up to 2");
-    assert_fails(data_open("z", &(DataRequest){.classes = 2, .train = true}), "give the network 3 outputs");
-    assert_fails(data_open("z", &(DataRequest){.detector = true, .train = true}), "holds no images");
-    assert_fails(data_open("z/train-images-idx3-ubyte.gz", &BOTH), "give the folder");
+    assert_fails(data_open("z", &(DataRequest){.classes = 2, .train = true}, 0), "give the network 3 outputs");
+    assert_fails(data_open("z", &(DataRequest){TASK_DETECTOR, .train = true}, 0), "holds no images");
+    assert_fails(data_open("z/train-images-idx3-ubyte.gz", &BOTH, 0), "give the folder");
     write_idx("p/train-labels.idx1-ubyte", (uint32_t[]){3}, 1, labels, 3);
-    assert_fails(data_open("p", &BOTH), "use the matching file");
+    assert_fails(data_open("p", &BOTH, 0), "use the matching file");
     assert_int_equal(unlink("p/train-labels.idx1-ubyte"), 0);
-    assert_fails(data_open("p", &BOTH), "put them in p/train-labels.idx1-ubyte");
+    assert_fails(data_open("p", &BOTH, 0), "put them in p/train-labels.idx1-ubyte");
     write_idx("p/train-images.idx3-ubyte", (uint32_t[]){4, 2, 3}, 3, pixels, 23);
-    assert_fails(data_open("p", &BOTH), "cut short");
+    assert_fails(data_open("p", &BOTH, 0), "cut short");
     write_idx("z/train-images-idx3-ubyte.gz", (uint32_t[]){4, 2, 3}, 3, pixels, 23);
-    assert_fails(data_open("z", &BOTH), "cut short");
+    assert_fails(data_open("z", &BOTH, 0), "cut short");
     write_idx("z/train-images-idx3-ubyte.gz", (uint32_t[]){9000000, 28, 28}, 3, pixels, 24);
-    assert_fails(data_open("z", &BOTH), "above the limit of 4.0 GiB");
+    assert_fails(data_open("z", &BOTH, 0), "above the limit of 4.0 GiB");
     write_idx("z/train-images-idx3-ubyte.gz", (uint32_t[]){4, UINT32_MAX, UINT32_MAX}, 3, pixels, 24);
-    assert_fails(data_open("z", &BOTH), "outside the limits");
+    assert_fails(data_open("z", &BOTH, 0), "outside the limits");
 }
 
 int main(void) {

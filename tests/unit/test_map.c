@@ -130,8 +130,8 @@ static void a_pool_is_small_and_gives_the_same_score_in_any_order(void **state) 
         float share = powf(random_uniform(&random, 0, 1), right ? 1 : 4000) + random_uniform(&random, 0, 0.04f);
         records[i] = (Match){0, 0.005f + 0.95f * share, .right = right ? 0x7FF : 0, .kind = MATCH_DETECTION};
     }
-    Catalog catalog = {.size = 1, .truths = truths, .truth_starts = (size_t[]){0, TRUTHS}};
-    Split split = {.catalog = &catalog, .size = 1};
+    Index index = {.size = 1, .entries = &(Entry){.objects = TRUTHS}, .truths = truths};
+    Split split = {&index, .size = 1, .members = (int[]){0}};
     MapOptions options = {0.5, 0.0213, 0, NMS_THRESHOLD};
     Matches matches = {records, COUNT_OF(records), COUNT_OF(records)};
     TrainerClassScore one = pooled_score(&split, &matches, &options, 1), exact;

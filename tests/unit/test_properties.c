@@ -1,13 +1,13 @@
 // Properties of the readers, on files that a seeded generator writes.
 #include "support/images.h"
+#include "support/label_text.h"
 
 #include "backends/math/random.h"
 #include "base/text.h"
-#include "data/data.h"
-#include "data/labels.h"
-#include "data/names.h"
+#include "dataset/data.h"
+#include "dataset/names.h"
+#include "run/checkpoint.h"
 #include "runtime/devices.h"
-#include "train/checkpoint.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -141,14 +141,6 @@ static int make_labels(Random *random, char *text, Truth *truths) {
     return count;
 }
 
-static Labels read_label_text(char *text, size_t size) {
-    Labels labels = {.classes = 3};
-    FILE *stream = fmemopen(text, size, "r");
-    assert_ok(stream && labels_read(&labels, stream, "a.txt", "a.png"));
-    fclose(stream);
-    return labels;
-}
-
 static void labels_come_back_exactly_and_never_leave_the_image(void **state) {
     (void)state;
     static char clean[TEXT_BYTES], text[TEXT_BYTES];
@@ -158,23 +150,23 @@ static void labels_come_back_exactly_and_never_leave_the_image(void **state) {
         int count = make_labels(&random, clean, truths);
         dress(&random, clean, false, text);
         size_t size = strlen(text);
-        Labels labels = read_label_text(text, size);
-        if (labels.count != (size_t)count || labels.faults.count > 0)
-            fail_msg("case %d gives %zu of its %d boxes", i, labels.count, count);
+        LabelText labels = read_label_text(text, size);
+        if (labels.count != count || labels.faults.count > 0)
+            fail_msg("case %d gives %d of its %d boxes", i, labels.count, count);
         assert_memory_equal(labels.truths, truths, (size_t)count * sizeof *truths);
-        labels_free(&labels);
+        label_text_free(&labels);
 
         damage(&random, text, size);
         labels = read_label_text(text, size);
-        for (size_t j = 0; j < labels.count; j++) {
+        for (int j = 0; j < labels.count; j++) {
             Box box = labels.truths[j].box;
             assert_in_range(labels.truths[j].label, 0, 2);
             assert_true(box.w > 0 && box.h > 0 && fabsf(box.x - 0.5f) + box.w / 2 <= 0.500001f &&
                         fabsf(box.y - 0.5f) + box.h / 2 <= 0.500001f);
         }
         for (int j = 0; j < labels.faults.count; j++)
-            assert_true(strncmp(strings_at(&labels.faults, j), "a.txt:", 6) == 0);
-        labels_free(&labels);
+            assert_true(strncmp(strings_at(&labels.faults, j), "one", 3) == 0);
+        label_text_free(&labels);
     }
 }
 
@@ -251,7 +243,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(a_cfg_means_the_same_however_it_is_dressed),
         scratch_test(a_damaged_cfg_is_refused_by_its_line_or_can_be_planned),
-        cmocka_unit_test(labels_come_back_exactly_and_never_leave_the_image),
+        scratch_test(labels_come_back_exactly_and_never_leave_the_image),
         scratch_test(weights_load_only_if_cut_between_layers),
         scratch_test(no_damage_to_a_checkpoint_goes_unseen),
     };

@@ -1,0 +1,8 @@
+// Turns what an earlier release left of a run into today's record. No other code knows how those releases read data.
+#pragma once
+
+#include "dataset/data.h"
+
+// The split of the run whose files start with `prefix`, into an empty record. It stays empty if the run has none, or
+// if an earlier release began it on other data. `data` has its index. No file is changed.
+bool recall_split(const char *prefix, const Data *data, bool only_binding, SplitRecord *record);
