@@ -16,7 +16,7 @@ PHOTOGRAPHS ?= /usr/share/darknet/data
 SCALING ?= bench/workloads/resnet18.cfg
 FETCHED_PEER := $(filter .deps/%,$(PEER_PYTHON))
 
-.PHONY: bench bench-coco bench-finetune bench-recipe bench-floor bench-growth bench-inference bench-loader \
+.PHONY: bench bench-coco bench-data-sets bench-finetune bench-recipe bench-floor bench-growth bench-inference bench-loader \
         bench-mpi bench-scaling bench-verdicts
 
 ## For benchmarks: Time training beside PyTorch
@@ -35,6 +35,10 @@ bench-inference: $(PROGRAM) $(filter .deps/%,$(ONNX_PYTHON))
 ## For benchmarks: Time the reading of a COCO file of 450 MB
 bench-coco: $(PROGRAM)
 	$(PYTHON) bench/coco.py "$(abspath $(PROGRAM))"
+
+## For benchmarks: Time `trainer new` on a million files, and count the copies that it finds
+bench-data-sets: $(PROGRAM) $(FETCHED_PEER)
+	$(PEER_PYTHON) bench/data_sets.py --trainer "$(PROGRAM)" $(BENCH)
 
 ## For benchmarks: Score variations of the recipe that `trainer new` writes
 bench-recipe: $(PROGRAM)

@@ -38,7 +38,7 @@ install: all $(STAGE)/trainer $(STAGE)/libtrainer.so.0 $(STAGE)/trainer.1
 	    [ ! -f "$$file" ] || install -m 755 "$$file" "$(ROOT)/lib/trainer" || exit; done
 	install -m 644 include/trainer.h "$(ROOT)/include"
 	install -m 644 $(STAGE)/trainer.1 "$(ROOT)/share/man/man1"
-	install -m 644 LICENSE docs/*.md docs/*.png docs/example.* "$(ROOT)/share/doc/trainer"
+	install -m 644 LICENSE CHANGELOG.md docs/*.md docs/*.png docs/example.* "$(ROOT)/share/doc/trainer"
 	install -m 644 cfg/* "$(ROOT)/share/trainer/cfg"
 	install -m 644 data/README.md data/*.names "$(ROOT)/share/trainer/data"
 	install -m 644 data/fashion-mnist/* "$(ROOT)/share/trainer/data/fashion-mnist"

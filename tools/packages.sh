@@ -16,7 +16,7 @@ jpeg|build|libjpeg-turbo|libjpeg-dev|libjpeg-turbo-devel|libjpeg-turbo|libjpeg8-
 zlib|build|zlib|zlib1g-dev|zlib-devel|zlib|zlib-devel|zlib
 cjson|build|cJSON|libcjson-dev|cjson-devel|cjson|cJSON-devel|
 yaml|formats|libyaml, for data.yaml|libyaml-dev|libyaml-devel|libyaml|libyaml-devel|yaml
-expat|formats|expat, for Pascal VOC|libexpat1-dev|expat-devel|expat|libexpat-devel|expat
+expat|formats|expat, for Pascal VOC and CVAT|libexpat1-dev|expat-devel|expat|libexpat-devel|expat
 webp|formats|libwebp|libwebp-dev|libwebp-devel|libwebp|libwebp-devel|libwebp-base
 tiff|formats|libtiff|libtiff-dev|libtiff-devel|libtiff|libtiff-devel|libtiff
 cmocka|test|cmocka|libcmocka-dev|libcmocka-devel|cmocka|libcmocka-devel|cmocka

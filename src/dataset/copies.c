@@ -57,8 +57,10 @@ static bool compare_files(Decoder *decoder, const char *const paths[2], PixelRan
     int side = DETAIL_SIDE;
     StoredImage stored;
     for (int i = 0; i < 2; i++)
-        if (read_image_header(decoder, paths[i], &(DecodeTarget){.channels = 1}, &stored))
-            side = MIN(side, MAX(MIN(stored.image.width, stored.image.height) / 4, THUMBNAIL_SIDE));
+        if (read_image_header(decoder, paths[i], &(DecodeTarget){.channels = 1}, &stored)) {
+            int shorter = MIN(stored.image.width, stored.image.height);
+            side = MIN(side, MAX(shorter / 4, MIN(shorter / 2 + 1, 2 * THUMBNAIL_SIDE)));
+        }
     uint8_t details[2][DETAIL_BYTES];
     bool ok = true;
     for (int i = 0; ok && i < 2; i++) {
@@ -75,7 +77,7 @@ static bool compare_files(Decoder *decoder, const char *const paths[2], PixelRan
             details[i][pixel] = grey_of(colour);
         }
     return ok && MAX(MAX(abs(tints[0]), abs(tints[1])), abs(tints[2])) <= MOST_TINT * side * side &&
-           is_alike(difference_of(details[0], details[1], side * side), 0.13);
+           is_alike(difference_of(details[0], details[1], side * side), 0.12);
 }
 
 bool same_picture(const char *first, const char *second, PixelRange range) {

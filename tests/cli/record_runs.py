@@ -41,7 +41,10 @@ def write_case(folder: Path, case: str) -> list[str]:
                 noise(path, (pattern, name, index // 2 if case == "flat" else index))
                 row = yolo_text(Photo(path, [(name, index % 9, 2, index % 9 + 8, 12)]), ["bee", name])
                 if detector:
-                    put(Path(str(path.with_suffix(".txt")).replace("/images/", "/labels/")), row * (1 + (case == "repeats")))
+                    put(
+                        Path(str(path.with_suffix(".txt")).replace("/images/", "/labels/")),
+                        row * (1 + (case == "repeats")),
+                    )
     if case == "flat":  # No release read this.
         (folder / "set/ant/late.pgm").write_bytes(b"P5 1 1 255 a")
     return ["train", "net.cfg", "--data", "set", "--seed", "3", "--threads", "1", "--json"]
@@ -53,7 +56,9 @@ def record(fixtures: Path, case: str) -> None:
         job = write_case(folder, case)
 
         def run(steps: int) -> bytes:
-            return subprocess.check_output(["trainer", *job, f"--set=max_batches={steps}"], executable=TRAINER, cwd=folder)
+            return subprocess.check_output(
+                ["trainer", *job, f"--set=max_batches={steps}"], executable=TRAINER, cwd=folder
+            )
 
         run(STOP)
         (fixtures / case).mkdir(parents=True)

@@ -113,7 +113,13 @@ class Properties(IndexTest):
                 detector, found = self.survey(root)
                 self.assertEqual(
                     (detector, {name: pair for name, pair in found.items() if any(pair)}),
-                    (True, {name: (counts["train"][name], counts["val"][name]) for name in +counts["train"] + counts["val"]}),
+                    (
+                        True,
+                        {
+                            name: (counts["train"][name], counts["val"][name])
+                            for name in +counts["train"] + counts["val"]
+                        },
+                    ),
                 )
                 self.assertNotRegex(self.said, "not used|background")
                 self.assertEqual(self.scored_boxes(root), {photo.path: photo.boxes for photo in photos["val"]})
@@ -127,7 +133,9 @@ class Properties(IndexTest):
                 for side, count in (("train", 3), ("val", 2), ("test", 1)):
                     word = chance.choice([str.lower, str.upper, str.title])(side)
                     folders = {"table": "part", "one hot": "{s}", "lists": "{c}", "column": "all"}.get(layout, layout)
-                    own = [(f"{folders.format(s=word, c=c)}/{side}{c[0]}{i}.png", c) for c in names for i in range(count)]
+                    own = [
+                        (f"{folders.format(s=word, c=c)}/{side}{c[0]}{i}.png", c) for c in names for i in range(count)
+                    ]
                     for path, _ in own:
                         noise(root / path, path)
                     rows += [(c, word, path) for path, c in own]
@@ -170,7 +178,10 @@ class Meaning(IndexTest):
         self.assertEqual(list(self.scored_boxes().values()), [[("pen", 9, 2, 11, 14)]] * 2)
 
     def test_boxes_on_the_stored_pixels_are_turned_as_the_image_is(self):
-        stored, turned = ("pen", 1, 2, 5, 12), {5: (2, 1, 12, 5), 6: (8, 1, 18, 5), 7: (8, 11, 18, 15), 8: (2, 11, 12, 15)}
+        stored, turned = (
+            ("pen", 1, 2, 5, 12),
+            {5: (2, 1, 12, 5), 6: (8, 1, 18, 5), 7: (8, 11, 18, 15), 8: (2, 11, 12, 15)},
+        )
         expected = {}
         for orientation, corners in turned.items():
             for kind, (extension, text_of) in {**SIDECARS, **TABLES}.items():
@@ -319,7 +330,11 @@ class Paths(IndexTest):
             self.labelled(folder, count)
             self.labelled(folder.replace("train", "val"), 1)
         rest = "train: ../train/images\nval: ../val/images\nnames: [a, b, c]\n"
-        for name, start, count in (("c.yaml", "path: cells\n", 4), ("all/few/d.yaml", "", 5), ("x/e.yaml", f"path: {self.folder}/all/few\n", 5)):
+        for name, start, count in (
+            ("c.yaml", "path: cells\n", 4),
+            ("all/few/d.yaml", "", 5),
+            ("x/e.yaml", f"path: {self.folder}/all/few\n", 5),
+        ):
             self.assertEqual(self.training_images(self.write(name, start + rest)), count)
         self.assertEqual(self.training_images("all/few"), 3)
 

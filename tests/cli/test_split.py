@@ -110,7 +110,9 @@ class Records(SplitTest):
                 noise(self.folder / f"set/{name}/p{index // 3}_png.rf.{index:032x}.png", (name, index))
         self.new("n")
         sides = recorded_sides(self.folder / "n.split")
-        self.assertEqual(Counter(side for _, side in {(p.split(".")[0], s) for p, s in sides.items()}), {"train": 54, "val": 6})
+        self.assertEqual(
+            Counter(side for _, side in {(p.split(".")[0], s) for p, s in sides.items()}), {"train": 54, "val": 6}
+        )
 
     def test_a_run_without_a_project_keeps_its_sides_until_the_seed_changes(self):
         self.add(0, 20)
@@ -153,6 +155,8 @@ class Records(SplitTest):
             waves(self.folder / f"set/val/{NAMES[number % 3]}/{number}.png", number, 32)
         waves(self.folder / "set/train/bee/wrong.png", 12, 64)
         copies = self.trainer_json("check", "c.cfg", "--data=set")["copies"]
-        expected = [([f"set/{side}/{NAMES[n % 3]}/{n}.png" for side in ("train", "val")], True, False) for n in range(9)]
+        expected = [
+            ([f"set/{side}/{NAMES[n % 3]}/{n}.png" for side in ("train", "val")], True, False) for n in range(9)
+        ]
         expected.append((["set/train/ant/12.png", "set/train/bee/wrong.png"], False, True))
         self.assertEqual(sorted(tuple(group.values()) for group in copies), sorted(expected))
