@@ -41,7 +41,7 @@ def time_new(trainer: str, folder: Path) -> tuple[float, float]:
 
 
 def count_copies(trainer: str, photos: Path, folder: Path, seed: int) -> tuple[int, int, int]:
-    """Add 40 resized copies. Give the photographs, the copies that were parted, and the photographs that were joined."""
+    """Add 40 resized copies. Count the photographs, the copies that were parted, and the others joined."""
     chance = random.Random(seed)
     originals = sorted(shutil.copytree(photos, folder / "set").glob("*/*.jpg"))
     for path in chance.sample(originals, 40):

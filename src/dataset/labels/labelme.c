@@ -30,9 +30,11 @@ static bool add_shape(Labels *labels, const cJSON *shape, int line, Map *groups)
                     : difficult                                                  ? MARK_DIFFICULT
                     : !type[0] || strcmp(type, "polygon") == 0                   ? MARK_POLYGON
                                                                                  : MARK_BOX;
+    char plain[2048];
+    snprintf(plain, sizeof plain, "%s", name);
     Bounds bounds = bounds_of(shape);
-    double group = kind == MARK_POLYGON ? json_number(shape, "group_id") : NAN;
-    uint64_t key = hash_bytes(hash_text(0, name), (const char *)&group, sizeof group);
+    double group = kind == MARK_POLYGON ? json_figure(cJSON_GetObjectItem(shape, "group_id")) : NAN;
+    uint64_t key = hash_bytes(hash_text(0, trim(plain)), (const char *)&group, sizeof group);
     int earlier = isnan(group) ? -1 : map_get(groups, key);
     if (earlier < 0 || !isfinite(bounds.least[0] + bounds.least[1]))
         return add_mark(labels, name, mark_of(bounds, kind, line)) &&

@@ -1,6 +1,8 @@
 // Joins the classes by name, and numbers them. No other code changes a truth's label.
 #include "dataset/scan/scan.h"
 
+#include <ctype.h>
+
 enum { SHOWN_NAMES = 10 };
 
 // Two lists in one folder must agree. A description's list holds below its folder too, even where another list has
@@ -146,6 +148,25 @@ static bool order_classes(Scan *scan, Strings *names, int *places) {
     return ok;
 }
 
+// Single letters may well differ only in their case.
+static bool warn_of_like_names(const Scan *scan, const Strings *names) {
+    Map seen = {0};
+    bool ok = true;
+    for (int i = 0; ok && i < names->count; i++) {
+        const char *name = strings_at(names, i);
+        uint64_t key = 0;
+        for (const char *at = name; *at; at++)
+            key = hash_number(key, (uint64_t)(strchr("_- .", *at) ? ' ' : tolower((unsigned char)*at)));
+        int like = map_get(&seen, key);
+        if (like >= 0 && i >= scan->fixed_classes && name[1])
+            warn("%s: \"%s\" and \"%s\" are two classes; if they are one, spell them alike", scan->path,
+                 strings_at(names, like), name);
+        ok = map_put(&seen, key, i);
+    }
+    map_free(&seen);
+    return ok;
+}
+
 static bool are_numbers(const Strings *names) {
     int64_t number;
     for (int i = 0; i < names->count; i++)
@@ -217,7 +238,8 @@ static void renumber(Scan *scan, const int *places) {
 bool number_data_classes(Scan *scan, Strings *names, int *count) {
     const Index *index = scan->index;
     int *places = allocate((size_t)scan->classes.list.count, sizeof *places), highest = 0;
-    bool named = scan->classes.list.count > 0, ok = places && (!named || order_classes(scan, names, places));
+    bool named = scan->classes.list.count > 0,
+         ok = places && (!named || (order_classes(scan, names, places) && warn_of_like_names(scan, names)));
     bool known = ok && has_known_names(scan, names);
     int network = known ? 0 : scan->request->classes;
     ok = ok && check_count(scan, network, names->count) && (!known || take_known_names(scan, names, places));

@@ -61,7 +61,8 @@ static bool is_label_file(const Scan *scan, int file) {
         return false;
     return found->read.looks_like_labels || scan->folders[found->folder].in_labels ||
            (found->image >= 0 && scan->index->detector) || has_extension(path, ".mat .tfrecord .record") ||
-           ((words.of_labels || words.side != SIDE_NONE) && has_extension(path, ".csv .tsv .xlsx .xls .ods .parquet"));
+           ((words.of_labels || words.side != SIDE_NONE || strstr(name, "classes")) &&
+            has_extension(path, ".xml .json .csv .tsv .xlsx .xls .ods .parquet"));
 }
 
 static bool add_file_faults(Scan *scan, int file) {
