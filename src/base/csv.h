@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 // What the tables of `predict` and `eval` both start with.
+#define HISTORY_MARK "step,images,seconds,loss,"
 #define CSV_CLASS_COLUMNS "file,class,name,confidence"
 #define CSV_BOX_COLUMNS CSV_CLASS_COLUMNS ",x,y,width,height"
 

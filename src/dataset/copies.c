@@ -36,6 +36,7 @@ typedef struct {
 
 static Difference difference_of(const uint8_t *first, const uint8_t *second, int count) {
     int sum = 0, squares = 0, gaps = 0, widest = 0;
+#pragma omp simd reduction(+ : sum, squares, gaps) reduction(max : widest)
     for (int i = 0; i < count; i++) {
         int gap = abs(first[i] - second[i]);
         sum += first[i];
@@ -217,13 +218,13 @@ static int by_value(const void *left, const void *right) {
 }
 
 // Each key ends in the number of its picture. Before that come its sides of the planes, and then its brightness.
-static void find_near(const Search *search, uint64_t *keys, size_t count, int round) {
-    int8_t planes[PLANES][THUMBNAIL_BYTES];
+static void find_near(const Search *search, const int *members, uint64_t *keys, size_t count, int round) {
+    int16_t planes[PLANES][THUMBNAIL_BYTES];
     for (int i = 0; i < PLANES * THUMBNAIL_BYTES; i++)
         planes[i / THUMBNAIL_BYTES][i % THUMBNAIL_BYTES] =
             (int8_t)hash_number(hash_number((uint64_t)round, 0), (uint64_t)i);
     for (size_t i = 0; i < count; i++) {
-        const uint8_t *thumbnail = search->items[(uint32_t)keys[i]].thumbnail;
+        const uint8_t *thumbnail = search->items[members[i]].thumbnail;
         int sum = 0;
         int16_t centred[THUMBNAIL_BYTES];
         uint64_t sides = 0;
@@ -233,16 +234,21 @@ static void find_near(const Search *search, uint64_t *keys, size_t count, int ro
             centred[j] = (int16_t)(THUMBNAIL_BYTES * thumbnail[j] - sum);
         for (int plane = 0; plane < PLANES; plane++) {
             int product = 0;
+#pragma omp simd reduction(+ : product)
             for (int j = 0; j < THUMBNAIL_BYTES; j++)
                 product += centred[j] * planes[plane][j];
             sides = 2 * sides + (product > 0);
         }
-        keys[i] = (sides << (32 - PLANES) | (uint64_t)sum >> (PLANES - 18)) << 32 | (uint32_t)keys[i];
+        keys[i] = (sides << (32 - PLANES) | (uint64_t)sum >> (PLANES - 18)) << 32 | (uint32_t)members[i];
     }
     qsort(keys, count, sizeof *keys, by_value);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        const Picture *ahead = &search->items[(uint32_t)keys[MIN(i + WINDOW, count - 1)]];
+        __builtin_prefetch(ahead->thumbnail); // A million pictures are far more than the caches hold.
+        __builtin_prefetch(&ahead->side);
         for (size_t j = i + 1; j < MIN(count, i + 1 + WINDOW) && (keys[i] ^ keys[j]) >> (64 - PLANES) == 0; j++)
             offer(search, (int)(uint32_t)keys[i], (int)(uint32_t)keys[j]);
+    }
 }
 
 // Where many thumbnails are alike, as those of a fixed camera are, one that is gone proves nothing.
@@ -272,22 +278,23 @@ int *find_copies(const Index *index, const Pictures *pictures) {
     int count = (int)pictures->count, *groups = allocate(pictures->count, sizeof *groups);
     Search search = {index, pictures->items, .nearest = allocate(pictures->count, sizeof *search.nearest)};
     uint64_t *keys = allocate(pictures->count, sizeof *keys);
+    int *members = allocate(pictures->count, sizeof *members);
     size_t key_count = 0;
     Map firsts = {0};
-    bool ok = groups && search.nearest && keys, is_settled = true;
+    bool ok = groups && search.nearest && keys && members, is_settled = true;
     for (int i = 0; ok && i < count; i++) {
         const Picture *picture = &pictures->items[i];
         groups[i] = i;
         is_settled &= picture->is_settled || picture->is_gone;
         if (map_get(&firsts, picture->content) < 0 &&
             difference_of(picture->thumbnail, picture->thumbnail, THUMBNAIL_BYTES).contrast >= LEAST_CONTRAST)
-            keys[key_count++] = (uint64_t)i;
+            members[key_count++] = i;
         ok = join_equal(&firsts, picture->content, i, groups) &&
              (!picture->variant || join_equal(&firsts, picture->variant, i, groups));
     }
     map_free(&firsts);
     for (int round = 0; ok && !is_settled && round < ROUNDS; round++) {
-        find_near(&search, keys, key_count, round);
+        find_near(&search, members, keys, key_count, round);
         report_progress("looking for copies", (size_t)round + 1, ROUNDS);
     }
     ok = ok && (is_settled || on_images(&search, "comparing copies", index->size, confirm));
@@ -299,6 +306,7 @@ int *find_copies(const Index *index, const Pictures *pictures) {
         groups[i] = group_of(groups, i);
     free(search.nearest);
     free(keys);
+    free(members);
     if (!ok)
         free(groups);
     return ok ? groups : NULL;

@@ -69,7 +69,7 @@ bool data_choose_sides(Data *data, SplitRules rules) {
     return ok;
 }
 
-// After a split of trainer's own, only copies or earlier sides can have this effect.
+// After a split of trainer's own, only copies or earlier sides can leave a class out.
 static bool warn_of_missing_classes(const Data *data) {
     size_t classes = (size_t)data->classes;
     int64_t *counts = allocate(2 * classes, sizeof *counts);
@@ -83,10 +83,13 @@ static bool warn_of_missing_classes(const Data *data) {
             said++, warn("%s: the class \"%s\" is only in validation images, so it cannot be learnt; add training "
                          "images of it",
                          data->path.text, strings_at(&data->names, (int)i));
-        else if (counts[i] >= 5 && counts[classes + i] == 0 && data->index.holds_out && !data->index.detector)
-            said++, warn("%s: the class \"%s\" is not validated, because its images are copies of each other, or have "
-                         "been trained on; add new ones",
-                         data->path.text, strings_at(&data->names, (int)i));
+        else if (counts[i] >= 5 && counts[classes + i] == 0 &&
+                 (data->valid ? !data->index.detector : data->index.holds_out && data->train->size >= 5))
+            said++, warn("%s: the class \"%s\" is not validated, because %s", data->path.text,
+                         strings_at(&data->names, (int)i),
+                         data->index.holds_out
+                             ? "its images are copies of each other, or have been trained on; add new ones"
+                             : "no validation image has it; add some");
     free(counts);
     return true;
 }

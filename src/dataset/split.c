@@ -24,10 +24,12 @@ static bool recall_sides(const SplitRecord *record, Pictures *pictures) {
     for (int i = (int)present - 1; ok && i >= 0; i--)
         ok = map_put(&firsts, pictures->items[i].content, i) &&
              map_put(&firsts, hash_number(pictures->items[i].content, pictures->items[i].place), i);
+    bool is_related = false; // Unrelated exports of Roboflow also have originals of one name, such as 1.jpg.
     for (int pass = 0; pass < 2; pass++)
         for (int i = 0; ok && i < (int)known->count; i++) {
             const Picture *own = &known->items[i];
             int place = map_get(&firsts, pass ? own->content : hash_number(own->content, own->place));
+            is_related |= place >= 0;
             if (place >= 0 && (pass == 0 || !record->is_fixed || !pictures->items[place].is_settled)) {
                 take_side(&pictures->items[place], own);
                 pictures->items[place].is_settled |= record->is_fixed;
@@ -39,6 +41,8 @@ static bool recall_sides(const SplitRecord *record, Pictures *pictures) {
                     pictures->items[pictures->count] = *own, pictures->items[pictures->count++].is_gone = true;
             }
         }
+    for (size_t i = present; !is_related && i < pictures->count; i++)
+        pictures->items[i].variant = 0;
     map_free(&firsts);
     return ok;
 }
@@ -208,7 +212,7 @@ static bool choose_scored(const Index *index, const SplitRules *rules, const Pic
 static bool follow_past(const Index *index, int classes, const SplitRules *rules, Pictures *pictures, const int *groups,
                         Side *sides, int *trained) {
     uint8_t *pasts = allocate(pictures->count, 1);
-    int dropped = 0;
+    int dropped = 0, at_odds = 0;
     bool is_fixed = false;
     if (!pasts)
         return false;
@@ -218,6 +222,9 @@ static bool follow_past(const Index *index, int classes, const SplitRules *rules
         Picture *picture = &pictures->items[i];
         is_fixed |= rules->known->is_fixed && picture->is_settled && !(rules->scores_all && index->holds_out);
         picture->is_inherited = pasts[groups[i]] & WAS_INHERITED;
+        const Entry *own = &index->entries[i], *first = &index->entries[groups[i]];
+        at_odds += !index->detector && own->objects && first->objects &&
+                   index->truths[own->first_truth].label != index->truths[first->first_truth].label;
         dropped += sides[i] == SIDE_VAL && picture->is_inherited;
         if (!rules->scores || !index->holds_out)
             sides[i] = side_for_training(index, &index->entries[i], picture, pasts[groups[i]]);
@@ -226,6 +233,8 @@ static bool follow_past(const Index *index, int classes, const SplitRules *rules
         bool is_usable = pictures->items[i].is_settled && (index->detector || index->entries[i].objects > 0);
         sides[i] = is_usable ? pictures->items[i].side : index->entries[i].side;
     }
+    if (at_odds > 0)
+        warn("%s: %d images are copies of one with another class; `trainer check` lists them", rules->path, at_odds);
     if (dropped > 0)
         warn("%s: %d validation images are left out, because the starting weights were trained on them or their copies",
              rules->path, dropped);

@@ -1,5 +1,6 @@
 #include "new/project.h"
 
+#include "base/text.h"
 #include "formats/host_array.h"
 #include "formats/weights.h"
 #include "new/data_file.h"
@@ -11,6 +12,8 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+enum { SHOWN_CLASSES = 8 };
 
 typedef struct {
     const ProjectRequest *request;
@@ -220,7 +223,12 @@ static bool create(Draft *draft) {
         return false;
     if (!(from && !is_model_name(from) ? open_users_cfg(draft) : open_model(draft)))
         return false;
-    note("data      %s", draft->survey.data->description);
+    const Data *data = draft->survey.data;
+    char names[256] = "";
+    for (int i = 0; i < MIN(data->classes, SHOWN_CLASSES); i++)
+        append_text(names, sizeof names, "%s%.24s", i ? ", " : "", strings_at(&data->names, i));
+    note("data      %s", data->description);
+    note("classes   %s%s", names, data->classes > SHOWN_CLASSES ? ", ..." : "");
     if (!load_source(draft))
         return false;
     if (!edit_shapes(draft) || !edit_training(draft))

@@ -1,6 +1,7 @@
 // <base>.csv: a row for each logged step, over all the jobs of a run.
 #pragma once
 
+#include "base/csv.h"
 #include "base/files.h"
 #include "report/profile.h"
 
@@ -23,8 +24,6 @@ typedef enum {
     COLUMN_PARTS, // the seconds of each part of the split, over the whole run so far
     COLUMN_COUNT = COLUMN_PARTS + SPLIT_COUNT
 } Column;
-
-#define HISTORY_MARK "step,images,seconds,loss,"
 
 typedef struct {
     double values[COLUMN_COUNT];

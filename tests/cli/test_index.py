@@ -231,7 +231,7 @@ class Accounting(IndexTest):
         self.write("set/labels/333.txt", ROW)
         self.pictures("set/masks/{}.png")
         self.assertEqual(self.totals(), (True, {"0": 1}))
-        self.assert_says(self.said, "count as background: 699", "have no label: 3, the first at set/masks/0.png")
+        self.assert_says(self.said, "count as background: 699", "which are not used: 1, the first at set/masks")
 
     def test_debris_and_captions_leave_class_folders_alone_and_other_files_are_named(self):
         self.pictures("set/cat/{}.png", "set/dog/{}.png")
@@ -367,3 +367,41 @@ class Paths(IndexTest):
         self.trainer("new", "p/n.cfg", "--data", "cfg/obj.data", "--from=scratch", "--size=32")
         self.folder = outside
         self.assertEqual(self.trainer_json("check", "work/p/n.cfg")["training_images"], 3)
+
+
+class CompetitionTest(IndexTest):
+    def test_sample_answers_and_predictions_are_no_labels(self):
+        self.pictures("set/train/a{}.png", count=20)
+        self.pictures("set/test/b{}.png")
+        put(self.folder / "set/train_labels.csv", table_text([("id", "label"), *((f"a{i}", i % 2) for i in range(20))]))
+        put(self.folder / "set/sample_submission.csv", table_text([("id", "label"), *((f"b{i}", 0) for i in range(3))]))
+        put(self.folder / "set/answers.csv", "\ufefffile,class,name,confidence\nb0.png,0,0,1\nb1.png,0,0,1\n")
+        self.assertEqual(self.survey(), (False, {"0": (9, 1), "1": (9, 1)}))
+        self.assertNotIn("also serve", self.said)
+
+    def test_other_columns_of_sides_and_of_classes(self):
+        self.pictures("set/{}.png", count=10)
+        for heading, words in (("split", ("train", "dev")), ("is_valid", ("False", "True"))):
+            rows = [(f"{i}.png", "animal", "cd"[i % 2], words[i > 5]) for i in range(10)]
+            put(self.folder / "set/all.csv", table_text([("image", "category", "label", heading), *rows]))
+            self.assertEqual(self.survey(), (False, {"c": (3, 2), "d": (3, 2)}))
+
+    def test_a_table_with_the_sizes_of_its_boxes_and_rows_without_one(self):
+        self.pictures("set/{}.png")
+        heading = ("file", "class", "left", "top", "right", "bottom", "width", "height")
+        rows = [("0.png", "a", 0, 0, WIDTH // 2, HEIGHT // 2, WIDTH // 2, HEIGHT // 2), ("1.png", "No finding")]
+        put(self.folder / "set/boxes.csv", table_text([heading, *rows, ("2.png", *rows[0][1:])]))
+        self.assertEqual(sorted(map(len, self.scored_boxes().values())), [0, 1, 1])
+        self.assertEqual(
+            {box[1:] for boxes in self.scored_boxes().values() for box in boxes}, {(0, 0, WIDTH // 2, HEIGHT // 2)}
+        )
+
+    def test_masks_and_unlabelled_test_images_are_left_out(self):
+        self.pictures("set/train/a/images/{}.png", "set/train/a/masks/{}.png", "set/train/b/images/{}.png")
+        self.pictures("set/test/unknown/{}.png")
+        self.assertEqual(self.totals(), (False, {"a": 3, "b": 3}))
+
+    def test_a_level_above_the_classes_is_pointed_out(self):
+        self.pictures(*(f"set/{year}/{name}/{{}}.png" for year in (2023, 2024) for name in ("cat", "dog")))
+        self.survey()
+        self.assert_says(self.said, "subfolders that several classes have", "set/2024/cat")

@@ -9,17 +9,17 @@
 #include <string.h>
 
 // clang-format off
-typedef enum { IMAGE, IMAGE_ID, CLASS, CLASS_ID, XMIN, YMIN, XMAX, YMAX, WIDTH, HEIGHT, SIDE, FOREIGN, ROLES } Role;
+typedef enum { IMAGE, IMAGE_ID, CLASS, KIND, CLASS_ID, XMIN, YMIN, XMAX, YMAX, WIDTH, HEIGHT, SIDE, IS_VALID, FOREIGN, ROLES } Role;
 // clang-format on
-// Headings count without their case and delimiters. An id serves only where the better column is absent.
+// Headings count without their case and delimiters. A kind or an id serves only where the better column is absent.
 static const char *const HEADINGS[ROLES] = {
     "image filename file path imagepath filepath img imgpath imagename imgname imagefile images filepaths photo",
-    "imageid id name idcode imgid",
-    "label labels class classes classname labelname category species breed diagnosis dx choice tags",
-    "classid labelid categoryid target", "xmin x1", "ymin y1", "xmax x2", "ymax y2", "width imagewidth",
-    "height imageheight", "split set subset",
+    "imageid id name idcode imgid", "label labels class classes classname labelname",
+    "category species breed diagnosis dx choice tags", "classid labelid categoryid target", "xmin x1 left",
+    "ymin y1 top", "xmax x2 right", "ymax y2 bottom", "width imagewidth", "height imageheight", "split set subset",
+    "isvalid",
     // Boxes in another form, and predictions.
-    "x bbox box boxes left xcenter centerx cx bboxx confidence trueclass"};
+    "x bbox box boxes xcenter centerx cx bboxx confidence trueclass"};
 enum { MOST_TITLE_LINES = 10 };
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     char delimiter;
     int heading_line, count;
     int columns[ROLES]; // -1 where absent
-    bool is_known, has_no_heading;
+    bool is_known, has_no_heading, has_odd_side;
     Strings headings;
 } Table;
 
@@ -48,8 +48,10 @@ static void find_roles(Table *table, const Strings *fields) {
         for (Role role = 0; role < ROLES; role++)
             table->columns[role] = is_listed(HEADINGS[role], word, length) ? column : table->columns[role];
     }
-    for (Role role = IMAGE; role <= CLASS; role += 2)
-        table->columns[role] = table->columns[role] < 0 ? table->columns[role + 1] : table->columns[role];
+    static const Role better[] = {IMAGE, KIND, CLASS};
+    for (int i = 0; i < COUNT_OF(better); i++)
+        if (table->columns[better[i]] < 0)
+            table->columns[better[i]] = table->columns[better[i] + 1];
 }
 
 // 0 or 1, and otherwise -1.
@@ -127,16 +129,25 @@ static bool add_marks(const Table *table, const Strings *fields, int line) {
             return false;
     }
     if (table->columns[XMIN] < 0)
-        return !name[0] || add_mark(table->labels, name, mark);
+        return !name[0] || strcmp(name, "NaN") == 0 || add_mark(table->labels, name, mark);
     Bounds bounds = NO_BOUNDS;
     add_point(&bounds, number_in(table, fields, XMIN), number_in(table, fields, YMIN));
     add_point(&bounds, number_in(table, fields, XMAX), number_in(table, fields, YMAX));
-    bool is_background = !name[0] && !text_in(table, fields, XMIN)[0];
+    bool is_background = true;
+    for (Role role = XMIN; role <= YMAX; role++)
+        is_background &= !text_in(table, fields, role)[0];
     return is_background || add_mark(table->labels, name, mark_of(bounds, MARK_BOX, line));
 }
 
+static Side side_in(const Table *table, const Strings *fields) {
+    const char *side = text_in(table, fields, SIDE), *flag = text_in(table, fields, IS_VALID);
+    if (flag[0])
+        return is_listed("true 1", flag, strlen(flag)) ? SIDE_VAL : SIDE_TRAIN;
+    return strcasecmp(side, "dev") == 0 ? SIDE_VAL : words_of(side, strlen(side), 0).side;
+}
+
 static bool read_row(void *context, const Strings *fields, int line) {
-    const Table *table = context;
+    Table *table = context;
     Labels *labels = table->labels;
     const char *image = text_in(table, fields, IMAGE), *side = text_in(table, fields, SIDE);
     int filled = fields->count;
@@ -153,9 +164,15 @@ static bool read_row(void *context, const Strings *fields, int line) {
                add_fault(labels, line);
     if (!image[0])
         return fail("the row names no image; add its name, or remove the row") || add_fault(labels, line);
-    if (!add_record(labels, image, line, number_in(table, fields, WIDTH), number_in(table, fields, HEIGHT)))
+    double width = number_in(table, fields, WIDTH), height = number_in(table, fields, HEIGHT);
+    bool is_size_of_box = width == number_in(table, fields, XMAX) - number_in(table, fields, XMIN) &&
+                          height == number_in(table, fields, YMAX) - number_in(table, fields, YMIN);
+    if (!add_record(labels, image, line, is_size_of_box ? NAN : width, is_size_of_box ? NAN : height))
         return false;
-    labels->records[labels->record_count - 1].side = words_of(side, strlen(side), 0).side;
+    Side own = labels->records[labels->record_count - 1].side = side_in(table, fields);
+    if (own == SIDE_NONE && side[0] && !table->has_odd_side)
+        warn("%s:%d: \"%s\" is not a side, so it is ignored; write train, val or test", labels->path, line, side);
+    table->has_odd_side |= own == SIDE_NONE && side[0];
     return add_marks(table, fields, line) || add_fault(labels, line);
 }
 

@@ -1,4 +1,5 @@
 // The table of formats, and the reading of one file by the format that claims it.
+#include "base/csv.h"
 #include "dataset/description.h"
 #include "dataset/labels/labels.h"
 #include "image/read.h"
@@ -26,6 +27,15 @@ static bool looks_like_labels(const char *text) {
     return signs >= 2;
 }
 
+// A competition's sample answers look just like labels, and so do trainer's own predictions.
+static bool holds_answers(const FileStart *start) {
+    static const char *const headings[] = {CSV_CLASS_COLUMNS, HISTORY_MARK};
+    bool is_own = false;
+    for (int i = 0; i < COUNT_OF(headings); i++)
+        is_own |= strncmp(start->text, headings[i], strlen(headings[i])) == 0;
+    return is_own || strcasestr(path_name(start->path), "submission");
+}
+
 static bool read_stream(Labels *labels, FILE *stream, bool has_image, bool named, LabelsOfFile *result) {
     char text[START_BYTES + 1], *end = text;
     size_t size = fread(text, 1, START_BYTES, stream);
@@ -35,6 +45,8 @@ static bool read_stream(Labels *labels, FILE *stream, bool has_image, bool named
         end += (*end = text[i]) != 0;
     *end = '\0';
     FileStart start = {labels->path, text + strspn(text, "\xEF\xBB\xBF\xFE\xFF"), size < START_BYTES, has_image};
+    if ((result->is_debris = !named && has_extension(start.path, ".csv") && holds_answers(&start)))
+        return true;
     for (int i = 0; !result->format && i < COUNT_OF(FORMATS); i++)
         if (has_extension(start.path, FORMATS[i]->extensions) &&
             (named ? !FORMATS[i]->is_sidecar : FORMATS[i]->claims(&start)))

@@ -70,7 +70,7 @@ extern const LabelFormat YOLO_FORMAT, VOC_FORMAT, LABELME_FORMAT, COCO_FORMAT, C
 typedef struct {
     const LabelFormat *format; // NULL if none claims the file
     bool has_boxes;
-    bool looks_like_labels; // Its content suggests that, whether or not it was claimed.
+    bool looks_like_labels, is_debris; // Its content suggests that, whether or not it was claimed.
     int first_record, end_record, first_fault, end_fault, first_declared, end_declared;
 } LabelsOfFile;
 

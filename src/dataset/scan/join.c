@@ -27,12 +27,15 @@ static bool chain(Joiner *joiner, uint64_t key, int item) {
 #define EACH_LINK(link, joiner, key)                                                                                   \
     for (int link = map_get(&(joiner)->chains, key); (link) >= 0; (link) = (joiner)->links[link].next) // NOLINT
 
-// Without case and extension. Label Studio writes an underscore for a space.
+// Without case and extension. Label Studio writes an underscore or %20 for a space.
 static uint64_t stem_hash(uint64_t key, const char *name) {
     char stem[NAME_MAX + 1];
     size_t length = 0;
-    for (; name[length] && length < NAME_MAX; length++)
-        stem[length] = (char)(name[length] == ' ' ? '_' : tolower((unsigned char)name[length]));
+    for (; *name && length < NAME_MAX; name++) {
+        bool is_escaped = strncmp(name, "%20", 3) == 0;
+        stem[length++] = (char)(is_escaped || *name == ' ' ? '_' : tolower((unsigned char)*name));
+        name += is_escaped ? 2 : 0;
+    }
     for (stem[length] = '\0'; has_image_extension(stem);)
         *strrchr(stem, '.') = '\0';
     return hash_text(key, stem);

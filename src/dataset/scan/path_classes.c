@@ -118,20 +118,38 @@ static int count_wrappers(const Scan *scan, Side side) {
     return MAX(MIN(count, depth - 1), 0);
 }
 
+// Nothing can tell 2024/cat/ from cat/night/, so the user is told which level was taken.
+static bool add_folder_class(Scan *scan, int folder, const char *part, Map *subfolders) {
+    const Folder *own = &scan->folders[folder];
+    const char *below = strchr(part, '/') + 1;
+    Path name;
+    int label = path_format(&name, "%.*s", (int)(below - 1 - part), part) ? name_place(&scan->classes, name.text) : -1;
+    if (label < 0)
+        return fail("%s: %s", folder_path(scan, folder), error_message());
+    size_t length = strcspn(below, "/");
+    Words words = words_of(below, length, 0);
+    uint64_t key = hash_bytes(0, below, length);
+    if (!below[length] || own->in_images || words.side != SIDE_NONE || words.is_bare)
+        return true;
+    int first = map_get(subfolders, key);
+    return first < 0 ? map_put(subfolders, key, label)
+                     : first == label || remark(scan, REMARK_NESTED, folder_path(scan, folder), 0);
+}
+
 static bool add_folder_classes(Scan *scan, Side side) {
     int wrappers = count_wrappers(scan, side);
-    for (int i = 0; i < scan->folder_paths.count; i++) {
+    Map subfolders = {0};
+    bool ok = true;
+    for (int i = 0; ok && i < scan->folder_paths.count; i++) {
         int image = scan->folders[i].last_image;
         const char *part =
             image >= 0 && has_side(scan->images[image].statement.sides, side) ? class_part(scan, image) : "";
         for (int skipped = 0; skipped < wrappers && strchr(part, '/'); skipped++)
             part = strchr(part, '/') + 1;
-        Path name;
-        if (strchr(part, '/') &&
-            !(path_format(&name, "%.*s", (int)strcspn(part, "/"), part) && name_place(&scan->classes, name.text) >= 0))
-            return fail("%s: %s", folder_path(scan, i), error_message());
+        ok = !strchr(part, '/') || add_folder_class(scan, i, part, &subfolders);
     }
-    return true;
+    map_free(&subfolders);
+    return ok;
 }
 
 // The first folder that is a class; in any case, if there is none in its own.
@@ -184,7 +202,9 @@ static bool label_image(Scan *scan, const Matcher *matcher, int index, const Ent
         match = match_path(matcher, path + skip, MAX(shared, skip) - skip);
     if (match.label == NO_CLASS || match.rival != NO_CLASS) {
         unsigned strict = scan->fixed_classes > 0 ? 1 << SIDE_TRAIN | 1 << SIDE_VAL : 1 << SIDE_VAL;
-        strict |= strchr(part, '/') ? 1 << scan->scored : 0;
+        size_t length = strcspn(part, "/");
+        strict |=
+            part[length] && !is_listed("unknown unlabeled unlabelled images", part, length) ? 1 << scan->scored : 0;
         return !scan->by_paths || !(image->statement.sides & strict) || !is_wanted(scan, image->statement.sides) ||
                add_mismatch(scan, matcher, index, match, entry);
     }

@@ -14,6 +14,9 @@ static const struct {
     [REMARK_TWO_SIDES] = {warn,
                           "images that are named for both training and validation, so the scores will be too high"},
     [REMARK_UNWANTED_FAULT] = {warn, "faults in the labels of images that are not needed now"},
+    [REMARK_NESTED] = {warn, "subfolders that several classes have. The folders above them are the classes; if these "
+                             "are, merge the folders of each name. Such subfolders"},
+    [REMARK_MASKS] = {note, "folders of masks beside images/, which are not used"},
     [REMARK_CLIPPED] = {warn, "boxes clipped because they reach outside their image"},
     [REMARK_DROPPED] = {warn, "boxes dropped because they have no area inside their image"},
     [REMARK_REPEATED] = {note, "repeated labels, which count once"},
@@ -44,7 +47,7 @@ static bool is_debris(const char *path) {
     const char *name = path_name(path), *extension = path_extension(name);
     return has_extension(path, ".db .ini .md .cache .py .ipynb .sh .zip .tar .gz .rar .7z .pdf .html .pbtxt .log .cfg "
                                ".weights .safetensors .onnx .pt .pth .checkpoint .previous .lock .split .run .old") ||
-           is_listed("readme license licence copying credits attribution citation notes metadata sample_submission "
+           is_listed("readme license licence copying credits attribution citation notes metadata "
                      "labelmap eval",
                      name, strcspn(name, ".")) ||
            strncasecmp(name, "readme", strlen("readme")) == 0 || strstr(name, ".report.json") ||
@@ -115,7 +118,8 @@ bool report_files(Scan *scan) {
                                       : found->image >= 0 && scan->index->detector);
         if (has_faults && is_needed)
             ok = add_file_faults(scan, file);
-        else if (!found->is_used && (!found->is_nearby || found->image >= 0) && !is_debris(file_path(scan, file)))
+        else if (!found->is_used && (!found->is_nearby || found->image >= 0) && !found->read.is_debris &&
+                 !is_debris(file_path(scan, file)))
             ok = report_leftover(scan, file, &is_first);
     }
     return ok;

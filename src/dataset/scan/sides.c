@@ -135,8 +135,6 @@ void choose_sides(Scan *scan) {
     }
     if (pools)
         scan->choice[0] = '\0';
-    else if (scan->scored == SIDE_TEST && scan->has_own_split)
-        append_text(scan->choice, sizeof scan->choice, "; the test images also serve for validation");
 }
 
 bool is_wanted(const Scan *scan, uint8_t sides) {

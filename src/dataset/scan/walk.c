@@ -106,6 +106,9 @@ static bool visit(void *context, const char *path, int type) {
         if (is_listed("__MACOSX __pycache__ @eaDir $RECYCLE.BIN", name, strlen(name)) ||
             (walk->chooses && !is_chosen(walk, name)))
             return true;
+        if (walk->is_source && is_listed("mask masks", name, strlen(name)) &&
+            is_folder(path_with_suffix(path_folder(path).text, "/images").text))
+            return remark(scan, REMARK_MASKS, path, 0);
         Walk inner = *walk;
         inner.takes_files |= !walk->takes_images;
         inner.chooses = false;
