@@ -16,8 +16,8 @@ PHOTOGRAPHS ?= /usr/share/darknet/data
 SCALING ?= bench/workloads/resnet18.cfg
 FETCHED_PEER := $(filter .deps/%,$(PEER_PYTHON))
 
-.PHONY: bench bench-coco bench-data-sets bench-finetune bench-recipe bench-floor bench-growth bench-inference bench-loader \
-        bench-mpi bench-scaling bench-verdicts
+.PHONY: bench bench-coco bench-data-sets bench-finetune bench-recipe bench-floor bench-growth bench-inference \
+        bench-loader bench-mpi bench-scaling bench-suspects bench-verdicts
 
 ## For benchmarks: Time training beside PyTorch
 bench: setup $(FETCHED_PEER)
@@ -39,6 +39,10 @@ bench-coco: $(PROGRAM)
 ## For benchmarks: Time `trainer new` on a million files, and count the copies that it finds
 bench-data-sets: $(PROGRAM) $(FETCHED_PEER)
 	$(PEER_PYTHON) bench/data_sets.py --trainer "$(PROGRAM)" $(BENCH)
+
+## For benchmarks: Count the changed labels that `train --folds` finds
+bench-suspects: $(PROGRAM)
+	$(PYTHON) bench/suspects.py --trainer "$(PROGRAM)" $(BENCH)
 
 ## For benchmarks: Score variations of the recipe that `trainer new` writes
 bench-recipe: $(PROGRAM)

@@ -58,13 +58,15 @@ typedef struct {
 } TrainerProject;
 
 // Writes a cfg that fits the "data" option, with a .data file and starting weights beside it, and replaces no file. It
-// also takes the options "epochs", "size" and "seed". `from` is a shipped network's name or the path of a cfg. Either
-// it or `weights` may be NULL. A shipped network's weights are downloaded once, by running curl.
+// also takes the options "epochs", "size" and "seed". `from` is a shipped network's name, or the path of a cfg or of a
+// model file. Either it or `weights` may be NULL. A shipped network's weights are downloaded once, by running curl.
 TrainerStatus trainer_new_project(Trainer *trainer, const char *cfg, const char *from, const char *weights,
                                   const TrainerProject **project);
 
-// Reads the cfg. `weights` may be NULL, and is read when it is first needed.
+// Reads the cfg. `weights` may be NULL, and is read when it is first needed. A model file may take the cfg's place.
 TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weights);
+// Whether the file is safetensors, by its name or by its first bytes.
+bool trainer_is_model(const char *path);
 // The data that training would read: the "data" option, or else the .data file beside the cfg.
 TrainerStatus trainer_find_data(Trainer *trainer, const char **path);
 
@@ -90,7 +92,7 @@ TrainerStatus trainer_info(Trainer *trainer, const TrainerInfo **info);
 typedef struct {
     const char *name;
     int64_t truths;                          // its images, or its boxes
-    int64_t true_positives, false_positives; // A detector counts those above "thresh".
+    int64_t true_positives, false_positives; // A detector counts those above the class's threshold.
     double precision, recall;                // A classifier's recall is its accuracy on this class.
     int64_t detections;
     double ap, ap50, ap50_95; // The first is at "iou-thresh".
@@ -111,6 +113,11 @@ typedef struct {
     const int64_t *confusion;    // [true class][predicted class], for a classifier of up to 256 classes; else NULL
     double best_thresh, best_f1; // a detector's confidence threshold with the best F1 over all boxes, and that F1
     const float *curves; // [class][point]: a detector's precision at recalls from 0 to 1, at an IoU of 0.5; else NULL
+    double interval[2];  // the 95% interval of top1, or of map50
+    double balanced_accuracy, macro_f1; // a classifier's means over the classes that have images
+    // For each class of a detector, the confidence threshold of its counts, and the one with the best F1; else NULL.
+    const float *thresholds, *best_thresholds;
+    int64_t trained_on; // the images that the weights were trained on, or copies of those
 } TrainerScore;
 
 // Scores the weights on the validation images.
@@ -138,9 +145,16 @@ typedef struct {
     int64_t score_step;       // the step that `score` is of, which after a stop may be before `steps`
     const char *best_weights; // the path of those with the best validation; NULL if there was none
     int64_t best_step;
-    double best_score;            // top-1, or mAP@0.5
-    const char *learning;         // "guessing", "overfitting", "improving" or "settled"; "" if no step was ever trained
+    double best_score; // top-1, or mAP@0.5
+    const char
+        *learning; // "guessing", "overfitting", "improving", "settled" or "unknown"; "" if no step was ever trained
     const char *learning_verdict; // the same as a sentence, with the next thing to try
+    const char *model;            // the path of the model file; NULL after a stop before the first validation
+    // With the "folds" option, once all are done. The spread is the standard deviation of their scores.
+    int fold_count;
+    const double *fold_scores;
+    double fold_mean, fold_spread, fold_interval[2];
+    const char *suspects_page, *suspects_table; // the paths of the labels that may be wrong
 } TrainerRun;
 
 // Trains, fine-tunes or resumes. `result` is also set with TRAINER_STOPPED.
@@ -229,10 +243,14 @@ TrainerStatus trainer_save_weights(Trainer *trainer, const char *path, int layer
 // takes one picture of any size. A NULL `path` is that of the weights, ending in .onnx; `*written` is the one used.
 TrainerStatus trainer_export(Trainer *trainer, const char *path, bool with_resize, const char **written);
 
-// Reads the reports of runs. Each path is a run's folder, one of its files, or the start of their names. `*json` is an
+// Reads the records of runs. Each path is a run's folder, one of its files, or the start of their names. `*json` is an
 // array with an object for each run, as `trainer compare --json` prints. It also writes `page`, unless that is NULL.
 TrainerStatus trainer_compare(Trainer *trainer, const char *const *paths, int count, const char *page,
                               const char **json);
+
+// Scores two model files on the images of "data" that neither was trained on, and on the classes that both know.
+// `*json` is the object that `trainer compare MODEL MODEL --data PATH --json` prints.
+TrainerStatus trainer_compare_models(Trainer *trainer, const char *first, const char *second, const char **json);
 
 typedef struct {
     int count;

@@ -1,7 +1,9 @@
 #include "api/context.h"
 
+#include "base/lines.h"
 #include "base/memory.h"
 #include "base/team.h"
+#include "run/beside.h"
 #include "runtime/devices.h"
 
 #include <errno.h>
@@ -57,9 +59,35 @@ bool begin_host_call(Trainer *trainer) {
     return team_start(budget->threads > 1 && threads_may_be_refused(budget->threads));
 }
 
-static bool read_cfg_again(Trainer *trainer) {
+// A length that is given replaces the recalled one.
+bool flags_in_use(const Trainer *trainer, RunFlags *flags) {
+    const Options *options = &trainer->options;
+    *flags = trainer->recalled;
+    for (int i = 0; i < options->overrides.count; i++) {
+        const char *change = strings_at(&options->overrides, i);
+        append_text(flags->set, sizeof flags->set, "%s\n", change);
+        flags->epochs = is_listed("max_batches", change, strcspn(change, " =")) ? 0 : flags->epochs;
+    }
+    flags->epochs = options->epochs > 0 ? options->epochs : flags->epochs;
+    flags->folds = options->folds ? options->folds : flags->folds;
+    return strlen(flags->set) < sizeof flags->set - 1 ||
+           fail("--set takes at most %zu bytes in all; put the keys in the cfg", sizeof flags->set - 2);
+}
+
+static bool add_line(void *lines, char *line, int number) {
+    (void)number;
+    return strings_add(lines, line);
+}
+
+bool read_network(Trainer *trainer, const char *cfg) {
     Hyperparameters hyper;
-    Network *network = network_read(config_path(trainer->network->config), &trainer->options.overrides);
+    RunFlags flags;
+    Strings overrides = {0};
+    Network *network = NULL;
+    if (flags_in_use(trainer, &flags) && (!flags.set[0] || read_text_lines(flags.set, "--set", add_line, &overrides)))
+        network = network_from(trainer->model_cfg ? config_parse(cfg, trainer->model_cfg) : config_read(cfg, true),
+                               &overrides);
+    strings_free(&overrides);
     bool ok = network && hyper_read(&hyper, network);
     if (ok && trainer->kept_weights && weights_array_bytes(network) != weights_array_bytes(trainer->network))
         ok = fail("%s: with these settings the trained weights no longer fit the network; save them, and call "
@@ -82,7 +110,7 @@ static bool apply_changes(Trainer *trainer) {
     predictor_free(&trainer->predictor);
     engine_close(&trainer->engine);
     trainer->device_changed = false;
-    if (trainer->overrides_changed && trainer->network && !read_cfg_again(trainer))
+    if (trainer->overrides_changed && trainer->network && !read_network(trainer, config_path(trainer->network->config)))
         return false;
     trainer->overrides_changed = false;
     return true;
@@ -175,7 +203,14 @@ bool find_data(const Trainer *trainer, Path *path) {
         return path_format(path, "%s", trainer->options.data);
     if (!trainer->network)
         return fail("there is no data; name it with --data");
-    return data_beside(config_path(trainer->network->config), path);
+    const char *cfg = config_path(trainer->network->config), *weights = trainer->weights_path;
+    if (!trainer->model_cfg)
+        return data_beside(cfg, path);
+    cJSON *record = record_of_weights(weights);
+    bool ok = json_string(record, "data")[0] &&
+              path_join(path, path_folder(weights).text, json_string(record, "data")) && path_exists(path->text);
+    cJSON_Delete(record);
+    return ok || fail("%s: there are no images to use with this model; name them with --data", cfg);
 }
 
 DataRequest data_request(const Trainer *trainer, bool train, bool valid) {
@@ -185,7 +220,8 @@ DataRequest data_request(const Trainer *trainer, bool train, bool valid) {
                          network->classes_place,
                          train,
                          valid,
-                         .range = trainer->hyper.pixel_range};
+                         .range = trainer->hyper.pixel_range,
+                         .scored = train || !valid ? SCORE_VAL : trainer->options.scored};
 }
 
 const char *weights_file(const Trainer *trainer) {

@@ -5,6 +5,7 @@
 #include "eval/predict.h"
 #include "loader/check.h"
 #include "new/project.h"
+#include "train/folds.h"
 #include "train/setup.h"
 
 struct Trainer {
@@ -15,6 +16,9 @@ struct Trainer {
     Network *network;
     Hyperparameters cfg_hyper, hyper; // as the cfg has them, and after the "epochs" option
     char *weights_path;
+    char *model_cfg;    // the text of the cfg, if that is from a model file
+    RunFlags recalled;  // of the run that is resumed, or that made the weights
+    float *thresholds;  // that go with the weights, or NULL
     Path trained_path;  // the file of the weights that the last training left on the device; empty for any others
     bool weights_ready; // The device holds a whole network's weights, read or trained.
     FILE *kept_weights; // Trained weights wait here while the device is used for others.
@@ -36,7 +40,8 @@ struct Trainer {
     CopyList copies;
     TrainerTiming timing;
     TrainerAnchors anchors;
-    Path folder, base, start_weights, result_path, best_path;
+    Path folder, base, start_weights, result_path, best_path, model_path;
+    Folds folds;
     Project project;
     char *comparison;
     void *owned[4];
@@ -47,6 +52,10 @@ static inline TrainerStatus status_of(bool ok) {
     return ok ? TRAINER_OK : TRAINER_ERROR;
 }
 
+// With the flags that are recalled, and over them those that were set.
+bool read_network(Trainer *trainer, const char *cfg);
+// Of the cfg as it is used now.
+bool flags_in_use(const Trainer *trainer, RunFlags *flags);
 bool has_network(const Trainer *trainer);
 // The first step of a call that needs no device: sizes the team, and drops the last call's results.
 bool begin_host_call(Trainer *trainer);
@@ -66,7 +75,7 @@ bool load_weights(Trainer *trainer, bool training, WeightsInfo *info);
 // Unless the device holds weights already, reads a whole file.
 bool load_inference_weights(Trainer *trainer);
 
-// From the "data" option, else from the .data file beside the cfg.
+// From the "data" option, else from the .data file beside the cfg, or from the record beside a model file.
 bool find_data(const Trainer *trainer, Path *path);
 DataRequest data_request(const Trainer *trainer, bool train, bool valid);
 // Also takes its class names.

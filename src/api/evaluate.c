@@ -1,9 +1,12 @@
 // Scores weights, and finds anchors.
+#include "api/evaluate.h"
+
 #include "api/origin.h"
 #include "api/settings.h"
+#include "base/ledger.h"
+#include "base/write.h"
 #include "eval/anchors.h"
 #include "report/listeners.h"
-#include "report/page.h"
 #include "report/score_page.h"
 
 // The batch changes no score, so it is whatever keeps the team busy and fits.
@@ -42,11 +45,21 @@ static bool score_into(Trainer *trainer, Evaluator *evaluator, const Data *data,
         return evaluator_run(evaluator, &trainer->score) == OUTCOME_DONE;
     if (!path_format(&table, "%s/eval.csv", folder) || !path_format(&page, "%s/eval.html", folder))
         return false;
-    ScoreView view = {&trainer->score, evaluator->mistakes, data->valid, evaluator->options.map.confidence_threshold};
+    ScoreView view = {&trainer->score, evaluator->mistakes, data->valid};
     static const char fix[] = "choose another folder with --save";
-    return may_replace(table.text, "true_class,true_name", fix) && may_replace(page.text, PAGE_MARK, fix) &&
-           make_folders(folder) && write_file(table.text, write_answers, &(Scoring){evaluator, &trainer->score}) &&
+    return claim_file(table.text, fix) && claim_file(page.text, fix) &&
+           write_file(table.text, write_answers, &(Scoring){evaluator, &trainer->score}) &&
            write_score_page(page.text, &view, weights_file(trainer), data->description);
+}
+
+bool score_data(Trainer *trainer, const Data *data, const char *folder, Results *results) {
+    Evaluator evaluator = {0};
+    bool ok = plan_evaluator(&evaluator, trainer, data) && evaluator_prepare(&evaluator) &&
+              score_into(trainer, &evaluator, data, folder);
+    if (results)
+        *results = evaluator.results, evaluator.results = (Results){0};
+    evaluator_free(&evaluator);
+    return ok;
 }
 
 static TrainerStatus evaluate(Trainer *trainer, const char *folder) {
@@ -54,10 +67,7 @@ static TrainerStatus evaluate(Trainer *trainer, const char *folder) {
         return TRAINER_ERROR;
     Data *data = open_scoring_data(trainer);
     hear_all_ranks();
-    Evaluator evaluator = {0};
-    bool ok = data && plan_evaluator(&evaluator, trainer, data) && evaluator_prepare(&evaluator) &&
-              score_into(trainer, &evaluator, data, folder);
-    evaluator_free(&evaluator);
+    bool ok = data && score_data(trainer, data, folder, NULL);
     data_close(data);
     return status_of(ok);
 }

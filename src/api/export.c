@@ -1,6 +1,7 @@
 // Lets a model leave as ONNX.
 #include "api/origin.h"
 #include "api/settings.h"
+#include "base/ledger.h"
 #include "export/onnx.h"
 
 static bool choose_path(const Trainer *trainer, const char *asked, Path *path) {
@@ -10,8 +11,7 @@ static bool choose_path(const Trainer *trainer, const char *asked, Path *path) {
     if (asked)
         return path_format(path, "%s", asked);
     return path_format(path, "%.*s.onnx", (int)(path_extension(weights) - weights), weights) &&
-           (!path_exists(path->text) || is_own_onnx(path->text) ||
-            fail("%s exists already, and trainer did not write it; choose a name with --out", path->text));
+           claim_file(path->text, "choose a name with --out");
 }
 
 TrainerStatus trainer_export(Trainer *trainer, const char *path, bool with_resize, const char **written) {
@@ -19,13 +19,14 @@ TrainerStatus trainer_export(Trainer *trainer, const char *path, bool with_resiz
     if (!begin_network_call(trainer) || !load_inference_weights(trainer) || !find_class_names(trainer) ||
         !choose_path(trainer, path, &trainer->result_path))
         return TRAINER_ERROR;
-    const MapOptions *options = &trainer->options.run.score.map;
+    MapOptions options = map_options(trainer);
     OnnxModel model = {.network = trainer->network,
                        .parameters = engine_array(&trainer->engine, STATE_PARAMETERS),
                        .names = &trainer->names,
                        .input = input_shape(trainer),
                        .with_resize = with_resize,
-                       .threshold = options->confidence_threshold,
-                       .nms = options->nms};
+                       .threshold = options.confidence_threshold,
+                       .thresholds = options.thresholds,
+                       .nms = options.nms};
     return status_of(onnx_write(&model, *written));
 }

@@ -76,16 +76,29 @@ static bool read_device(const Option *option, const char *value, void *field) {
     return is_device_name(value) ? read_text(option, value, field) : fail("choose auto, cpu, cuda or cuda:I");
 }
 
+static int place_among(const char *const names[3], const char *value) {
+    int place = 2;
+    while (place >= 0 && strcmp(value, names[place]) != 0)
+        place--;
+    return place;
+}
+
 static bool read_precision(const Option *option, const char *value, void *field) {
     (void)option;
-    static const char *const names[] = {
-        [PRECISION_AUTO] = "auto", [PRECISION_FP32] = "fp32", [PRECISION_MIXED] = "mixed"};
-    for (int i = 0; i < COUNT_OF(names); i++)
-        if (strcmp(value, names[i]) == 0) {
-            *(Precision *)field = (Precision)i;
-            return true;
-        }
-    return fail("choose auto, fp32 or mixed");
+    int place = place_among(
+        (const char *[]){[PRECISION_AUTO] = "auto", [PRECISION_FP32] = "fp32", [PRECISION_MIXED] = "mixed"}, value);
+    if (place >= 0)
+        *(Precision *)field = (Precision)place;
+    return place >= 0 || fail("choose auto, fp32 or mixed");
+}
+
+static bool read_split(const Option *option, const char *value, void *field) {
+    (void)option;
+    int place =
+        place_among((const char *[]){[SCORE_VAL] = "val", [SCORE_TRAIN] = "train", [SCORE_TEST] = "test"}, value);
+    if (place >= 0)
+        *(Scored *)field = (Scored)place;
+    return place >= 0 || fail("choose train, val or test");
 }
 
 static bool read_isa(const Option *option, const char *value, void *field) {
@@ -106,7 +119,7 @@ static bool read_seed(const Option *option, const char *value, void *field) {
 
 static bool read_override(const Option *option, const char *value, void *field) {
     (void)option;
-    if (value[0] == '=' || !strchr(value, '='))
+    if (value[0] == '=' || !strchr(value, '=') || strpbrk(value, "\r\n"))
         return fail("give KEY=VALUE, such as max_batches=200");
     return strings_add(field, value);
 }
@@ -167,19 +180,22 @@ static const Option OPTIONS[] = {
      "the longest time between two checkpoints (default: 300)"},
     {"keep-every", read_int, FIELD(run.keep_steps), 0, INT32_MAX, "STEPS", "also keep <base>_<step>.weights"},
     {"validate-every", read_int, FIELD(validate_every), 0, INT32_MAX, "STEPS",
-     "0 means never (default: after each epoch, but at least 100 steps apart)"},
+     "0 means never (default: after each epoch, and about ten times in a short run)"},
     {"validate-epochs", read_double, FIELD(validate_epochs), 0, 1e6, "N", "the epochs between validations"},
     {"patience", read_int, FIELD(run.patience), 1, INT32_MAX, "N", "finish after N validations without a better score"},
+    {"folds", read_int, FIELD(folds), 2, MOST_FOLDS, "K",
+     "then cross-validate in K more runs, and list the labels that may be wrong"},
     {"trace", read_text, FIELD(run.trace), 0, 0, "FILE", "write a timeline of the first steps, for Perfetto"},
     {"darknet", read_flag, FIELD(darknet), 0, 0, NULL, "name, keep and resume a run's files as darknet does"},
     {"thresh", read_double, FIELD(run.score.map.confidence_threshold), 0, 1, "P",
-     "the lowest confidence of a detection; mAP does not use it (default: 0.25)"},
+     "the lowest confidence of a detection; mAP does not use it (default: the run's for each class, else 0.25)"},
     {"iou-thresh", read_double, FIELD(run.score.map.iou_threshold), 0, 1, "P",
      "the IoU above which a detection is right (default: 0.5)"},
     {"nms", read_double, FIELD(run.score.map.nms), 0, 1, "IOU",
      "remove a box that overlaps a more confident one of its class by more than this (default: 0.45)"},
     {"all", read_flag, FIELD(all), 0, 0, NULL,
      "score every image of a folder that has no validation part (default: those that the run held out)"},
+    {"split", read_split, FIELD(scored), 0, 0, "train|val|test", "which images to score (default: val)"},
     {"points", read_int, FIELD(run.score.map.points), 0, 10001, "N",
      "average the precision at N recalls, such as 11 or 101 (default: 0, the area)"},
     {"top", read_int, FIELD(run.score.top), 1, INT32_MAX, "K", "use a classifier's K most likely classes (default: 5)"},

@@ -1,11 +1,81 @@
 #include "api/origin.h"
 
 #include "api/settings.h"
+#include "base/ledger.h"
+#include "base/memory.h"
 #include "dataset/names.h"
 #include "run/beside.h"
 #include "run/migration.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+static bool run_prefix(const Trainer *trainer, const Data *data, Path *prefix) {
+    return path_format(prefix, "%s/%s", run_folder(trainer, data), run_base(trainer).text);
+}
+
+// Each class of the data takes the place that it has among `old`, and the new ones take the places that are left.
+static bool order_as(Data *data, const Strings *old) {
+    int count = data->classes, *places = allocate(2 * (size_t)count, sizeof *places), free_place = 0, moved = 0;
+    int *owners = places ? places + count : NULL; // each plus 1
+    Strings names = {0};
+    bool ok = places && match_names(&data->names, old, places);
+    for (int i = 0; ok && i < count; i++)
+        if (places[i] >= 0 && !owners[places[i]])
+            owners[places[i]] = i + 1;
+        else
+            places[i] = -1;
+    for (int i = 0; ok && i < count; i++) {
+        while (places[i] < 0 && owners[free_place])
+            free_place++;
+        if (places[i] < 0)
+            owners[places[i] = free_place] = i + 1;
+        moved += places[i] != i;
+    }
+    for (int i = 0; ok && i < count; i++)
+        ok = strings_add(&names, strings_at(&data->names, owners[i] - 1));
+    if (ok && moved > 0 && is_first_rank())
+        note("classes   keep the order that the weights have for them, and not the data's");
+    ok = ok && (moved == 0 || data_renumber(data, places, &names));
+    strings_free(&names);
+    free(places);
+    return ok;
+}
+
+// Only the first rank reads the run's folder, so it tells the others.
+static bool share_names(Strings *names) {
+    size_t size = names->text_size;
+    char *text = ranks_broadcast(&size, sizeof size, 0) ? allocate(size, 1) : NULL;
+    bool ok = text && ranks_broadcast(is_first_rank() && size ? names->text : text, size, 0);
+    for (char *name = text; ok && !is_first_rank() && name < text + size; name += strlen(name) + 1)
+        ok = strings_add(names, name);
+    free(text);
+    return ok;
+}
+
+// A run that resumes keeps its flags and the order of its classes. A new one keeps the order of its starting weights.
+static bool recall_training(Trainer *trainer, Data *data) {
+    Path prefix;
+    Strings names = {0};
+    if (trainer->options.darknet || !run_prefix(trainer, data, &prefix))
+        return trainer->options.darknet;
+    bool resumes = is_first_rank() && !trainer->options.run.fresh && has_checkpoint(prefix.text);
+    cJSON *record = resumes ? recall_record(prefix.text) : NULL;
+    RunFlags flags = record_flags(record, trainer->network, false);
+    bool ok = json_take_strings(cJSON_GetObjectItem(record, "names"), &names);
+    cJSON_Delete(record);
+    if (is_first_rank() && !resumes && trainer->weights_path)
+        (void)recall_names(trainer->weights_path, NULL, data->classes, &names); // Others are of another network.
+    ok = ok && share_names(&names) && (names.count != data->classes || order_as(data, &names)) &&
+         ranks_broadcast(&flags, sizeof flags, 0);
+    strings_free(&names);
+    trainer->overrides_changed = strcmp(flags.set, trainer->recalled.set) != 0;
+    trainer->recalled = flags;
+    ok = ok && (!trainer->overrides_changed || begin_call(trainer));
+    data->request = training_request(trainer);
+    data->index.range = data->request.range;
+    return ok;
+}
 
 static bool merge_run(SplitRecord *known, const char *prefix, const Data *data, RecordRole role, uint64_t seed) {
     SplitRecord record = {0};
@@ -23,24 +93,28 @@ static bool choose_training_sides(Trainer *trainer, Data *data, const atomic_boo
     const Options *options = &trainer->options;
     const char *project = data->source.settings.record.text;
     SplitRecord known = {0};
-    Path prefix, start;
-    if (!path_format(&prefix, "%s/%s", run_folder(trainer, data), run_base(trainer).text))
+    SplitRecord start = {0};
+    Path prefix;
+    if (!run_prefix(trainer, data, &prefix))
         return false;
     bool resumes = !options->run.fresh && has_checkpoint(prefix.text);
     bool ok = !resumes || merge_run(&known, prefix.text, data, RECORD_OWN, 0);
     resumes &= known.pictures.count > 0 || !data->index.holds_out;
     bool has_project = ok && !resumes && project[0] && path_exists(project);
-    bool inherits = !resumes && !options->darknet && trainer->weights_path && find_run(trainer->weights_path, &start);
+    bool inherits = !resumes && !options->darknet && trainer->weights_path;
     ok = ok && (!has_project || merge_project(&known, project, !data->index.holds_out));
     size_t recorded = known.pictures.count;
     if (ok && !resumes && data->index.holds_out)
         ok = merge_run(&known, prefix.text, data, RECORD_RESTARTED, options->seed);
-    ok = ok && (!inherits || merge_run(&known, start.text, data, RECORD_OF_WEIGHTS, 0)) &&
+    ok = ok && (!inherits || recall_weights_split(trainer->weights_path, data, &start));
+    inherits = start.pictures.count > 0;
+    ok = ok && record_merge(&known, &start, RECORD_OF_WEIGHTS) &&
          data_choose_sides(data, (SplitRules){&known, options->seed, .stop = stop});
     pictures_free(&known.pictures);
+    pictures_free(&start.pictures);
     // Without the project's record of new images, the run's own still keeps their sides.
     if (ok && records && recorded > 0 && has_project && !inherits && data->record.pictures.count > recorded &&
-        !data_write_record(data, project, "", NULL))
+        is_free_or_own(project) && !data_write_record(data, project, NULL))
         warn("%s", error_message());
     return ok;
 }
@@ -48,7 +122,7 @@ static bool choose_training_sides(Trainer *trainer, Data *data, const atomic_boo
 // The other ranks never read the run's folder.
 bool split_for_training(Trainer *trainer, Data *data, const atomic_bool *stop) {
     SplitRecord *record = &data->record;
-    if (!ranks_match((uint64_t)data->index.size, "training data") ||
+    if (!ranks_match((uint64_t)data->index.size, "training data") || !recall_training(trainer, data) ||
         (is_first_rank() && !choose_training_sides(trainer, data, stop, stop != NULL)))
         return false;
     return ranks_broadcast(data->sides, (size_t)data->index.size * sizeof *data->sides, 0) &&
@@ -94,15 +168,26 @@ static bool split_as_seed_did(Trainer *trainer, Data *data, const char *prefix) 
 
 static bool choose_scored_sides(Trainer *trainer, Data *data) {
     const char *weights = weights_file(trainer);
-    SplitRecord known = {0};
+    SplitRecord known = {0}, own = {0};
     Path prefix;
-    bool has_run = weights && find_run(weights, &prefix) && (!trainer->options.darknet || data->index.holds_out);
-    bool ok = !has_run || merge_run(&known, prefix.text, data, RECORD_OWN, 0);
-    if (ok && known.pictures.count == 0 && data->index.holds_out && !trainer->options.all)
-        ok = split_as_seed_did(trainer, data, has_run ? prefix.text : NULL);
+    bool recalls = weights && (!trainer->options.darknet || data->index.holds_out);
+    bool ok = !recalls || (recall_weights_split(weights, data, &own) && record_merge(&known, &own, RECORD_OWN));
+    pictures_free(&own.pictures);
+    if (ok && known.pictures.count == 0 && data->index.holds_out && !trainer->options.all &&
+        data->request.scored == SCORE_VAL)
+        ok = split_as_seed_did(trainer, data, recalls && find_run(weights, &prefix) ? prefix.text : NULL);
     else if (ok)
         ok = data_choose_sides(data, (SplitRules){&known, .scores = true, .scores_all = trainer->options.all});
+    bool has_record = known.pictures.count > 0;
     pictures_free(&known.pictures);
+    if (ok && data->request.scored == SCORE_TEST && data->index.tests_validate)
+        warn(
+            "%s has no validation images, so a run chooses its best weights on these test images, and their score is a "
+            "little too high",
+            data->path.text);
+    if (ok && data->request.scored == SCORE_TRAIN && !has_record && data->index.holds_out)
+        return fail("%s has no record of its run, so its training images are not known; pass --all in place of --split",
+                    weights);
     if (ok && data->trained_on > 0)
         warn("%s: the weights were trained on %d of the scored images, or on copies of them, so the score is too high",
              data->path.text, data->trained_on);
@@ -113,7 +198,7 @@ static bool choose_scored_sides(Trainer *trainer, Data *data) {
 static Data *index_with_known_names(Trainer *trainer, DataRequest request) {
     const char *weights = weights_file(trainer);
     Strings known = {0};
-    if (weights && !trainer->options.darknet && read_names_beside(weights, NULL, trainer->network->classes, &known))
+    if (weights && !trainer->options.darknet && recall_names(weights, NULL, trainer->network->classes, &known))
         request.known_names = &known;
     Data *data = index_data(trainer, &request);
     strings_free(&known);
@@ -140,7 +225,7 @@ bool find_class_names(Trainer *trainer) {
     if (trainer->options.data)
         return data != NULL;
     const char *weights = names->count == 0 ? trainer->weights_path : NULL;
-    if (weights && !read_names_beside(weights, config_path(network->config), network->classes, names)) {
+    if (weights && !recall_names(weights, config_path(network->config), network->classes, names)) {
         strings_free(names);
         return false;
     }

@@ -33,9 +33,10 @@ TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredict
     TrainerStatus status = status_of(names != NULL);
     for (int i = 0; status == TRAINER_OK && i < files.count; i++) {
         TrainerPrediction prediction;
+        MapOptions map = map_options(trainer);
         bool is_open =
             trainer->predictor.wanted_batch || open_predictor(trainer, files.count); // The handler may close it.
-        if (is_open && predictor_run(&trainer->predictor, &files, i, &options->map, &prediction)) {
+        if (is_open && predictor_run(&trainer->predictor, &files, i, &map, &prediction)) {
             prediction.names = names;
             prediction.top = options->top ? options->top : trainer->data_top;
             status = handler(&prediction, user);

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { LEAST_VALIDATION_STEPS = 100, DEFAULT_TOP = 5 };
+enum { LEAST_VALIDATION_STEPS = 100, LEAST_VALIDATIONS = 10, DEFAULT_TOP = 5 };
 
 InputShape input_shape(const Trainer *trainer) {
     Shape input = trainer->network->input;
@@ -20,7 +20,9 @@ InputShape input_shape(const Trainer *trainer) {
 
 void apply_epochs(Trainer *trainer, const Data *data) {
     trainer->hyper = trainer->cfg_hyper;
-    double steps = ceil(trainer->options.epochs * split_size(data->train) / trainer->hyper.batch);
+    RunFlags flags;
+    (void)flags_in_use(trainer, &flags); // Reading the cfg has checked them.
+    double steps = ceil(flags.epochs * split_size(data->train) / trainer->hyper.batch);
     if (steps > 0)
         hyper_stretch(&trainer->hyper, (int)fmin(steps, INT32_MAX));
 }
@@ -44,13 +46,28 @@ Workload workload(Trainer *trainer, const Data *data) {
                       input_shape(trainer).fit, .seed = trainer->options.seed};
 }
 
+static bool is_fixed(const Trainer *trainer) {
+    return trainer->options.has_thresh || trainer->options.darknet;
+}
+
+MapOptions map_options(const Trainer *trainer) {
+    MapOptions options = trainer->options.run.score.map;
+    options.as_darknet = trainer->options.darknet;
+    options.thresholds = is_fixed(trainer) ? NULL : trainer->thresholds;
+    return options;
+}
+
 ScoreOptions score_options(const Trainer *trainer, const Data *data) {
     ScoreOptions score = trainer->options.run.score;
+    MapOptions map = map_options(trainer);
+    map.thresholds = data->train ? NULL : map.thresholds;
     int stated = data->source.settings.top, top = stated > 1 ? stated : DEFAULT_TOP;
     // Darknet's `classifier valid` shows the top 1 by default, and its training the top 5.
     if (trainer->options.darknet)
         top = stated > 0 ? stated : data->train ? DEFAULT_TOP : 1;
-    return (ScoreOptions){input_shape(trainer), &trainer->names, score.top ? score.top : top, score.map};
+    return (ScoreOptions){
+        input_shape(trainer), &trainer->names, score.top ? score.top : top, map, data->train && !is_fixed(trainer),
+        data->trained_on};
 }
 
 const char *run_folder(const Trainer *trainer, const Data *data) {
@@ -66,13 +83,16 @@ Path run_base(const Trainer *trainer) {
     return base;
 }
 
-// By epochs, but never so often that validating takes longer than training.
+// By epochs, and not so often that validating takes longer than training. But any run shows its trend.
 static int64_t validation_steps(const Trainer *trainer, const Data *data) {
     const Options *options = &trainer->options;
     if (!data->valid || options->validate_every >= 0)
         return data->valid ? options->validate_every : 0;
     double images = fmax(options->validate_epochs * split_size(data->train), split_size(data->valid));
-    return MAX(LEAST_VALIDATION_STEPS, (int64_t)ceil(images / trainer->hyper.batch));
+    int64_t steps = MAX(LEAST_VALIDATION_STEPS, (int64_t)ceil(images / trainer->hyper.batch));
+    int length = trainer->hyper.max_batches;
+    return length > 0 && !options->darknet ? MIN(steps, MAX((length + LEAST_VALIDATIONS / 2) / LEAST_VALIDATIONS, 1))
+                                           : steps;
 }
 
 static void apply_darknets_rules(Trainer *trainer, const DataSettings *stated, RunSettings *settings) {
@@ -86,6 +106,10 @@ static void apply_darknets_rules(Trainer *trainer, const DataSettings *stated, R
 
 bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings) {
     const Options *options = &trainer->options;
+    if (trainer->model_cfg)
+        return lasting_failure() ||
+               fail("%s is a model; to train on from it, run `trainer new NEW.cfg --data PATH --from %s`",
+                    trainer->weights_path, trainer->weights_path);
     if (!path_without_end_slashes(&trainer->folder, run_folder(trainer, data)))
         return false;
     if (!options->run.folder && data->source.settings.backup_fault[0])
@@ -99,6 +123,10 @@ bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings) {
     settings->base = trainer->base.text;
     if (!find_start_weights(trainer, &settings->weights))
         return false;
+    if (!flags_in_use(trainer, &settings->flags))
+        return false;
+    if (settings->flags.folds && trainer->hyper.max_batches == 0)
+        return lasting_failure() || fail("--folds needs a run that ends; set max_batches, or give --epochs");
     settings->validation_steps = validation_steps(trainer, data);
     settings->score = score_options(trainer, data);
     if (options->darknet)

@@ -9,6 +9,7 @@ void apply_epochs(Trainer *trainer, const Data *data);
 // Those that were named, else those that the cfg names, else NULL.
 bool find_start_weights(Trainer *trainer, const char **path);
 Workload workload(Trainer *trainer, const Data *data);
+MapOptions map_options(const Trainer *trainer);
 ScoreOptions score_options(const Trainer *trainer, const Data *data);
 // Where a run's files go. `data` may be NULL.
 const char *run_folder(const Trainer *trainer, const Data *data);

@@ -3,7 +3,13 @@
 
 #include "api/origin.h"
 #include "api/settings.h"
+#include "base/ledger.h"
+#include "run/beside.h"
+#include "run/model_file.h"
 #include "train/loop.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 static atomic_bool stop_requested;
 
@@ -22,10 +28,16 @@ static bool plan_run(Trainer *trainer, Run *run, const Data *data, bool enforce_
     if (!run_settings(trainer, data, &settings))
         return false;
     settings.stop_requested = &stop_requested;
-    return keep_trained_weights(trainer) && run_plan(run, workload(trainer, data), &settings, enforce_memory);
+    if (!keep_trained_weights(trainer) || !run_plan(run, workload(trainer, data), &settings, enforce_memory))
+        return false;
+    bool starts_trained = starts_from(&run->files, "_last.weights") || starts_from(&run->files, "_best.weights") ||
+                          starts_from(&run->files, "_final.weights");
+    return !settings.flags.folds || !starts_trained || lasting_failure() ||
+           fail("%s has been trained on the images that --folds would score; leave these weights out",
+                settings.weights);
 }
 
-static void take_result(Trainer *trainer, Run *run) {
+static bool take_result(Trainer *trainer, Run *run) {
     TrainerRun *result = &trainer->summary.run;
     forget_kept_weights(trainer);
     trainer->weights_ready = true;
@@ -44,6 +56,34 @@ static void take_result(Trainer *trainer, Run *run) {
     result->best_weights = run->state.best_step > 0 ? trainer->best_path.text : NULL;
     result->best_step = run->state.best_step;
     result->best_score = run->state.best_step > 0 ? run->state.best_score : NAN;
+    trainer->model_path = plain_or_spare(run->files.prefix.text, MODEL_EXTENSION);
+    bool has_model = record_lists(run->files.record, trainer->model_path.text + strlen(run->files.prefix.text));
+    result->model = has_model && path_exists(trainer->model_path.text) ? trainer->model_path.text : NULL;
+    free(trainer->thresholds);
+    return recall_thresholds(trainer->trained_path.text, trainer->network->classes, &trainer->thresholds);
+}
+
+// The run's lock is held until they are done.
+static Outcome cross_validate(Trainer *trainer, Run *run) {
+    TrainerRun *result = &trainer->summary.run;
+    Folds *folds = &trainer->folds;
+    RunFiles files = run->files;
+    run->files = (RunFiles){0};
+    Run finished = {.settings = run->settings, .work = run->work};
+    run_free(run);
+    *run = finished;
+    *folds = (Folds){0};
+    Outcome outcome =
+        keep_trained_weights(trainer) ? run_folds(&files, run->work, &run->settings, folds) : OUTCOME_FAILED;
+    run_files_close(&files);
+    result->fold_count = folds->count;
+    result->fold_scores = folds->scores;
+    result->fold_mean = folds->mean;
+    result->fold_spread = folds->spread;
+    memcpy(result->fold_interval, folds->interval, sizeof folds->interval);
+    result->suspects_page = folds->page.text;
+    result->suspects_table = folds->table.text;
+    return outcome;
 }
 
 TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result) {
@@ -53,8 +93,10 @@ TrainerStatus trainer_train(Trainer *trainer, const TrainerRun **result) {
     trainer->summary = (JobSummary){.run = {.bottleneck = "", .learning = ""}};
     if (data && plan_run(trainer, &run, data, true) && run_start(&run))
         outcome = run_train(&run, &trainer->summary);
-    if (outcome != OUTCOME_FAILED)
-        take_result(trainer, &run);
+    if (outcome != OUTCOME_FAILED && !take_result(trainer, &run))
+        outcome = OUTCOME_FAILED;
+    if (outcome == OUTCOME_DONE && run.settings.flags.folds)
+        outcome = cross_validate(trainer, &run);
     run_free(&run);
     data_close(data);
     stop_requested = false;

@@ -4,7 +4,10 @@
 #include "base/clock.h"
 #include "base/isa.h"
 #include "base/memory.h"
+#include "formats/safetensors.h"
 #include "report/listeners.h"
+#include "run/beside.h"
+#include "run/model_file.h"
 #include "runtime/devices.h"
 
 #include <stdlib.h>
@@ -39,9 +42,13 @@ static void unload(Trainer *trainer) {
     engine_close(&trainer->engine);
     network_free(trainer->network);
     free(trainer->weights_path);
+    free(trainer->model_cfg);
+    free(trainer->thresholds);
     strings_free(&trainer->names);
     trainer->network = NULL;
-    trainer->weights_path = NULL;
+    trainer->weights_path = trainer->model_cfg = NULL;
+    trainer->thresholds = NULL;
+    trainer->recalled = (RunFlags){0};
     trainer->trained_path.text[0] = '\0';
     trainer->weights_ready = false;
 }
@@ -62,6 +69,7 @@ TrainerStatus trainer_set(Trainer *trainer, const char *option, const char *valu
         strcmp(option, "device") == 0 || strcmp(option, "precision") == 0 || strcmp(option, "isa") == 0;
     trainer->device_changed |= chooses_device && trainer->engine.device;
     trainer->overrides_changed |= strcmp(option, "set") == 0;
+    trainer->options.has_thresh |= strcmp(option, "thresh") == 0;
     trainer->names_found &= strcmp(option, "data") != 0;
     if (strcmp(option, "walltime") == 0)
         trainer->options.run.began = clock_seconds();
@@ -72,6 +80,25 @@ double trainer_get(const Trainer *trainer, const char *option) {
     return options_get(&trainer->options, option);
 }
 
+static bool load_model(Trainer *trainer, const char *path) {
+    cJSON *metadata = model_metadata(path);
+    trainer->model_cfg = metadata ? copy_string(json_string(metadata, "cfg")) : NULL;
+    cJSON_Delete(metadata);
+    return trainer->model_cfg != NULL;
+}
+
+// Darknet's commands go by the cfg alone.
+static bool recall_run(Trainer *trainer, const char *cfg) {
+    const char *weights = trainer->weights_path;
+    if (!weights || trainer->options.darknet)
+        return true;
+    cJSON *record = trainer->model_cfg ? NULL : record_of_weights(weights);
+    trainer->recalled = record_flags(record, trainer->network, true);
+    cJSON_Delete(record);
+    return (!trainer->recalled.set[0] || read_network(trainer, cfg)) &&
+           recall_thresholds(weights, trainer->network->classes, &trainer->thresholds);
+}
+
 TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weights) {
     if (trainer->network)
         unload(trainer);
@@ -79,16 +106,20 @@ TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weight
         return status_of(fail(
             "%s is a folder, not a cfg; to make a cfg for its images, run `trainer new my.cfg --data %s`", cfg, cfg));
     trainer->overrides_changed = false;
-    trainer->network = network_read(cfg, &trainer->options.overrides);
+    bool is_model = is_safetensors_file(cfg);
+    weights = is_model && !weights ? cfg : weights;
     trainer->weights_path = weights ? copy_string(weights) : NULL;
-    if (trainer->network && (!weights || trainer->weights_path) && hyper_read(&trainer->cfg_hyper, trainer->network)) {
-        trainer->hyper = trainer->cfg_hyper;
+    if ((!weights || trainer->weights_path) && (!is_model || load_model(trainer, cfg)) && read_network(trainer, cfg) &&
+        recall_run(trainer, cfg))
         return TRAINER_OK;
-    }
     unload(trainer);
     if (path_exists(cfg))
         lasting_failure();
     return TRAINER_ERROR;
+}
+
+bool trainer_is_model(const char *path) {
+    return is_safetensors_file(path);
 }
 
 TrainerStatus trainer_find_data(Trainer *trainer, const char **path) {

@@ -1,5 +1,6 @@
 #include "base/config.h"
 
+#include "base/files.h"
 #include "base/lines.h"
 #include "base/memory.h"
 
@@ -15,6 +16,7 @@ enum { MAX_WORD = 64, MAX_ASKED_KEYS = 96, OVERRIDE_LINE = -1, SHOWN_STRAY_LINES
 typedef struct {
     char *key, *value;
     int line;
+    char *stated; // the value that an override has replaced
 } Entry;
 
 struct Section {
@@ -73,12 +75,12 @@ static bool add_entry(Section *section, char *assignment, int line) {
             return fail("more than the limit of %d keys in one section", MAX_SECTION_KEYS);
         if (!RESERVE(section->entries, section->entry_capacity, section->entry_count + 1))
             return false;
-        entry = &section->entries[section->entry_count++];
-    } else {
-        free(entry->key);
-        free(entry->value);
+        *(entry = &section->entries[section->entry_count++]) = (Entry){.line = OVERRIDE_LINE};
     }
-    *entry = (Entry){copy_string(key), copy_string(value), line};
+    bool is_stated = entry->line != OVERRIDE_LINE;
+    free(entry->key);
+    free(is_stated ? NULL : entry->value);
+    *entry = (Entry){copy_string(key), copy_string(value), line, is_stated ? entry->value : entry->stated};
     return entry->key && entry->value;
 }
 
@@ -149,6 +151,7 @@ void config_free(Config *config) {
         for (size_t j = 0; j < section->entry_count; j++) {
             free(section->entries[j].key);
             free(section->entries[j].value);
+            free(section->entries[j].stated);
         }
         free(section->entries);
     }
@@ -187,6 +190,32 @@ bool section_override(Section *section, const char *assignment) {
     bool ok = copy && add_entry(section, copy, OVERRIDE_LINE);
     free(copy);
     return ok || fail("--set: %s", error_message());
+}
+
+const char *section_stated(const Section *section, const char *key) {
+    const Entry *entry = find_entry(section, key);
+    return !entry ? "" : entry->line != OVERRIDE_LINE ? entry->value : entry->stated ? entry->stated : "";
+}
+
+typedef struct {
+    const Config *config;
+    const char *left_out;
+} Listing;
+
+static bool write_sections(FILE *stream, const void *context) {
+    const Listing *listing = context;
+    for (size_t i = 0; i < listing->config->section_count; i++) {
+        const Section *section = &listing->config->sections[i];
+        fprintf(stream, "%s[%s]\n", i ? "\n" : "", section->name);
+        for (size_t j = 0; j < section->entry_count; j++)
+            if (strcasecmp(section->entries[j].key, listing->left_out) != 0)
+                fprintf(stream, "%s=%s\n", section->entries[j].key, section->entries[j].value);
+    }
+    return true;
+}
+
+char *config_text(const Config *config, const char *left_out) {
+    return text_written_by(write_sections, &(Listing){config, left_out});
 }
 
 static void describe(char text[ERROR_CAPACITY], const Section *section, const char *key, const char *format,

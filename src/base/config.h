@@ -32,6 +32,11 @@ int section_line(const Section *section, const char *key); // the section's own 
 // Replaces or adds a key from "key=value". Messages about it name --set in place of a line.
 bool section_override(Section *section, const char *assignment);
 
+// The value that the file itself has, whatever has replaced it; or "".
+const char *section_stated(const Section *section, const char *key);
+// The text of a cfg that means the same, with the overrides and without one key; to be freed.
+char *config_text(const Config *config, const char *left_out);
+
 // Keys must be string literals, or live as long as the Config.
 bool section_has(Section *section, const char *key);
 const char *section_text(Section *section, const char *key, const char *fallback);

@@ -20,10 +20,13 @@ void csv_text(FILE *stream, int *column, const char *text) {
     start_field(stream, column);
     bool formula = text[0] == '\t' || text[0] == '\r' || (first && strchr("=+-@", first));
     fputs(formula ? "\"'" : "\"", stream);
-    for (; *text; text++) {
-        if (*text == '"')
+    char valid[MAX_LINE_BYTES + 1];
+    snprintf(valid, sizeof valid, "%s", text);
+    fix_utf8(valid);
+    for (const char *at = valid; *at; at++) {
+        if (*at == '"')
             fputc('"', stream);
-        fputc(*text, stream);
+        fputc(*at, stream);
     }
     fputc('"', stream);
 }

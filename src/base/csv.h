@@ -5,8 +5,8 @@
 
 #include <stdio.h>
 
-// What the tables of `predict` and `eval` both start with.
-#define HISTORY_MARK "step,images,seconds,loss,"
+// What a run's history starts with, and the tables of `predict` and `eval`.
+#define CSV_HISTORY_COLUMNS "step,images,seconds,loss,"
 #define CSV_CLASS_COLUMNS "file,class,name,confidence"
 #define CSV_BOX_COLUMNS CSV_CLASS_COLUMNS ",x,y,width,height"
 

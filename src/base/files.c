@@ -5,7 +5,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +36,26 @@ bool path_join(Path *path, const char *folder, const char *name) {
             end = stpcpy(stpcpy(end, end > start ? "/" : ""), part);
     }
     return path->text[0] || path_format(path, ".");
+}
+
+static bool resolve(const char *path, Path *resolved) {
+    return realpath(path, resolved->text) || fail("%s: cannot find its full path: %s", path, strerror(errno));
+}
+
+// The last name is kept even if it is a link, since label files are found by the names of their images' folders.
+bool path_from(Path *result, const char *folder, const char *path) {
+    Path plain, start, full, relative = {""};
+    if (!path_join(&plain, ".", path) || !resolve(path_folder(plain.text).text, &start) ||
+        !path_join(&full, start.text, path_name(plain.text)) || !resolve(folder, &plain) ||
+        !path_format(&start, "%s/", plain.text) || !path_format(&plain, "%s/", full.text))
+        return false;
+    size_t shared = 0;
+    for (size_t i = 0; start.text[i] && start.text[i] == plain.text[i]; i++)
+        shared = start.text[i] == '/' ? i + 1 : shared;
+    for (const char *at = start.text + shared; *at; at++)
+        append_text(relative.text, sizeof relative.text, "%s", *at == '/' ? "../" : "");
+    append_text(relative.text, sizeof relative.text, "%s", plain.text + shared);
+    return path_join(result, ".", shared > 1 || path[0] != '/' ? relative.text : full.text);
 }
 
 bool path_without_end_slashes(Path *path, const char *folder) {
@@ -172,72 +191,10 @@ uint8_t *read_file(const char *path, size_t limit, size_t *size) {
     return bytes;
 }
 
-bool is_free_or_marked(const char *path, const char *mark) {
-    char start[1 << 16];
-    FILE *stream = open_ordinary_file(path);
-    if (!stream) // Writing refuses what is no ordinary file.
-        return !path_exists(path) || is_folder(path);
-    size_t size = fread(start, 1, sizeof start, stream);
-    bool empty = size == 0 && !ferror(stream);
-    fclose(stream);
-    return empty || memmem(start, size, mark, strlen(mark));
-}
-
-bool may_replace(const char *path, const char *mark, const char *fix) {
-    return is_free_or_marked(path, mark) || fail("%s exists already, and trainer did not write it; %s", path, fix);
-}
-
-Path path_sparing_others(const char *prefix, const char *extension, const char *mark) {
-    Path plain = path_with_suffix(prefix, extension), other;
-    (void)path_format(&other, "%s" SPARING_INFIX "%s", prefix, extension);
-    return !path_exists(other.text) && is_free_or_marked(plain.text, mark) ? plain : other;
-}
-
-static bool cannot_write(const char *path) {
+bool cannot_write(const char *path) {
     bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
     return fail("%s: cannot write: %s; %s", path, strerror(errno),
                 full ? "free some space there" : "choose a folder that exists and that you may write to");
-}
-
-bool move_file(const char *from, const char *to) {
-    if (rename(from, to) != 0)
-        return cannot_write(to);
-    int folder = open(path_folder(to).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder >= 0) {
-        (void)fsync(folder); // Some network file systems cannot sync a folder, and the file is whole either way.
-        close(folder);
-    }
-    return true;
-}
-
-bool write_file(const char *path, FileWriter *writer, const void *context) {
-    struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) // A rename would replace a device such as /dev/null.
-        return fail("%s: cannot write: this is not an ordinary file; choose another name", path);
-    Path partial; // A fixed name, so that what a killed writer left is replaced and never piles up.
-    if (!path_format(&partial, "%s.partial", path))
-        return false;
-    FILE *stream = fopen(partial.text, "wbe");
-    if (!stream)
-        return cannot_write(path);
-    bool ok = writer(stream, context);
-    if (ok && (fflush(stream) != 0 || ferror(stream) || fsync(fileno(stream)) != 0))
-        ok = cannot_write(path);
-    if (fclose(stream) != 0 && ok)
-        ok = cannot_write(path);
-    ok = ok && move_file(partial.text, path);
-    if (!ok)
-        unlink(partial.text);
-    return ok;
-}
-
-static bool write_text(FILE *stream, const void *text) {
-    fputs(text, stream);
-    return true;
-}
-
-bool write_text_file(const char *path, const char *text) {
-    return write_file(path, write_text, text);
 }
 
 char *text_written_by(FileWriter *writer, const void *context) {

@@ -1,4 +1,4 @@
-// Paths, whole-file reads and atomic writes. Each function that can fail records an error that names the path.
+// Paths, folders and whole-file reads. Each function that can fail records an error that names the path.
 #pragma once
 
 #include "base/error.h"
@@ -14,6 +14,8 @@ typedef struct {
 bool path_format(Path *path, const char *format, ...) PRINTF_LIKE(2);
 // `name` as seen from `folder`, without the parts that change nothing: ".", "//", and "a/.." unless a is a link.
 bool path_join(Path *path, const char *folder, const char *name);
+// The way from a folder to a path. An absolute path that shares only the root with it stays absolute.
+bool path_from(Path *result, const char *folder, const char *path);
 bool path_without_end_slashes(Path *path, const char *folder);
 Path path_with_suffix(const char *path, const char *suffix); // for a path that is known to leave room
 const char *path_name(const char *path);                     // "a/b.tar.gz" gives "b.tar.gz"
@@ -36,20 +38,9 @@ FILE *open_ordinary_file(const char *path);
 // The file's bytes and a zero after them, to be freed. A file over `limit` bytes is refused unread.
 uint8_t *read_file(const char *path, size_t limit, size_t *size);
 
-// Whether trainer may write here unasked: there is no file, or one whose start has this mark of trainer's own.
-bool is_free_or_marked(const char *path, const char *mark);
-// The same, with an error that ends in `fix`.
-bool may_replace(const char *path, const char *mark, const char *fix);
-// <prefix><extension>, or <prefix>.trainer<extension> where that exists or the first is someone else's file.
-Path path_sparing_others(const char *prefix, const char *extension, const char *mark);
-#define SPARING_INFIX ".trainer"
+bool cannot_write(const char *path); // the error for errno
 
-// Stream errors stick, so a writer need not check each call: write_file() does. It returns false for its own errors.
+// Stream errors stick, so a writer need not check each call: its caller does. It returns false for its own errors.
 typedef bool FileWriter(FILE *stream, const void *context);
-// Writes beside `path`, syncs, then renames: after any crash the path holds the old file or the new one, whole.
-bool write_file(const char *path, FileWriter *writer, const void *context);
-bool write_text_file(const char *path, const char *text);
 // What the writer would put in a file, to be freed.
 char *text_written_by(FileWriter *writer, const void *context);
-// A rename that survives a crash.
-bool move_file(const char *from, const char *to);

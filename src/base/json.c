@@ -1,7 +1,7 @@
 #include "base/json.h"
 
-#include "base/files.h"
 #include "base/text.h"
+#include "base/write.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -18,6 +18,18 @@ cJSON *json_add(cJSON *parent, const char *key, cJSON *value) {
     cJSON_Delete(value);
     lacked_memory = true;
     return NULL;
+}
+
+void json_add_strings(cJSON *parent, const char *key, const Strings *strings) {
+    cJSON *list = json_add_array(parent, key);
+    for (int i = 0; i < strings->count; i++)
+        json_add_string(list, NULL, strings_at(strings, i));
+}
+
+bool json_take_strings(const cJSON *list, Strings *strings) {
+    bool ok = true;
+    EACH_JSON(item, list) ok = ok && strings_add(strings, cJSON_IsString(item) ? item->valuestring : "");
+    return ok;
 }
 
 void json_add_figure(cJSON *parent, const char *key, double value) {

@@ -137,6 +137,16 @@ bool read_count(const char *what, const char *text, int least, int most, int *co
     return true;
 }
 
+TrainerStatus load_model(Trainer *trainer, const Arguments *arguments, int *next) {
+    int used = trainer_is_model(arguments->words[0]) ? 1 : 2;
+    if (next ? arguments->word_count <= used : arguments->word_count != used)
+        return usage_error("usage: name a .safetensors model, or else a cfg and its weights%s",
+                           next ? ", and then the images" : "");
+    if (next)
+        *next = used;
+    return trainer_load(trainer, arguments->words[0], used == 2 ? arguments->words[1] : NULL);
+}
+
 static TrainerStatus run_parsed(const Command *command, const Arguments *arguments) {
     if (!has_word_count(command, arguments->word_count))
         return usage_error("usage: %s; `trainer %s --help` says more", usage_of(command), command->name);

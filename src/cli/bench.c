@@ -1,7 +1,7 @@
 // Sweeps devices and thread counts.
 #include "cli/bench_rows.h"
 
-#include "base/files.h"
+#include "base/ledger.h"
 #include "base/memory.h"
 #include "base/string_list.h"
 #include "base/text.h"
@@ -245,11 +245,11 @@ static bool has_gpu_row(const cJSON *rows) {
 }
 
 static bool save(const char *folder, const char *base, const cJSON *rows) {
+    static const char fix[] = "move it away, or choose another --out";
     Path page, saved;
     if (!path_format(&page, "%s/%s_bench.html", folder, base) || !path_format(&saved, "%s/%s_bench.json", folder, base))
         return false;
-    if (!may_replace(saved.text, "\"step_ms\"", "choose another --out") ||
-        !may_replace(page.text, "id=\"figures\"", "choose another --out"))
+    if (!claim_file(saved.text, fix) || !claim_file(page.text, fix))
         return false;
     char *json = json_save(saved.text, rows) ? json_text(rows, false) : NULL;
     bool ok = json && trainer_save_bench_page(json, page.text) == TRAINER_OK;

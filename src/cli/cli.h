@@ -17,7 +17,7 @@ typedef struct {
 #define DEVICE_OPTIONS "threads device precision isa mem"
 #define NETWORK_OPTIONS "data set seed " DEVICE_OPTIONS
 #define TRAINING_OPTIONS                                                                                               \
-    "epochs out fresh walltime checkpoint-every keep-every validate-every patience trace " NETWORK_OPTIONS
+    "epochs out fresh walltime checkpoint-every keep-every validate-every patience folds trace " NETWORK_OPTIONS
 
 typedef struct {
     const Flag *flag;
@@ -58,6 +58,9 @@ bool takes_flag(const Command *command, const char *name);
 const char *flag_value(const Arguments *arguments, const char *name);
 // Reads a whole number. It leaves `*count` alone where `text` is NULL. `what` names it in the error.
 bool read_count(const char *what, const char *text, int least, int most, int *count);
+// Loads MODEL, or CFG WEIGHTS, from the first words. With `next`, more words must follow, and that is the first of
+// them.
+TrainerStatus load_model(Trainer *trainer, const Arguments *arguments, int *next);
 #define usage_error(...) (error_set(__VA_ARGS__), TRAINER_USAGE)
 
 // console.c: shows the library's messages and progress. A terminal gets a bar, and anything else plain lines.
@@ -75,6 +78,7 @@ void describe_score(const TrainerScore *score, char *text, size_t capacity); // 
 // results.c. Prints one line, and deletes the value.
 TrainerStatus print_json(cJSON *value);
 void add_score(cJSON *object, const TrainerScore *score);
+void print_headline(const TrainerScore *score); // with its interval, and without the end of the line
 void print_class_table(const TrainerScore *score);
 // A classifier's most likely class after the given one, or after -1 the most likely of all.
 int next_likeliest(const TrainerPrediction *prediction, int after);

@@ -9,18 +9,21 @@ static const Flag FLAGS[] = {
 static TrainerStatus evaluate(Trainer *trainer, const Arguments *arguments) {
     const TrainerScore *score;
     const char *folder = flag_value(arguments, "save");
-    if (trainer_load(trainer, arguments->words[0], arguments->words[1]) != TRAINER_OK ||
-        (folder ? trainer_save_evaluation(trainer, folder, &score) : trainer_evaluate(trainer, &score)) != TRAINER_OK)
+    TrainerStatus status = load_model(trainer, arguments, NULL);
+    if (status != TRAINER_OK)
+        return status;
+    if ((folder ? trainer_save_evaluation(trainer, folder, &score) : trainer_evaluate(trainer, &score)) != TRAINER_OK)
         return TRAINER_ERROR;
     if (arguments->json) {
         cJSON *object = cJSON_CreateObject();
         add_score(object, score);
         return print_json(object);
     }
-    char text[256];
-    describe_score(score, text, sizeof text);
     print_class_table(score);
-    printf("%s, on %lld images\n", text, (long long)score->images);
+    print_headline(score);
+    putchar('\n');
+    if (!score->detector)
+        printf("balanced accuracy %.4f, macro F1 %.4f\n", score->balanced_accuracy, score->macro_f1);
     if (isfinite(score->best_thresh))
         printf("--thresh %.3f gives the best F1, %.4f\n", score->best_thresh, score->best_f1);
     if (folder)
@@ -29,8 +32,9 @@ static TrainerStatus evaluate(Trainer *trainer, const Arguments *arguments) {
 }
 
 const Command eval_command = {.name = "eval",
-                              .words = "CFG WEIGHTS",
+                              .words = "MODEL",
+                              .more_words = 1,
                               .summary = "Give accuracy or mAP on the validation images, in total and for each class",
                               .run = evaluate,
-                              .options = "all top thresh nms " NETWORK_OPTIONS,
+                              .options = "split all top thresh nms points " NETWORK_OPTIONS,
                               .flags = FLAGS};

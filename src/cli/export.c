@@ -5,15 +5,16 @@
 static const Flag FLAGS[] = {
     {"out", "FILE.onnx", "the file to write (default: the name of the weights, ending in .onnx)", NULL},
     {"with-resize", NULL, "the model takes one uint8 picture of any size, and resizes it as `predict` does", NULL},
-    {"data", "PATH", "take the class names from this data (default: the .names file beside the weights)", "data"},
+    {"data", "PATH", "take the class names from this data (default: the model's own)", "data"},
     {0}};
 
 static TrainerStatus export_model(Trainer *trainer, const Arguments *arguments) {
     const char *path;
     bool with_resize = flag_value(arguments, "with-resize") != NULL;
-    if (trainer_set(trainer, "device", "cpu") != TRAINER_OK ||
-        trainer_load(trainer, arguments->words[0], arguments->words[1]) != TRAINER_OK ||
-        trainer_export(trainer, flag_value(arguments, "out"), with_resize, &path) != TRAINER_OK)
+    TrainerStatus status = trainer_set(trainer, "device", "cpu");
+    if (status != TRAINER_OK || (status = load_model(trainer, arguments, NULL)) != TRAINER_OK)
+        return status;
+    if (trainer_export(trainer, flag_value(arguments, "out"), with_resize, &path) != TRAINER_OK)
         return TRAINER_ERROR;
     if (arguments->json) {
         cJSON *object = cJSON_CreateObject();
@@ -28,7 +29,8 @@ static TrainerStatus export_model(Trainer *trainer, const Arguments *arguments) 
 }
 
 const Command export_command = {.name = "export",
-                                .words = "CFG WEIGHTS",
+                                .words = "MODEL",
+                                .more_words = 1,
                                 .summary = "Write the model as ONNX, for other programs and devices",
                                 .run = export_model,
                                 .options = "set thresh nms threads mem",

@@ -18,6 +18,7 @@ static void print_help(FILE *stream) {
           stream);
     for (int i = 0; i < COUNT_OF(COMMANDS); i++)
         fprintf(stream, "  trainer %-7s %-25s %s\n", COMMANDS[i]->name, COMMANDS[i]->words, COMMANDS[i]->summary);
+    fputs("A MODEL is the .safetensors file of a run. CFG WEIGHTS may take its place.\n", stream);
     print_darknet_commands(stream);
     fputs("\n`trainer COMMAND --help` lists a command's flags, and `trainer --version` gives the version.\n"
           "Exit status: 0 done, 1 error, 2 wrong usage, 75 stopped early with a good checkpoint.\n",

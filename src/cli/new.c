@@ -5,7 +5,8 @@
 
 static const Flag FLAGS[] = {
     {"data", "PATH", "a folder of images, with a folder for each class or with label files; or a .data file", "data"},
-    {"from", "NAME|CFG", "resnet18, resnet50, mobilenetv2, scratch, or a cfg of your own (default: resnet18)", NULL},
+    {"from", "NAME|CFG|MODEL",
+     "resnet18, resnet50, mobilenetv2, scratch, or a cfg or a model of your own (default: resnet18)", NULL},
     {"weights", "FILE",
      "a .weights or .safetensors file for that network (default: a named network's, downloaded once)", NULL},
     {"epochs", "N", "use each training image N times (default: chosen from the data)", "epochs"},

@@ -1,20 +1,17 @@
 #include "cli/cli.h"
 
 #include "base/csv.h"
-#include "base/files.h"
+#include "base/ledger.h"
 
-#include <math.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
-#include <time.h>
 
 enum { DEFAULT_TOP = 5, BOX_COLUMNS = 8 };
 
 static const Flag FLAGS[] = {
-    {"data", "PATH", "take the class names from this data (default: the .names file beside the weights)", "data"},
+    {"data", "PATH", "take the class names from this data (default: the model's own)", "data"},
     {"save", "DIR", "write each picture with its boxes and names drawn, and a detector's label file", NULL},
     {"csv", NULL, "print a CSV table, with a row for each image or box", NULL},
     {0}};
@@ -22,12 +19,15 @@ static const Flag FLAGS[] = {
 typedef struct {
     bool json, csv, has_heading;
     const char *save_folder;
+    Path saved;        // the last picture
     void *saved_names; // a search tree
 } Printer;
 
-static TrainerStatus print_prediction_json(const TrainerPrediction *prediction) {
+static TrainerStatus print_prediction_json(const TrainerPrediction *prediction, const char *saved) {
     cJSON *object = cJSON_CreateObject();
     json_add_string(object, "file", prediction->file);
+    if (saved[0])
+        json_add_string(object, "saved", saved);
     cJSON *list = json_add_array(object, prediction->detector ? "detections" : "probabilities");
     for (int i = 0; !prediction->detector && i < prediction->class_count; i++)
         json_add_figure(list, NULL, prediction->probabilities[i]);
@@ -116,29 +116,20 @@ static bool choose_name(Printer *printer, const char *file, Path *name) {
     return fail("out of memory");
 }
 
-// Our pictures are known by the tables that stb writes. Their label file is written just after them, so one that is
-// much newer has been corrected by hand.
-static bool may_save(const char *picture, bool jpeg, const char *labels) {
-    static const char fix[] = "choose another folder with --save";
-    enum { SAVING_SECONDS = 3 };
-    struct stat drawn, listed;
-    if (!may_replace(picture, jpeg ? "\xFF\xC4\x01\xA2" : "IDAT\x78\x5E", fix))
-        return false;
-    return !labels || stat(labels, &listed) != 0 ||
-           (stat(picture, &drawn) == 0 && fabs(difftime(listed.st_mtime, drawn.st_mtime)) <= SAVING_SECONDS) ||
-           fail("%s exists already, and is not as trainer wrote it; %s", labels, fix);
-}
-
 static TrainerStatus save_prediction(Printer *printer, const TrainerPrediction *prediction) {
     const char *extension = path_extension(prediction->file), *folder = printer->save_folder;
     bool jpeg = strcasecmp(extension, ".jpg") == 0 || strcasecmp(extension, ".jpeg") == 0;
+    static const char fix[] = "choose another folder with --save";
     Path name, picture, labels;
     if (!choose_name(printer, prediction->file, &name) ||
         !path_format(&picture, "%s/%s%s", folder, name.text, jpeg ? extension : ".png") ||
-        !path_format(&labels, "%s/%s.txt", folder, name.text) ||
-        !may_save(picture.text, jpeg, prediction->detector ? labels.text : NULL) ||
+        !path_format(&labels, "%s/%s.txt", folder, name.text) || !claim_file(picture.text, fix) ||
+        (prediction->detector && !may_replace(labels.text, fix)) ||
         trainer_save_picture(prediction, picture.text) != TRAINER_OK)
         return TRAINER_ERROR;
+    printer->saved = picture;
+    if (strcmp(name.text, path_stem(prediction->file).text) != 0)
+        note("%s is saved as %s, since an earlier image has its name", prediction->file, picture.text);
     return prediction->detector ? trainer_save_labels(prediction, labels.text) : TRAINER_OK;
 }
 
@@ -146,7 +137,7 @@ static TrainerStatus show_prediction(const TrainerPrediction *prediction, void *
     Printer *printer = user;
     TrainerStatus status = printer->save_folder ? save_prediction(printer, prediction) : TRAINER_OK;
     if (status == TRAINER_OK && printer->json)
-        return print_prediction_json(prediction);
+        return print_prediction_json(prediction, printer->saved.text);
     if (status == TRAINER_OK && printer->csv)
         print_prediction_csv(printer, prediction);
     else if (status == TRAINER_OK)
@@ -155,9 +146,9 @@ static TrainerStatus show_prediction(const TrainerPrediction *prediction, void *
 }
 
 // Before anything is written: a picture from one folder could otherwise replace an input of its name in another.
-static TrainerStatus check_save_folder(const Arguments *arguments, const char *folder) {
+static TrainerStatus check_save_folder(const Arguments *arguments, int first, const char *folder) {
     Path saved, source;
-    for (int i = 2; realpath(folder, saved.text) && i < arguments->word_count; i++) {
+    for (int i = first; realpath(folder, saved.text) && i < arguments->word_count; i++) {
         const char *word = arguments->words[i];
         if (!realpath(is_folder(word) ? word : path_folder(word).text, source.text))
             continue;
@@ -176,17 +167,19 @@ static TrainerStatus predict(Trainer *trainer, const Arguments *arguments) {
     printer.csv = flag_value(arguments, "csv") != NULL;
     if (printer.csv && printer.json)
         return usage_error("--csv and --json both print to standard output; choose one");
-    TrainerStatus status = trainer_load(trainer, arguments->words[0], arguments->words[1]);
+    int first = 0;
+    TrainerStatus status = load_model(trainer, arguments, &first);
     if (status == TRAINER_OK && printer.save_folder)
-        status = make_folders(printer.save_folder) ? check_save_folder(arguments, printer.save_folder) : TRAINER_ERROR;
-    for (int i = 2; status == TRAINER_OK && i < arguments->word_count; i++)
+        status = make_folders(printer.save_folder) ? check_save_folder(arguments, first, printer.save_folder)
+                                                   : TRAINER_ERROR;
+    for (int i = first; status == TRAINER_OK && i < arguments->word_count; i++)
         status = trainer_predict(trainer, arguments->words[i], show_prediction, &printer);
     tdestroy(printer.saved_names, free);
     return status;
 }
 
 const Command predict_command = {.name = "predict",
-                                 .words = "CFG WEIGHTS IMAGE|DIR...",
+                                 .words = "MODEL IMAGE|DIR...",
                                  .summary = "Classify images, or find the objects in them",
                                  .run = predict,
                                  .options = "thresh nms top " NETWORK_OPTIONS,

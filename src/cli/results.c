@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 TrainerStatus print_json(cJSON *value) {
     char *text = json_text(value, false);
@@ -16,7 +17,9 @@ TrainerStatus print_json(cJSON *value) {
     return TRAINER_OK;
 }
 
-static void add_class(cJSON *object, const TrainerClassScore *score, bool detector) {
+static void add_class(cJSON *object, const TrainerScore *all, int label) {
+    const TrainerClassScore *score = &all->classes[label];
+    bool detector = all->detector;
     json_add_string(object, "name", score->name);
     json_add_number(object, detector ? "boxes" : "images", score->truths);
     json_add_figure(object, detector ? "recall" : "accuracy", score->recall);
@@ -24,6 +27,8 @@ static void add_class(cJSON *object, const TrainerClassScore *score, bool detect
     if (detector) {
         json_add_figure(object, "ap50", score->ap50);
         json_add_figure(object, "ap50_95", score->ap50_95);
+        json_add_figure(object, "thresh", all->thresholds[label]);
+        json_add_figure(object, "best_thresh", all->best_thresholds[label]);
     }
 }
 
@@ -38,11 +43,27 @@ void add_score(cJSON *object, const TrainerScore *score) {
         json_add_figure(object, "top_k", score->top_k);
         json_add_number(object, "k", score->k);
         json_add_figure(object, "validation_loss", score->loss);
+        json_add_figure(object, "balanced_accuracy", score->balanced_accuracy);
+        json_add_figure(object, "macro_f1", score->macro_f1);
     }
+    json_add_interval(object, "interval", score->interval);
+    json_add_number(object, "trained_on", score->trained_on);
     json_add_number(object, "images", score->images);
     cJSON *classes = json_add_array(object, "classes");
     for (int i = 0; i < score->class_count; i++)
-        add_class(json_add_object(classes, NULL), &score->classes[i], score->detector);
+        add_class(json_add_object(classes, NULL), score, i);
+}
+
+void print_headline(const TrainerScore *score) {
+    char text[256];
+    describe_score(score, text, sizeof text);
+    int first = (int)strcspn(text, ",");
+    printf("%.*s", first, text);
+    if (isfinite(score->interval[0]))
+        printf(" (95%% interval %.4f to %.4f)", score->interval[0], score->interval[1]);
+    printf("%s, on %lld images", text + first, (long long)score->images);
+    if (score->trained_on > 0)
+        printf(", of which %lld were trained on", (long long)score->trained_on);
 }
 
 static void print_ratio(double value) {
@@ -55,7 +76,8 @@ static void print_ratio(double value) {
 // The name comes last, where its width cannot push the figures out of line.
 void print_class_table(const TrainerScore *score) {
     if (score->detector)
-        printf("%8s %11s %11s %11s %11s  class\n", "boxes", "AP@0.5", "AP@0.5:0.95", "recall", "precision");
+        printf("%8s %11s %11s %11s %11s %11s  class\n", "boxes", "AP@0.5", "AP@0.5:0.95", "recall", "precision",
+               "threshold");
     else
         printf("%8s %11s %11s  class\n", "images", "accuracy", "precision");
     for (int i = 0; i < score->class_count; i++) {
@@ -64,6 +86,8 @@ void print_class_table(const TrainerScore *score) {
         printf("%8lld", (long long)row->truths);
         for (int j = score->detector ? 0 : 2; j < COUNT_OF(ratios); j++)
             print_ratio(ratios[j]);
+        if (score->detector)
+            print_ratio(score->thresholds[i]);
         printf("  %s\n", printable(row->name));
     }
 }

@@ -3,6 +3,15 @@
 #include "base/text.h"
 #include "cli/shell.h"
 
+static void add_folds(cJSON *object, const TrainerRun *run) {
+    json_add(object, "scores", cJSON_CreateDoubleArray(run->fold_scores, run->fold_count));
+    json_add_figure(object, "mean", run->fold_mean);
+    json_add_figure(object, "spread", run->fold_spread);
+    json_add_interval(object, "interval", run->fold_interval);
+    json_add_string(object, "page", run->suspects_page);
+    json_add_string(object, "suspects", run->suspects_table);
+}
+
 static TrainerStatus print_run_json(const TrainerRun *run, const TrainerInfo *info, bool finished) {
     cJSON *object = cJSON_CreateObject();
     json_add_number(object, "steps", run->steps);
@@ -22,6 +31,10 @@ static TrainerStatus print_run_json(const TrainerRun *run, const TrainerInfo *in
         json_add_number(object, "best_step", run->best_step);
         json_add_figure(object, "best_score", run->best_score);
     }
+    if (run->model)
+        json_add_string(object, "model", run->model);
+    if (run->fold_count > 0)
+        add_folds(json_add_object(object, "folds"), run);
     json_add_string(object, "bottleneck", run->bottleneck);
     json_add_string(object, "verdict", run->verdict);
     json_add_string(object, "learning", run->learning);
@@ -44,23 +57,26 @@ static void print_run(const TrainerRun *run, const TrainerInfo *info) {
                run->cores_used, info->threads);
     printf("result    step %lld, training loss %.4f\n", (long long)run->steps, run->loss);
     if (run->score) {
-        char text[256];
-        describe_score(run->score, text, sizeof text);
-        append_text(text, sizeof text, ", on %lld images", (long long)run->score->images);
-        if (run->score_step != run->steps)
-            append_text(text, sizeof text, ", as of step %lld", (long long)run->score_step);
-        printf("score     %s\n", text);
+        fputs("score     ", stdout);
+        print_headline(run->score);
+        printf(run->score_step != run->steps ? ", as of step %lld\n" : "\n", (long long)run->score_step);
     }
     printf("weights   %s\n", printable(run->weights));
 }
 
-static void print_best(const TrainerRun *run, const char *cfg, bool finished) {
+static void print_best(const TrainerRun *run, bool finished) {
     if (run->best_weights)
         printf("best      %s, from step %lld, with %s %.4f\n", printable(run->best_weights), (long long)run->best_step,
                run->score->detector ? "mAP@0.5" : "top-1", run->best_score);
-    if (finished)
-        print_next_command(
-            (const char *[]){"predict", cfg, run->best_weights ? run->best_weights : run->weights, "IMAGE", NULL});
+    if (run->model)
+        printf("model     %s\n", printable(run->model));
+    if (run->fold_count > 0)
+        printf("folds     the mean of %d is %.4f (95%% interval %.4f to %.4f), with a spread of %.4f\nsuspects  %s and "
+               "%s\n",
+               run->fold_count, run->fold_mean, run->fold_interval[0], run->fold_interval[1], run->fold_spread,
+               printable(run->suspects_page), printable(run->suspects_table));
+    if (finished && run->model)
+        print_next_command((const char *[]){"predict", run->model, "IMAGE", NULL});
 }
 
 static TrainerStatus train(Trainer *trainer, const Arguments *arguments) {
@@ -78,7 +94,7 @@ static TrainerStatus train(Trainer *trainer, const Arguments *arguments) {
     if (arguments->json)
         return print_run_json(run, &info, status == TRAINER_OK) == TRAINER_OK ? status : TRAINER_ERROR;
     print_run(run, &info);
-    print_best(run, arguments->words[0], status == TRAINER_OK);
+    print_best(run, status == TRAINER_OK);
     return status;
 }
 

@@ -14,7 +14,7 @@
 
 enum { IMAGES_PER_TASK = 16, MOST_TINT = 10, DETAIL_SIDE = 40, DETAIL_BYTES = 3 * DETAIL_SIDE * DETAIL_SIDE };
 // Thumbnails meet when they lie on the same sides of PLANES random planes, in any of ROUNDS tries.
-enum { PLANES = 20, ROUNDS = 16, WINDOW = 16, NEAREST = 6 };
+enum { PLANES = 20, ROUNDS = 16, WINDOW = 16, NEAREST = 6, LEAST_CROWD = 10 };
 static const double LEAST_CONTRAST = 2; // A flatter picture has nothing to know it by.
 
 static void store_row(void *bytes, int row, const float *values, size_t count) {
@@ -168,7 +168,9 @@ bool identify(const Index *index, const Side *sides, const Pictures *known, cons
     bool ok = RESERVE(pictures->items, pictures->capacity, (size_t)index->size);
     Search search = {index, pictures->items, .sides = sides, .known = known, .stop = stop};
     for (int i = 0; ok && i < (int)known->count; i++)
-        ok = map_put(&search.by_hash, known->items[i].stamp, i) && map_put(&search.by_hash, known->items[i].content, i);
+        ok = !known->items[i].stamp || // It has no thumbnail.
+             (map_put(&search.by_hash, known->items[i].stamp, i) &&
+              map_put(&search.by_hash, known->items[i].content, i));
     ok = ok && on_images(&search, "identifying images", index->size, identify_entry);
     pictures->count = ok ? (size_t)index->size : 0;
     map_free(&search.by_hash);
@@ -274,6 +276,39 @@ static bool join_equal(Map *firsts, uint64_t hash, int picture, int *groups) {
     return first >= 0 || map_put(firsts, hash, picture);
 }
 
+static uint64_t class_key(const Index *index, int image) {
+    const Entry *entry = &index->entries[image];
+    return hash_number(1, index->detector || !entry->objects ? 0 : (uint64_t)index->truths[entry->first_truth].label);
+}
+
+static bool count_in(Map *counts, uint64_t key) {
+    return map_put(counts, key, MAX(map_get(counts, key), 0) + 1);
+}
+
+// A group that is most of its class shows what the class looks like, as with a fixed camera. If it were kept together,
+// the class could not be validated. So there only equal bytes count.
+static bool dissolve_crowds(const Index *index, const Pictures *pictures, int *groups) {
+    Map counts = {0}, firsts = {0};
+    bool ok = true;
+    int dissolved = 0;
+    for (int i = 0; ok && i < index->size; i++)
+        ok = count_in(&counts, class_key(index, i)) && count_in(&counts, hash_number(0, (uint64_t)groups[i]));
+    for (int i = 0; ok && i < (int)pictures->count; i++) {
+        int size = map_get(&counts, hash_number(0, (uint64_t)groups[i]));
+        if (size < LEAST_CROWD || 2 * size <= map_get(&counts, class_key(index, groups[i])))
+            continue;
+        int first = map_get(&firsts, pictures->items[i].content);
+        ok = first >= 0 || map_put(&firsts, pictures->items[i].content, i);
+        dissolved += first < 0 && groups[i] != i;
+        groups[i] = first >= 0 ? first : i;
+    }
+    if (dissolved > 0)
+        note("copies    most images of a class are nearly the same picture, so its score may be too high");
+    map_free(&counts);
+    map_free(&firsts);
+    return ok;
+}
+
 int *find_copies(const Index *index, const Pictures *pictures) {
     int count = (int)pictures->count, *groups = allocate(pictures->count, sizeof *groups);
     Search search = {index, pictures->items, .nearest = allocate(pictures->count, sizeof *search.nearest)};
@@ -304,6 +339,7 @@ int *find_copies(const Index *index, const Pictures *pictures) {
                 join(groups, i, search.nearest[i][j] - 1);
     for (int i = 0; ok && i < count; i++)
         groups[i] = group_of(groups, i);
+    ok = ok && dissolve_crowds(index, pictures, groups);
     free(search.nearest);
     free(keys);
     free(members);

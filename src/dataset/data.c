@@ -55,9 +55,37 @@ Data *data_index(const char *path, const DataRequest *request, Strings *faults) 
     return ok ? data : NULL;
 }
 
+// Entries may share their truths, so those are not changed in place.
+bool data_renumber(Data *data, const int *places, const Strings *names) {
+    Index *index = &data->index;
+    Strings copy = {0};
+    Truth *truths = strings_add_all(&copy, names) ? allocate(index->truth_count, sizeof *truths) : NULL;
+    for (Entry *entry = index->entries; truths && entry < index->entries + index->size; entry++) {
+        const Truth *own = index->truths + entry->first_truth;
+        int kept = 0, objects = 0;
+        for (int i = 0; i < entry->objects + entry->regions; i++)
+            if (places[own[i].label] >= 0) {
+                truths[entry->first_truth + (size_t)kept++] = (Truth){places[own[i].label], own[i].weight, own[i].box};
+                objects += i < entry->objects;
+            }
+        entry->side = objects > 0 || index->detector ? entry->side : SIDE_NONE;
+        entry->objects = objects;
+        entry->regions = kept - objects;
+    }
+    strings_free(truths ? &data->names : &copy);
+    if (!truths)
+        return false;
+    free(index->truths);
+    index->truths = truths;
+    data->names = copy;
+    data->classes = copy.count;
+    return true;
+}
+
 bool data_choose_sides(Data *data, SplitRules rules) {
     const SplitRecord none = {0};
     rules.path = data->path.text;
+    rules.scored = data->request.scored;
     rules.known = rules.known ? rules.known : &none;
     if (!data->request.train && !data->request.valid)
         return memset(data->sides, SIDE_NONE, (size_t)data->index.size);
@@ -102,13 +130,19 @@ bool data_take_sides(Data *data) {
     if (request->train && !data->train)
         return fail("%s: there are no training images with labels; add some", data->path.text);
     if (request->valid && !request->train && !data->valid)
-        return fail("%s: there are no images to score; add a val/ folder, or pass --all", data->path.text);
+        return fail("%s: there are no images to score; %s", data->path.text,
+                    request->scored == SCORE_TEST ? "add a test/ folder with labels, or give the test images as --data"
+                    : request->scored == SCORE_TRAIN ? "the weights were trained on none of these"
+                                                     : "add a val/ folder, or pass --all");
     char *text = data->description;
     size_t capacity = sizeof data->description;
     if (data->train)
         append_text(text, capacity, "%d training %s", data->train->size, data->valid ? "and " : "images in ");
     if (data->valid)
-        append_text(text, capacity, "%d validation images in ", data->valid->size);
+        append_text(text, capacity, "%d %s images in ", data->valid->size,
+                    request->scored == SCORE_TEST    ? "test"
+                    : request->scored == SCORE_TRAIN ? "training"
+                                                     : "validation");
     append_text(text, capacity, "%d class%s (%s%s)", data->classes, data->classes == 1 ? "" : "es", data->format,
                 data->index.holds_out && data->valid && data->train ? ", split by the seed" : "");
     if (!data->train)
@@ -141,23 +175,23 @@ void data_close(Data *data) {
     free(data);
 }
 
-// A run identifies its images once, even if the split did not need that.
+// A run identifies its images once, even if the split did not need that, and reads them back for its model file.
 size_t data_bytes(const Data *data) {
     size_t entries = (size_t)data->index.size,
            pictures = MAX(data->record.pictures.capacity, data->train ? entries : 0);
     return sizeof *data + 2 * strings_bytes(&data->names) + index_bytes(&data->index) +
-           entries * (sizeof(int) + sizeof(Side)) + pictures * sizeof(Picture) +
+           entries * (sizeof(int) + sizeof(Side)) + (data->train ? 4 : 1) * pictures * sizeof(Picture) +
            strings_bytes(&data->record.pictures.paths);
 }
 
-bool data_write_record(const Data *data, const char *path, const char *comment, const atomic_bool *stop) {
+bool data_write_record(const Data *data, const char *path, const atomic_bool *stop) {
     if (data->record.pictures.count > 0)
-        return record_write(path, &data->index, &data->record, comment);
+        return record_write(path, &data->index, &data->record);
     SplitRecord record = data->record;
     bool ok = identify(&data->index, data->sides, &(Pictures){0}, stop, &record.pictures);
     for (int i = 0; ok && i < data->index.size; i++)
         record.pictures.items[i].side = data->sides[i];
-    ok = ok && record_write(path, &data->index, &record, comment);
+    ok = ok && record_write(path, &data->index, &record);
     pictures_free(&record.pictures);
     return ok;
 }

@@ -26,6 +26,9 @@ typedef struct {
 
 // Builds the index, on the team. With `faults`, those that leave the data usable for checking go there.
 Data *data_index(const char *path, const DataRequest *request, Strings *faults);
+// Gives the classes other names and numbers. A class whose place is -1 is left out, and so is a classifier's image of
+// it.
+bool data_renumber(Data *data, const int *places, const Strings *names);
 // Fills `sides`. `rules.path` is set here.
 bool data_choose_sides(Data *data, SplitRules rules);
 // Makes the splits from `sides`.
@@ -36,7 +39,7 @@ void data_close(Data *data);
 size_t data_bytes(const Data *data); // the memory that it holds
 
 // Identifies the images first, if the split did not need that.
-bool data_write_record(const Data *data, const char *path, const char *comment, const atomic_bool *stop);
+bool data_write_record(const Data *data, const char *path, const atomic_bool *stop);
 
 // The images in a folder and below it, sorted. The caller frees the list even after a failure.
 bool list_images(const char *folder, Strings *paths);

@@ -112,16 +112,18 @@ static bool read_keys(Section *section, const char *path, const DataRequest *req
     description->hold_out |= inner.hold_out;
     description->classes = section_int(section, "classes", description->classes, 1, MAX_CLASSES);
     bool has_valid = section_text(section, "valid", "")[0];
-    bool needs_train = request->train || (request->valid && description->hold_out && !has_valid);
+    bool needs_train =
+        request->train || request->scored == SCORE_TRAIN || (request->valid && description->hold_out && !has_valid);
     if (!follows && needs_train && !section_text(section, "train", "")[0])
         section_fault(section, "train", "there are no training images; add train = a list, a folder or an IDX file");
-    if (!follows && request->valid && !request->train && !has_valid && !description->hold_out)
+    if (!follows && request->valid && !request->train && !has_valid && !description->hold_out &&
+        request->scored == SCORE_VAL)
         section_fault(section, "valid", "there are no validation images; add valid = a list, a folder or an IDX file");
     // Without `valid`, validation folders inside the training folder still count.
     Side train_side = description->hold_out && !has_valid ? SIDE_NONE : SIDE_TRAIN;
     bool ok = read_source(section, "train", needs_train, train_side, description) &&
               read_source(section, "valid", request->valid, SIDE_VAL, description) &&
-              read_source(section, "test", false, SIDE_TEST, description) &&
+              read_source(section, "test", request->scored == SCORE_TEST, SIDE_TEST, description) &&
               read_class_names(section, needs_images, description) &&
               read_settings(section, path, own_folder, &description->settings);
     description->places = of_lists;

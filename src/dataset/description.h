@@ -15,6 +15,7 @@ typedef struct {
     bool hold_out;              // Also split a .data file's training images, if it names no validation images.
     const Strings *known_names; // The data's classes are matched with these, and take their numbers. Not for training.
     PixelRange range;
+    Scored scored;
 } DataRequest;
 
 // What only a .data file gives; NULL or 0 where it gives none.

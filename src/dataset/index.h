@@ -10,6 +10,9 @@
 typedef enum __attribute__((packed)) { SIDE_TRAIN, SIDE_VAL, SIDE_TEST, SIDE_NONE } Side;
 extern const char *const SIDE_NAMES[SIDE_NONE + 1];
 
+// The images that are to be scored. They take the place of the validation images.
+typedef enum { SCORE_VAL, SCORE_TRAIN, SCORE_TEST } Scored;
+
 // The weights that mark a region which is neither an object nor background.
 enum { WEIGHT_DIFFICULT = 0, WEIGHT_CROWD = -1 };
 
@@ -25,7 +28,8 @@ typedef struct {
 
 typedef struct {
     bool detector;
-    bool holds_out; // The user named no validation images, so some of the training images must serve.
+    bool holds_out;      // The user named no validation images, so some of the training images must serve.
+    bool tests_validate; // The user named only test images, so those serve.
     int size;
     Entry *entries;
     Truth *truths;

@@ -188,6 +188,10 @@ static Side side_for_training(const Index *index, const Entry *entry, const Pict
 // Data with some of the run's held-out images is its own. Any other is scored whole.
 static bool choose_scored(const Index *index, const SplitRules *rules, const Pictures *pictures, Side *sides) {
     int held = 0, trained = 0, total = 0, recorded = 0;
+    for (int i = 0; rules->scored != SCORE_VAL && i < index->size; i++)
+        sides[i] = rules->scored == SCORE_TRAIN && sides[i] == SIDE_TRAIN && pictures->items[i].side == SIDE_TRAIN
+                       ? SIDE_VAL
+                       : SIDE_NONE;
     for (int i = 0; i < index->size; i++) {
         total += sides[i] == SIDE_TRAIN;
         held += sides[i] == SIDE_TRAIN && pictures->items[i].side == SIDE_VAL;
@@ -220,13 +224,14 @@ static bool follow_past(const Index *index, int classes, const SplitRules *rules
         pasts[groups[i]] |= (uint8_t)(1 << pictures->items[i].side | WAS_INHERITED * pictures->items[i].is_inherited);
     for (int i = 0; i < index->size; i++) {
         Picture *picture = &pictures->items[i];
-        is_fixed |= rules->known->is_fixed && picture->is_settled && !(rules->scores_all && index->holds_out);
+        is_fixed |= rules->known->is_fixed && picture->is_settled && !(rules->scores_all && index->holds_out) &&
+                    rules->scored == SCORE_VAL;
         picture->is_inherited = pasts[groups[i]] & WAS_INHERITED;
         const Entry *own = &index->entries[i], *first = &index->entries[groups[i]];
         at_odds += !index->detector && own->objects && first->objects &&
                    index->truths[own->first_truth].label != index->truths[first->first_truth].label;
-        dropped += sides[i] == SIDE_VAL && picture->is_inherited;
-        if (!rules->scores || !index->holds_out)
+        dropped += sides[i] == SIDE_VAL && picture->is_inherited && rules->scored == SCORE_VAL;
+        if (!rules->scores || (!index->holds_out && rules->scored == SCORE_VAL && sides[i] == SIDE_VAL))
             sides[i] = side_for_training(index, &index->entries[i], picture, pasts[groups[i]]);
     }
     for (int i = 0; is_fixed && i < index->size; i++) {
@@ -236,8 +241,8 @@ static bool follow_past(const Index *index, int classes, const SplitRules *rules
     if (at_odds > 0)
         warn("%s: %d images are copies of one with another class; `trainer check` lists them", rules->path, at_odds);
     if (dropped > 0)
-        warn("%s: %d validation images are left out, because the starting weights were trained on them or their copies",
-             rules->path, dropped);
+        warn("%s: %d validation images are left out, because the %sweights were trained on them or their copies",
+             rules->path, dropped, rules->scores ? "" : "starting ");
     bool ok = !index->holds_out || is_fixed ||
               (rules->scores ? choose_scored(index, rules, pictures, sides)
                              : deal(index, classes, pictures->items, groups, rules->seed, sides));

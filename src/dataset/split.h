@@ -31,8 +31,8 @@ RecordOutcome record_read(const char *path, bool only_binding, SplitRecord *reco
 bool record_merge(SplitRecord *record, SplitRecord *more, RecordRole role);
 // Both, for the record beside a .data file.
 bool merge_project(SplitRecord *record, const char *path, bool only_binding);
-// Its first pictures are those of the index. `comment` is a line for the caller's own use, or "".
-bool record_write(const char *path, const Index *index, const SplitRecord *record, const char *comment);
+// Its first pictures are those of the index.
+bool record_write(const char *path, const Index *index, const SplitRecord *record);
 
 typedef struct {
     const SplitRecord *known;
@@ -41,6 +41,7 @@ typedef struct {
     bool scores_all; // Data without validation images is scored whole.
     const atomic_bool *stop;
     const char *path; // for messages
+    Scored scored;
 } SplitRules;
 
 // Fills `sides`, which has one for each entry. The user's own split is kept, and otherwise each image that is not known

@@ -2,6 +2,7 @@
 #include "base/lines.h"
 #include "base/map.h"
 #include "base/memory.h"
+#include "base/write.h"
 #include "dataset/split.h"
 
 #include <inttypes.h>
@@ -14,7 +15,6 @@ static const char DIGITS[] = "0123456789abcdef";
 typedef struct {
     const Index *index;
     const SplitRecord *record;
-    const char *comment;
 } Writing;
 
 static bool write_lines(FILE *stream, const void *context) {
@@ -25,9 +25,8 @@ static bool write_lines(FILE *stream, const void *context) {
     size_t count = 0;
     for (size_t i = 0; i < pictures->count; i++)
         binding |= pictures->items[i].is_inherited;
-    fprintf(stream, FIRST_LINE "\n%s%sstart %d %d %" PRIx64 " %" PRIx64 " %" PRIx64 "\n", writing->comment,
-            writing->comment[0] ? "\n" : "", binding, record->is_fixed, record->seed, record->fingerprints[0],
-            record->fingerprints[1]);
+    fprintf(stream, FIRST_LINE "\nstart %d %d %" PRIx64 " %" PRIx64 " %" PRIx64 "\n", binding, record->is_fixed,
+            record->seed, record->fingerprints[0], record->fingerprints[1]);
     for (int i = 0; i < (int)pictures->count; i++) {
         const Picture *picture = &pictures->items[i];
         const Index *index = writing->index;
@@ -51,8 +50,8 @@ static bool write_lines(FILE *stream, const void *context) {
     return true;
 }
 
-bool record_write(const char *path, const Index *index, const SplitRecord *record, const char *comment) {
-    return write_file(path, write_lines, &(Writing){index, record, comment});
+bool record_write(const char *path, const Index *index, const SplitRecord *record) {
+    return write_file(path, write_lines, &(Writing){index, record});
 }
 
 typedef struct {

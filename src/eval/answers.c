@@ -7,60 +7,62 @@
 enum { CLASSIFIER_COLUMNS = 8, DETECTOR_COLUMNS = 16, DETECTION_COLUMNS = 8 };
 enum { MOST_SHOWN_DETECTIONS = 32 };
 
-Answer answer_from(const float *probabilities, int classes, int label) {
+Answer answer_from(int image, const float *probabilities, int classes, int label) {
     int predicted = 0, rank = 0;
     for (int i = 0; i < classes; i++) {
         predicted = probabilities[i] > probabilities[predicted] ? i : predicted;
         rank += i < label ? !(probabilities[i] < probabilities[label]) : probabilities[i] > probabilities[label];
     }
-    return (Answer){label, predicted, rank, probabilities[label], probabilities[predicted]};
+    return (Answer){image, label, predicted, rank, probabilities[label], probabilities[predicted]};
 }
 
 // Many confidences round to 1. Of those, the answer that leaves the least for the truth is the worst.
 void answer_mistake(const Answer *answer, Mistake *mistake) {
-    double doubt = 1e-10 * log((double)fmaxf(answer->probability, FLT_MIN));
-    mistake->severity = answer->predicted == answer->label ? 0 : fmax(answer->confidence - doubt, DBL_MIN);
-    mistake->label = answer->label;
-    mistake->predicted = answer->predicted;
-    mistake->confidence = answer->confidence;
+    double doubt = -log((double)fmaxf(answer->probability, FLT_MIN));
+    *mistake = (Mistake){answer->image, .doubt = doubt, .label = answer->label};
+    mistake->severity = answer->predicted == answer->label ? 0 : fmax(answer->confidence + 1e-10 * doubt, DBL_MIN);
+    mistake->worst = (JudgedBox){.label = answer->predicted, .confidence = answer->confidence};
 }
 
-static bool counts(float confidence, const MapOptions *options) {
-    return confidence > (float)options->confidence_threshold;
+static bool is_shown(const Match *match, const MapOptions *options) {
+    return match->kind == MATCH_TRUTH || match->confidence > threshold_of(options, match->label);
 }
 
-static JudgedBox judged_truth(const BoxAnswer *answer, int index, const MapOptions *options) {
-    bool found = counts(answer->matches.items[index].confidence, options);
-    return (JudgedBox){answer->truths[index].box, answer->truths[index].label, 0, found ? BOX_FOUND : BOX_MISSED};
-}
-
-static const Match *match_of(const BoxAnswer *answer, size_t detection) {
-    return &answer->matches.items[(size_t)answer->truth_count + detection];
-}
-
-static JudgedBox judged_detection(const BoxAnswer *answer, size_t index, const MapOptions *options) {
-    const Match *match = match_of(answer, index);
+static JudgedBox judged(const Match *match, const MapOptions *options) {
+    if (match->kind == MATCH_TRUTH)
+        return (JudgedBox){match->box, match->label, 0,
+                           match->confidence > threshold_of(options, match->label) ? BOX_FOUND : BOX_MISSED};
     BoxResult result = match->right & 1                             ? BOX_RIGHT
+                       : match->ignored & 1                         ? BOX_IGNORED
                        : match->iou > (float)options->iou_threshold ? BOX_DUPLICATE
                                                                     : BOX_FALSE;
-    return (JudgedBox){answer->detections.items[index].box, match->label, match->confidence, result};
+    return (JudgedBox){match->box, match->label, match->confidence, result};
 }
 
-static void note_box(Mistake *mistake, JudgedBox box, int room) {
-    mistake->counts[box.result]++;
-    mistake->severity += box.result == BOX_MISSED ? 1 : box.result == BOX_RIGHT ? 0 : box.confidence;
-    if (box.result != BOX_RIGHT && mistake->box_count < room)
-        mistake->boxes[mistake->box_count++] = box;
+// A sure detection far from any label suggests a missing label. A label that nothing comes near may be wrong, but is
+// more often only hard.
+static double doubt_in(const Match *match, BoxResult result) {
+    return result == BOX_FALSE    ? match->confidence * (1 - match->iou)
+           : result == BOX_MISSED ? (1 - match->confidence) / 2
+                                  : 0;
 }
 
-void box_mistake(const BoxAnswer *answer, const MapOptions *options, Mistake *mistake) {
-    for (size_t i = 0; i < answer->detections.count && counts(match_of(answer, i)->confidence, options); i++)
-        note_box(mistake, judged_detection(answer, i, options), MOST_SHOWN_DETECTIONS);
-    const BoxResult by_importance[] = {BOX_MISSED, BOX_FOUND};
-    for (int round = 0; round < COUNT_OF(by_importance); round++)
-        for (int i = 0; i < answer->truth_count; i++)
-            if (judged_truth(answer, i, options).result == by_importance[round])
-                note_box(mistake, judged_truth(answer, i, options), MOST_MISTAKE_BOXES);
+void box_mistake(const Match *matches, size_t count, const MapOptions *options, Mistake *mistake) {
+    const BoxResult by_importance[] = {BOX_FALSE, BOX_DUPLICATE, BOX_MISSED, BOX_FOUND, BOX_RIGHT};
+    *mistake = (Mistake){.image = matches->image};
+    for (const BoxResult *result = by_importance; result < by_importance + COUNT_OF(by_importance); result++)
+        for (const Match *match = matches; match < matches + count; match++) {
+            JudgedBox box = judged(match, options);
+            if (box.result != *result || !is_shown(match, options))
+                continue;
+            mistake->counts[box.result]++;
+            mistake->severity += box.result == BOX_MISSED ? 1 : box.result == BOX_RIGHT ? 0 : box.confidence;
+            if (doubt_in(match, box.result) > mistake->doubt)
+                mistake->doubt = doubt_in(match, box.result), mistake->worst = box;
+            int room = match->kind == MATCH_TRUTH ? MOST_MISTAKE_BOXES : MOST_SHOWN_DETECTIONS;
+            if (box.result != BOX_RIGHT && mistake->box_count < room)
+                mistake->boxes[mistake->box_count++] = box;
+        }
 }
 
 void table_heading(const AnswerTable *table, bool detector) {
@@ -92,7 +94,7 @@ void table_add_answer(const AnswerTable *table, const char *file, const Answer *
 }
 
 // `truth` may be NULL.
-static void put_box_row(const AnswerTable *table, const char *file, JudgedBox box, const Truth *truth, double iou) {
+static void put_box_row(const AnswerTable *table, const char *file, JudgedBox box, const Match *truth, double iou) {
     int column = 0;
     csv_text(table->stream, &column, file);
     if (box.result != BOX_MISSED) {
@@ -111,17 +113,17 @@ static void put_box_row(const AnswerTable *table, const char *file, JudgedBox bo
     csv_end(table->stream, &column, DETECTOR_COLUMNS);
 }
 
-void table_add_boxes(const AnswerTable *table, const char *file, const BoxAnswer *answer, const MapOptions *options) {
+void table_add_boxes(const AnswerTable *table, const char *file, const Matches *matches, const MapOptions *options) {
+    const Match *first = matches->items, *end = first + matches->count;
     size_t shown = 0;
-    for (; shown < answer->detections.count && counts(match_of(answer, shown)->confidence, options); shown++) {
-        const Match *match = match_of(answer, shown);
-        put_box_row(table, file, judged_detection(answer, shown, options),
-                    match->truth < 0 ? NULL : &answer->truths[match->truth], match->iou);
-    }
-    for (int i = 0; i < answer->truth_count; i++)
-        if (judged_truth(answer, i, options).result == BOX_MISSED)
-            put_box_row(table, file, judged_truth(answer, i, options), &answer->truths[i], NAN);
-    if (shown > 0 || answer->truth_count > 0)
+    for (const Match *match = first; match < end; shown += is_shown(match++, options))
+        if (match->kind == MATCH_DETECTION && is_shown(match, options))
+            put_box_row(table, file, judged(match, options), match->truth < 0 ? NULL : &first[match->truth],
+                        match->iou);
+    for (const Match *match = first; match < end; match++)
+        if (judged(match, options).result == BOX_MISSED)
+            put_box_row(table, file, judged(match, options), match, NAN);
+    if (shown > 0)
         return;
     int column = 0;
     csv_text(table->stream, &column, file);

@@ -54,6 +54,8 @@ static float confidence_of(const MatchPool *pool, int step) {
 }
 
 static void count_false(MatchPool *pool, const Match *match) {
+    if (match->ignored & 1)
+        return;
     int32_t bits;
     memcpy(&bits, &match->confidence, sizeof bits);
     int step = MIN(MAX((bits >> DROPPED_BITS) - FIRST_STEP, 0), STEPS - 1);
@@ -104,6 +106,6 @@ void pool_finish(MatchPool *pool) {
             int64_t count = pool->counts[(size_t)label * COUNTS + (size_t)step];
             if (count > 0)
                 matches->items[matches->count++] =
-                    (Match){label, confidence_of(pool, step), .kind = MATCH_POOLED, .count = count};
+                    (Match){label, confidence_of(pool, step), .kind = MATCH_POOLED, .image = -1, .count = count};
         }
 }

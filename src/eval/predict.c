@@ -100,17 +100,20 @@ static bool run_batch(Predictor *predictor, const Strings *files, int first) {
 }
 
 static bool list_detections(Predictor *predictor, int image, const MapOptions *options, TrainerPrediction *prediction) {
-    if (!inference_detections(&predictor->inference, image, predictor->sizes[image],
-                              (float)options->confidence_threshold, (float)options->nms, &predictor->found) ||
+    float least = 1;
+    for (int i = 0; i < prediction->class_count; i++)
+        least = fminf(least, threshold_of(options, i));
+    if (!inference_detections(&predictor->inference, image, predictor->sizes[image], least, (float)options->nms,
+                              &predictor->found) ||
         !RESERVE(predictor->detections, predictor->capacity, predictor->found.count))
         return false;
     for (size_t i = 0; i < predictor->found.count; i++) {
         const Detection *found = &predictor->found.items[i];
-        predictor->detections[i] =
-            (TrainerDetection){found->label, found->confidence, found->box.x, found->box.y, found->box.w, found->box.h};
+        if (found->confidence > threshold_of(options, found->label))
+            predictor->detections[prediction->detection_count++] = (TrainerDetection){
+                found->label, found->confidence, found->box.x, found->box.y, found->box.w, found->box.h};
     }
     prediction->detections = predictor->detections;
-    prediction->detection_count = (int)predictor->found.count;
     return true;
 }
 

@@ -3,7 +3,8 @@
 
 #include "base/text.h"
 #include "eval/inference.h"
-#include "eval/map.h"
+#include "eval/match.h"
+#include "trainer.h"
 
 enum { MOST_PREDICTED_AT_ONCE = 32 };
 

@@ -1,9 +1,9 @@
 #include "export/onnx.h"
 
-#include "base/files.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/write.h"
 #include "export/layers.h"
 #include "export/resize.h"
 #include "trainer.h"
@@ -14,8 +14,7 @@
 // Fields of onnx.proto.
 enum { MODEL_IR = 1, MODEL_PRODUCER = 2, MODEL_PRODUCER_VERSION = 3, MODEL_GRAPH = 7, MODEL_OPSET = 8 };
 enum { MODEL_METADATA = 14, OPSET_VERSION = 2, GRAPH_NAME = 2, ENTRY_KEY = 1, ENTRY_VALUE = 2 };
-// Older runtimes read the older set of operators. Only the newer one can filter as it resizes.
-enum { PLAIN_IR = 7, PLAIN_OPSET = 13, RESIZING_IR = 8, RESIZING_OPSET = 18 };
+enum { IR = 7, OPSET = 13 };                      // which older runtimes read too
 static const size_t MOST_MODEL_BYTES = INT32_MAX; // of any protocol buffer
 static const char PRODUCER[] = "trainer";
 
@@ -70,13 +69,11 @@ static void put_number(Message *header, const char *key, double value) {
     put_metadata(header, key, text);
 }
 
-static void put_names(Message *header, const Strings *names) {
-    cJSON *list = cJSON_CreateArray();
-    for (int i = 0; i < names->count; i++)
-        json_add_string(list, NULL, strings_at(names, i));
+// It deletes the list.
+static void put_list(Message *header, const char *key, cJSON *list) {
     char *text = json_text(list, false);
     header->lacked_memory |= !text;
-    put_metadata(header, "names", text ? text : "");
+    put_metadata(header, key, text ? text : "");
     free(text);
     cJSON_Delete(list);
 }
@@ -86,6 +83,10 @@ static void put_suppression(Message *header, const OnnxModel *model) {
     while (!last->head)
         last--;
     put_number(header, "confidence_threshold", model->threshold);
+    cJSON *thresholds = cJSON_CreateArray();
+    for (int i = 0; i < model->names->count; i++)
+        json_add_number(thresholds, NULL, model->thresholds ? model->thresholds[i] : model->threshold);
+    put_list(header, "class_thresholds", thresholds);
     put_number(header, "nms_threshold", model->nms);
     put_metadata(header, "nms_kind", NMS_KIND_NAMES[last->head->nms_kind]);
     if (last->head->nms_kind != NMS_DEFAULT)
@@ -98,9 +99,15 @@ static void build_header(Message *header, const OnnxModel *model) {
     Message opset = {0};
     put_text(header, MODEL_PRODUCER, PRODUCER);
     put_text(header, MODEL_PRODUCER_VERSION, TRAINER_VERSION);
-    put_integer(&opset, OPSET_VERSION, model->with_resize ? RESIZING_OPSET : PLAIN_OPSET);
+    put_integer(&opset, OPSET_VERSION, OPSET);
     put_message(header, MODEL_OPSET, &opset);
-    put_names(header, model->names);
+    cJSON *names = cJSON_CreateArray();
+    for (int i = 0; i < model->names->count; i++)
+        json_add_string(names, NULL, strings_at(model->names, i));
+    put_list(header, "names", names);
+    PixelRange range = model->input.range;
+    if (range.high > range.low)
+        put_list(header, "pixel_range", cJSON_CreateFloatArray((float[]){range.low, range.high}, 2));
     put_number(header, "width", model->input.width);
     put_number(header, "height", model->input.height);
     put_metadata(header, "resize", fits[model->input.fit]);
@@ -126,7 +133,7 @@ bool onnx_write(const OnnxModel *model, const char *path) {
     Graph graph = {0};
     Message header = {0};
     bool ok = fits_a_file(path, model->network->learned_count * sizeof(float)) && build_graph(&graph, model);
-    put_integer(&header, MODEL_IR, model->with_resize ? RESIZING_IR : PLAIN_IR);
+    put_integer(&header, MODEL_IR, IR);
     build_header(&header, model);
     put_length(&header, MODEL_GRAPH, graph.message.size);
     if (ok && (header.lacked_memory || graph.message.lacked_memory))
@@ -136,15 +143,4 @@ bool onnx_write(const OnnxModel *model, const char *path) {
     free(header.bytes);
     free(graph.message.bytes);
     return ok;
-}
-
-// The version of the format takes two bytes, and the producer's name follows its own two.
-bool is_own_onnx(const char *path) {
-    char start[4 + sizeof PRODUCER - 1];
-    FILE *stream = fopen(path, "rbe");
-    bool own = stream && fread(start, sizeof start, 1, stream) == 1 && start[3] == sizeof PRODUCER - 1 &&
-               memcmp(start + 4, PRODUCER, sizeof PRODUCER - 1) == 0;
-    if (stream)
-        fclose(stream);
-    return own;
 }

@@ -10,9 +10,8 @@ typedef struct {
     const Strings *names; // of the classes
     InputShape input;
     bool with_resize;
-    double threshold, nms; // for the metadata
+    double threshold, nms;   // for the metadata
+    const float *thresholds; // NULL where each class has `threshold`
 } OnnxModel;
 
 bool onnx_write(const OnnxModel *model, const char *path);
-// Whether onnx_write() made this file.
-bool is_own_onnx(const char *path);

@@ -35,17 +35,54 @@ static Value with_bars(Graph *graph, Value image, Value size, Value network) {
     return NODE(graph, "Pad", NULL, image, bars, add_scalar(graph, LETTERBOX_GREY));
 }
 
+static Value side_of(Graph *graph, Value sides, int axis) {
+    return as_floats(graph, NODE(graph, "Squeeze", NULL, add_slice(graph, sides, 0, axis, axis + 1),
+                                 add_integers(graph, INTEGERS(0))));
+}
+
+static Value count_to(Graph *graph, Value end) {
+    return NODE(graph, "Range", NULL, add_scalar(graph, 0), end, add_scalar(graph, 1));
+}
+
+static Value triangle(Graph *graph, Value x) {
+    return NODE(graph, "Relu", NULL, add_linear(graph, NODE(graph, "Abs", NULL, x), -1, 1));
+}
+
+// Gives H x W x C a new height, and returns it as W x H x C. Each new row is a weighted sum of the old rows near it.
+// Resize has this filter too, but OpenVINO leaves it out without a word.
+static Value filter_rows(Graph *graph, Value picture, Value rows) {
+    Value old_rows = side_of(graph, NODE(graph, "Shape", NULL, picture), 0),
+          scale = NODE(graph, "Div", NULL, old_rows, rows);
+    Value reach = NODE(graph, "Max", NULL, scale, add_scalar(graph, 1));
+    Value middles = NODE(graph, "Mul", NULL, add_linear(graph, count_to(graph, rows), 1, 0.5f), scale);
+    Value centres = add_reshape(graph, add_linear(graph, middles, 1, -0.5f), INTEGERS(-1, 1));
+    Value taps = count_to(graph, NODE(graph, "Ceil", NULL, add_linear(graph, reach, 2, 1)));
+    Value near = NODE(graph, "Add", NULL, NODE(graph, "Floor", NULL, NODE(graph, "Sub", NULL, centres, reach)), taps);
+    Value inside = NODE(graph, "Min", NULL, NODE(graph, "Relu", NULL, near), add_linear(graph, old_rows, 1, -1));
+    Value shares = NODE(graph, "Mul", NULL,
+                        triangle(graph, NODE(graph, "Div", NULL, NODE(graph, "Sub", NULL, near, centres), reach)),
+                        triangle(graph, NODE(graph, "Sub", NULL, near, inside)));
+    Value across = add_integers(graph, INTEGERS(1));
+    shares = NODE(graph, "Div", NULL, shares, NODE(graph, "ReduceSum", NULL, shares, across));
+    Value taken = NODE(graph, "Gather", NULL, picture, NODE(graph, "Cast", WITH(INTEGER_IS("to", TYPE_INT64)), inside));
+    Value weighted =
+        NODE(graph, "Mul", NULL, as_floats(graph, taken), add_reshape(graph, shares, INTEGERS(0, 0, 1, 1)));
+    Value sums = NODE(graph, "ReduceSum", WITH(INTEGER_IS("keepdims", 0)), weighted, across);
+    return NODE(graph, "Transpose", WITH(INTEGERS_ARE("perm", 1, 0, 2)), sums);
+}
+
 Value add_fitting(Graph *graph, const InputShape *input, Value picture, Value *size) {
     Value network = add_integers(graph, INTEGERS(input->height, input->width));
     *size = resized_size(graph, input, picture, network);
+    for (int axis = 0; input->antialias && axis < 2; axis++)
+        picture = filter_rows(graph, picture, side_of(graph, *size, axis));
     Value planes = NODE(graph, "Transpose", WITH(INTEGERS_ARE("perm", 2, 0, 1)), picture);
-    Value batch = as_floats(graph, NODE(graph, "Unsqueeze", NULL, planes, add_integers(graph, INTEGERS(0))));
-    Value sides = add_concat(graph, 0, (Value[]){add_integers(graph, INTEGERS(1, input->channels)), *size}, 2);
-    const char *coordinates = input->antialias ? "half_pixel" : "align_corners";
-    Value image = NODE(graph, "Resize",
-                       WITH(TEXT_IS("mode", "linear"), TEXT_IS("coordinate_transformation_mode", coordinates),
-                            INTEGER_IS("antialias", input->antialias), INTEGER_IS("exclude_outside", input->antialias)),
-                       batch, (Value){""}, (Value){""}, sides);
+    Value image = as_floats(graph, NODE(graph, "Unsqueeze", NULL, planes, add_integers(graph, INTEGERS(0))));
+    if (!input->antialias)
+        image = NODE(graph, "Resize",
+                     WITH(TEXT_IS("mode", "linear"), TEXT_IS("coordinate_transformation_mode", "align_corners")), image,
+                     (Value){""}, (Value){""},
+                     add_concat(graph, 0, (Value[]){add_integers(graph, INTEGERS(1, input->channels)), *size}, 2));
     image = add_linear(graph, image, 1.0f / 255, 0);
     if (input->fit != FIT_STRETCH)
         image = (input->fit == FIT_COVER ? centre_of : with_bars)(graph, image, *size, network);

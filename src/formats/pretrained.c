@@ -13,13 +13,19 @@ typedef struct {
     char text[256];
 } TensorName;
 
-// The key's value names the layer's module and then, after a comma, the module of its batch norm.
+// The key's value names the layer's module and then, after a comma, the module of its batch norm. A NULL key
+// gives trainer's own names.
 static TensorName name_of(const Layer *layer, const char *key, ParameterKind kind) {
     static const char *const parts[PARAMETER_KINDS] = {"weight", "bias", "weight", "running_mean", "running_var"};
+    TensorName name;
+    if (!key) {
+        snprintf(name.text, sizeof name.text, "layers.%d.%s", layer->index,
+                 kind == PARAMETER_SCALES ? "scale" : parts[kind]);
+        return name;
+    }
     const char *module = section_text(layer->section, key, ""), *comma = strchr(module, ',');
     if (comma && kind != PARAMETER_WEIGHTS)
         module = comma + 1 + strspn(comma + 1, " \t");
-    TensorName name;
     snprintf(name.text, sizeof name.text, "%.*s.%s", (int)strcspn(module, ", \t"), module, parts[kind]);
     return name;
 }
@@ -31,6 +37,26 @@ static TensorShape shape_of(const Layer *layer, const ParameterArray *array) {
     if (layer->operation.op == OP_CONNECTED)
         return (TensorShape){2, {array->rows, (int64_t)array->channels * array->taps}};
     return (TensorShape){CONVOLUTION_RANK, {array->rows, array->channels, window->size_y, window->size_x}};
+}
+
+bool is_own_model(const Safetensors *file) {
+    return strcmp(json_string(file->metadata, "format"), MODEL_FORMAT) == 0;
+}
+
+void describe_tensors(cJSON *header, const Network *network) {
+    double offsets[2] = {0, 0};
+    for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++)
+        for (const ParameterArray *array = layer->arrays; array < layer->arrays + layer->array_count; array++) {
+            cJSON *entry = json_add_object(header, name_of(layer, NULL, array->kind).text);
+            json_add_string(entry, "dtype", "F32");
+            cJSON *sides = json_add_array(entry, "shape");
+            TensorShape shape = shape_of(layer, array);
+            for (int i = 0; i < shape.rank; i++)
+                json_add_number(sides, NULL, shape.sides[i]);
+            offsets[0] = offsets[1];
+            offsets[1] += (double)(array_floats(array) * sizeof(float));
+            json_add_interval(entry, "data_offsets", offsets);
+        }
 }
 
 // Timm and torchvision give some networks' tensors different names. The first layer shows whose file this is.
@@ -75,7 +101,7 @@ static bool make_normaliser(const Layer *layer, float *ours) {
 static bool read_layer(Safetensors *file, const Layer *layer, const char *key, StateArray to, uint32_t *checksum) {
     size_t count = layer->parameters_end - layer->parameters_start;
     float *ours = allocate(count, sizeof *ours);
-    bool normalises = section_has(layer->section, "input_mean");
+    bool normalises = key && section_has(layer->section, "input_mean");
     bool ok = ours && (!normalises || make_normaliser(layer, ours));
     for (int i = 0; ok && !normalises && i < layer->array_count; i++)
         ok = read_array(file, layer, &layer->arrays[i], key, ours);
@@ -98,13 +124,13 @@ static bool has_arrays(const Safetensors *file, const Layer *layer, const char *
 
 static bool read_network(Safetensors *file, const Network *network, bool training, StateArray to, int *loaded,
                          uint32_t *checksum) {
-    const char *key = naming_key(network, file), *cfg = config_path(network->config);
+    const char *key = is_own_model(file) ? NULL : naming_key(network, file), *cfg = config_path(network->config);
     int named = 0;
     for (*loaded = 0; *loaded < network->layer_count; ++*loaded) {
         const Layer *layer = &network->layers[*loaded];
         if (layer->array_count == 0)
             continue;
-        if (!section_has(layer->section, key) && !section_has(layer->section, "input_mean"))
+        if (key && !section_has(layer->section, key) && !section_has(layer->section, "input_mean"))
             break;
         if (training && is_class_layer(network, layer) && !has_arrays(file, layer, key))
             break;
@@ -112,12 +138,12 @@ static bool read_network(Safetensors *file, const Network *network, bool trainin
             return fail("for layer %d of %s, %s", layer->index, cfg, error_message());
         named++;
     }
-    if (named == 0)
+    if (named == 0 && key)
         return fail("the layers of %s do not name their tensors; use `trainer new` with --from resnet18, or another "
                     "shipped network, and --weights",
                     cfg);
     // A deeper network of the same family has every tensor that a shallower one needs.
-    const char *unread = safetensors_unread(file, CONVOLUTION_RANK);
+    const char *unread = key || *loaded == network->layer_count ? safetensors_unread(file, CONVOLUTION_RANK) : NULL;
     if (unread)
         return fail("%s has no layer for the tensor %.200s; use the weights of this network", cfg, unread);
     return training || *loaded == network->layer_count ||

@@ -12,14 +12,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MAX_HEADER_BYTES = 8 << 20, SHAPE_TEXT_BYTES = 200 };
+enum { MAX_HEADER_BYTES = 100000000, SHAPE_TEXT_BYTES = 200 };
 
-bool is_safetensors(const char *path, FILE *stream) {
+bool is_safetensors_file(const char *path) {
     // In darknet's header, the last five of these bytes are the minor version and the start of the revision.
     static const char mark[5] = "\0\0\0\0{";
     char start[sizeof mark];
-    return strcasecmp(path_extension(path), ".safetensors") == 0 ||
-           (pread(fileno(stream), start, sizeof start, 4) == sizeof start && memcmp(start, mark, sizeof mark) == 0);
+    FILE *stream = open_ordinary_file(path);
+    bool is_marked = stream && pread(fileno(stream), start, sizeof start, 4) == sizeof start &&
+                     memcmp(start, mark, sizeof mark) == 0;
+    if (stream)
+        fclose(stream);
+    return is_marked || strcasecmp(path_extension(path), ".safetensors") == 0;
 }
 
 // -1 for anything but a whole number that a file's offset can be.
@@ -47,15 +51,16 @@ static bool check_entries(const cJSON *header, int64_t data_bytes) {
     EACH_JSON(entry, header) {
         if (!read_shape(entry, &(TensorShape){0}) || offset_of(entry, 0) < 0 ||
             offset_of(entry, 1) < offset_of(entry, 0))
-            return fail("the entry for the tensor %.200s is damaged; download the file again", entry->string);
+            return fail("the entry for the tensor %.200s is damaged; copy or download the file again", entry->string);
         if (offset_of(entry, 1) > data_bytes)
-            return fail("the file is cut short, before the end of the tensor %.200s; download it again", entry->string);
+            return fail("the file is cut short, before the end of the tensor %.200s; copy or download it again",
+                        entry->string);
     }
     return true;
 }
 
 static bool not_safetensors(void) {
-    return fail("this is not a safetensors file; download model.safetensors again. A .pth or .bin file must be "
+    return fail("this is not a safetensors file; copy or download it again. A .pth or .bin file must be "
                 "converted first");
 }
 
@@ -64,7 +69,7 @@ bool safetensors_open(Safetensors *file, FILE *stream) {
     struct stat status;
     uint64_t length;
     if (fstat(fileno(stream), &status) != 0 || fread(&length, sizeof length, 1, stream) != 1)
-        return fail("the file is empty or cut short; download it again");
+        return fail("the file is empty or cut short; copy or download it again");
     if (length >> 32)
         return not_safetensors();
     if (length > MAX_HEADER_BYTES)
@@ -76,17 +81,18 @@ bool safetensors_open(Safetensors *file, FILE *stream) {
     file->header = whole ? cJSON_Parse(text) : NULL;
     free(text);
     if (!whole)
-        return fail("the file is cut short, inside its header; download it again");
+        return fail("the file is cut short, inside its header; copy or download it again");
     if (!cJSON_IsObject(file->header))
         return not_safetensors();
-    cJSON_DeleteItemFromObject(file->header, "__metadata__");
+    file->metadata = cJSON_DetachItemFromObject(file->header, "__metadata__");
     file->data_start = (int64_t)(sizeof length + length);
     return check_entries(file->header, status.st_size - file->data_start);
 }
 
 void safetensors_close(Safetensors *file) {
     cJSON_Delete(file->header);
-    file->header = NULL;
+    cJSON_Delete(file->metadata);
+    file->header = file->metadata = NULL;
 }
 
 static TensorShape squeezed(TensorShape shape) {
@@ -146,7 +152,8 @@ static const NumberType NUMBER_TYPES[] = {
 static bool read_values(const Safetensors *file, const cJSON *entry, const NumberType *type, size_t count,
                         float *values) {
     if ((size_t)(offset_of(entry, 1) - offset_of(entry, 0)) != count * type->bytes)
-        return fail("the size of the tensor %s does not agree with its shape; download the file again", entry->string);
+        return fail("the size of the tensor %s does not agree with its shape; copy or download the file again",
+                    entry->string);
     if (fseeko(file->stream, file->data_start + offset_of(entry, 0), SEEK_SET) != 0)
         return fail("cannot read the tensor %s: %s", entry->string, strerror(errno));
     for (size_t i = 0; i < count; i++) {

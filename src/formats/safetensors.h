@@ -16,12 +16,13 @@ typedef struct {
 
 typedef struct {
     FILE *stream;
-    cJSON *header; // an entry for each tensor that has not been read yet
+    cJSON *header;   // an entry for each tensor that has not been read yet
+    cJSON *metadata; // or NULL
     int64_t data_start;
 } Safetensors;
 
 // By its name, or by its first bytes, since a download cache may keep it under a name without an extension.
-bool is_safetensors(const char *path, FILE *stream);
+bool is_safetensors_file(const char *path);
 
 // Refuses a file that is cut short. Close it even after a failure; the stream stays the caller's.
 bool safetensors_open(Safetensors *file, FILE *stream);

@@ -1,8 +1,8 @@
 #include "formats/weights.h"
 
 #include "base/checksum.h"
-#include "base/files.h"
 #include "base/memory.h"
+#include "base/write.h"
 #include "formats/pretrained.h"
 #include "model/class_layers.h"
 
@@ -204,7 +204,7 @@ static bool read_open_weights(const Network *network, FILE *stream, const char *
     struct stat status;
     if (fstat(fileno(stream), &status) != 0 || !S_ISREG(status.st_mode))
         return fail("this is not a file; name a .weights file");
-    if (is_safetensors(path, stream))
+    if (is_safetensors_file(path))
         return pretrained_read(network, stream, training, to, &info->layers_loaded, &info->checksum);
     int32_t version[3];
     if (!read_header(stream, version, &info->seen))

@@ -5,6 +5,8 @@
 
 #include <stdio.h>
 
+enum { WEIGHTS_HEADER_BYTES = 20 }; // of those that trainer writes
+
 typedef struct {
     uint64_t seen;     // images trained on
     int layers_loaded; // Loading stopped before this layer; the network's layer_count if it did not.

@@ -1,7 +1,7 @@
 #include "image/draw.h"
 
-#include "base/files.h"
 #include "base/memory.h"
+#include "base/write.h"
 #include "image/read.h"
 
 #include <stdlib.h>

@@ -156,7 +156,7 @@ static bool read_sections(Network *network, const Strings *overrides) {
     return config_ok(config);
 }
 
-static Network *network_from(Config *config, const Strings *overrides) {
+Network *network_from(Config *config, const Strings *overrides) {
     Network *network = config ? allocate(1, sizeof *network) : NULL;
     if (!network) {
         config_free(config);

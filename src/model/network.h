@@ -23,7 +23,8 @@ typedef struct {
 
 // `overrides` are key=value texts for [net], or NULL. The other keys of [net] are left to whoever trains.
 Network *network_read(const char *path, const Strings *overrides);
-Network *network_parse(const char *name, const char *text); // the same for a cfg in memory
+Network *network_parse(const char *name, const char *text);      // the same for a cfg in memory
+Network *network_from(Config *config, const Strings *overrides); // It takes the Config, which may be NULL.
 void network_free(Network *network);
 
 // Each layer's output for another input size. `shapes` has layer_count items.

@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 bool path_as_value(const char *path, Path *value) {
@@ -15,27 +13,11 @@ bool path_as_value(const char *path, Path *value) {
     return path_format(value, "%s%s%s", quote, path, quote);
 }
 
-static bool resolve(const char *path, Path *resolved) {
-    return realpath(path, resolved->text) || fail("%s: cannot find its full path: %s", path, strerror(errno));
-}
-
-// The last name is kept even if it is a link, since label files are found by the names of their images' folders. A path
-// that shares only the root with the project is no part of it, and stays absolute.
 static bool write_path(FILE *stream, const char *key, const char *path, const char *folder) {
-    Path plain, parent, full, relative = {""}, value;
-    if (!path_join(&plain, ".", path) || !resolve(path_folder(plain.text).text, &parent) ||
-        !path_join(&full, parent.text, path_name(plain.text)) || !path_format(&parent, "%s/", full.text) ||
-        !path_format(&plain, "%s/", folder))
-        return false;
-    size_t shared = 0;
-    for (size_t i = 0; plain.text[i] && plain.text[i] == parent.text[i]; i++)
-        shared = plain.text[i] == '/' ? i + 1 : shared;
-    for (const char *at = plain.text + shared; *at; at++)
-        append_text(relative.text, sizeof relative.text, "%s", *at == '/' ? "../" : "");
-    append_text(relative.text, sizeof relative.text, "%s", parent.text + shared);
-    if (!path_join(&plain, ".", relative.text) ||
-        !path_format(&relative, "%s%s", plain.text[0] == '~' ? "./" : "", plain.text) ||
-        !path_as_value(shared > 1 || path[0] != '/' ? relative.text : full.text, &value))
+    Path relative, plain, value;
+    if (!path_from(&relative, folder, path) ||
+        !path_format(&plain, "%s%s", relative.text[0] == '~' ? "./" : "", relative.text) ||
+        !path_as_value(plain.text, &value))
         return false;
     fprintf(stream, "%s = %s\n", key, value.text);
     return true;
@@ -74,6 +56,5 @@ static bool write_keys(FILE *stream, const void *context) {
 }
 
 char *data_file_text(const Data *data, const char *folder) {
-    Path home;
-    return resolve(folder, &home) ? text_written_by(write_keys, &(DataFile){data, home.text}) : NULL;
+    return text_written_by(write_keys, &(DataFile){data, folder});
 }

@@ -2,6 +2,7 @@
 
 #include "base/process.h"
 #include "base/text.h"
+#include "base/write.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

@@ -1,12 +1,16 @@
 #include "new/project.h"
 
+#include "base/ledger.h"
 #include "base/text.h"
+#include "base/write.h"
 #include "formats/host_array.h"
+#include "formats/safetensors.h"
 #include "formats/weights.h"
 #include "new/data_file.h"
 #include "new/geometry.h"
 #include "new/models.h"
 #include "new/recipe.h"
+#include "run/model_file.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +24,7 @@ typedef struct {
     Project *project;
     bool keeps_data_file; // The one that was given is the one that belongs beside the cfg.
     const Model *model;   // NULL when the user named a cfg
+    cJSON *metadata;      // of a model file that the project starts from
     Survey survey;
     Source source;
     CfgEditor editor;
@@ -29,13 +34,6 @@ typedef struct {
     char *cfg_text, *data_text;
     float *parameters;
 } Draft;
-
-static bool is_free(const Path *path) {
-    struct stat status;
-    return lstat(path->text, &status) != 0 ||
-           fail("%s exists already, and `new` replaces nothing; choose another name for the cfg, or remove that file",
-                path->text);
-}
 
 static bool name_files(Draft *draft) {
     Project *project = draft->project;
@@ -48,9 +46,12 @@ static bool name_files(Draft *draft) {
         !path_format(&project->split, "%.*s.split", stem, cfg))
         return false;
     draft->keeps_data_file = same_file(project->data.text, draft->request->data);
-    return is_free(&project->cfg) && (draft->keeps_data_file || is_free(&project->data)) &&
-           is_free(&project->weights) &&
-           may_replace(project->split.text, RECORD_MARK, "choose another name for the cfg, or remove that file");
+    // Without the cfg, the others may be what an interrupted `new` left.
+    static const char fix[] = "choose another name for the cfg, or remove that file";
+    if (lstat(cfg, &(struct stat){0}) == 0)
+        return fail("%s exists already, and `new` replaces nothing; %s", cfg, fix);
+    return (draft->keeps_data_file || may_replace(project->data.text, fix)) &&
+           may_replace(project->weights.text, fix) && may_replace(project->split.text, fix);
 }
 
 static bool open_users_cfg(Draft *draft) {
@@ -58,13 +59,15 @@ static bool open_users_cfg(Draft *draft) {
     if (!path_exists(request->from))
         return fail("--from cannot be \"%s\": there is no such file; give the path of a cfg, or one of %s",
                     request->from, model_names());
-    const Network *network = draft->source.network = network_read(request->from, NULL);
+    const char *text = draft->metadata ? json_string(draft->metadata, "cfg") : NULL;
+    const Network *network = draft->source.network =
+        text ? network_parse(request->from, text) : network_read(request->from, NULL);
     if (network && network->head_count == 0)
         return fail("%s: the network has no head; end it with [softmax], [cost], [yolo] or [region]", request->from);
     return network &&
            survey_data(request->data, network->detector ? TASK_DETECTOR : TASK_CLASSIFIER, request->seed,
                        request->weights, &draft->survey) &&
-           editor_open(&draft->editor, request->from, NULL);
+           editor_open(&draft->editor, request->from, text);
 }
 
 static bool open_model(Draft *draft) {
@@ -91,7 +94,14 @@ static bool load_source(Draft *draft) {
     } else {
         note("weights   %s", weights ? weights : model ? "random" : "random, since --weights names none");
     }
-    return !weights || source_load(&draft->source, model ? model->cfg_text : NULL, weights, &draft->survey.data->names);
+    const char *text = model ? model->cfg_text : draft->metadata ? json_string(draft->metadata, "cfg") : NULL;
+    if (weights && !source_load(&draft->source, text, weights, &draft->survey.data->names))
+        return false;
+    if (draft->source.classes_kept > 0 && !draft->survey.knows_weights && draft->survey.data->index.holds_out)
+        warn("%s has no record of its run. If it was trained on these images, the scores will be too high; start from "
+             "the run's model file instead",
+             weights);
+    return true;
 }
 
 static bool read_edits(Draft *draft) {
@@ -146,7 +156,7 @@ static bool write_files(Draft *draft) {
     Path folder = path_folder(project->cfg.text);
     draft->cfg_text = editor_text(&draft->editor);
     draft->parameters = starting_parameters(&draft->source, network, draft->request->seed, draft->survey.image_boxes);
-    if (!draft->cfg_text || !draft->parameters || !make_folders(folder.text))
+    if (!draft->cfg_text || !draft->parameters || !start_ledger(folder.text))
         return false;
     if (!draft->keeps_data_file && !(draft->data_text = data_file_text(draft->survey.data, folder.text)))
         return false;
@@ -154,7 +164,7 @@ static bool write_files(Draft *draft) {
         return false;
     const Data *data = draft->survey.data;
     bool had_split = path_exists(project->split.text), has_split = had_split || data->record.pictures.count > 0;
-    if ((!has_split || data_write_record(data, project->split.text, "", NULL)) &&
+    if ((!has_split || data_write_record(data, project->split.text, NULL)) &&
         (!draft->data_text || write_text_file(project->data.text, draft->data_text)) &&
         write_text_file(project->cfg.text, draft->cfg_text))
         return true;
@@ -241,8 +251,15 @@ static bool create(Draft *draft) {
 }
 
 bool project_create(const ProjectRequest *request, Project *project) {
-    Draft draft = {.request = request, .project = project};
-    bool ok = create(&draft);
+    // A model file is both the cfg and the weights.
+    ProjectRequest whole = *request;
+    const char *model = request->from ? request->from : request->weights;
+    Draft draft = {.request = &whole, .project = project};
+    bool is_file = model && !is_model_name(model) && is_safetensors_file(model);
+    if (is_file && (draft.metadata = model_metadata(model)))
+        whole.from = model, whole.weights = request->weights ? request->weights : model;
+    bool ok = (!is_file || draft.metadata || !request->from) && create(&draft);
+    cJSON_Delete(draft.metadata);
     data_close(draft.survey.data);
     source_free(&draft.source);
     editor_free(&draft.editor);

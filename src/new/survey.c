@@ -3,7 +3,6 @@
 #include "base/memory.h"
 #include "loader/store.h"
 #include "run/beside.h"
-#include "run/migration.h"
 
 #include <stdlib.h>
 
@@ -61,15 +60,16 @@ static bool measure_boxes(Survey *survey, const char *path) {
 }
 
 // Images keep the sides that an earlier project, or the run that made the weights, gave them.
-static bool split_data(Data *data, uint64_t seed, const char *weights) {
+static bool split_data(Data *data, uint64_t seed, const char *weights, bool *is_known) {
     const char *project = data->source.settings.record.text;
     SplitRecord known = {0}, trained = {0};
-    Path prefix;
     bool ok = (!project[0] || merge_project(&known, project, false));
     for (size_t i = 0; i < known.pictures.count; i++) // That project had its own starting weights.
         known.pictures.items[i].is_inherited = false;
-    if (ok && weights && find_run(weights, &prefix))
-        ok = recall_split(prefix.text, data, false, &trained) && record_merge(&known, &trained, RECORD_OF_WEIGHTS);
+    if (ok && weights)
+        ok = recall_weights_split(weights, data, &trained);
+    *is_known = trained.pictures.count > 0;
+    ok = ok && record_merge(&known, &trained, RECORD_OF_WEIGHTS);
     ok = ok && data_choose_sides(data, (SplitRules){&known, seed, .stop = NULL}) && data_take_sides(data);
     pictures_free(&known.pictures);
     pictures_free(&trained.pictures);
@@ -79,7 +79,7 @@ static bool split_data(Data *data, uint64_t seed, const char *weights) {
 bool survey_data(const char *path, DataTask task, uint64_t seed, const char *weights, Survey *survey) {
     DataRequest request = {task, .train = true, .valid = true, .hold_out = true};
     *survey = (Survey){.data = data_index(path, &request, NULL)};
-    if (!survey->data || !split_data(survey->data, seed, weights))
+    if (!survey->data || !split_data(survey->data, seed, weights, &survey->knows_weights))
         return false;
     bool detector = survey->detector = survey->data->index.detector;
     if (!detector && survey->data->classes < 2)

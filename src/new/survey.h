@@ -11,6 +11,7 @@ typedef struct {
     double aspect;      // the median of width over height
     double small_box;   // A tenth of the boxes are smaller than this share of their image's side.
     double image_boxes; // the mean number in an image
+    bool knows_weights; // what the starting weights were trained on
 } Survey;
 
 // Opens the data, and decodes a few images. `weights` may be NULL. The caller closes `data`, even after a failure.

@@ -52,7 +52,7 @@ static bool resize_source(Source *source, const char *text, int classes) {
 static bool match_classes(Source *source, const char *weights, const Strings *names) {
     const Network *network = source->network;
     Strings old = {0};
-    if (!read_names_beside(weights, config_path(network->config), network->classes, &old)) {
+    if (!recall_names(weights, config_path(network->config), network->classes, &old)) {
         warn("%s", error_message());
         strings_free(&old);
     }

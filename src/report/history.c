@@ -1,9 +1,12 @@
 #include "report/history.h"
 
+#include "base/checksum.h"
 #include "base/lines.h"
+#include "base/write.h"
 
 #include <errno.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -20,7 +23,8 @@ static void write_heading(FILE *stream) {
         fprintf(stream, "%s_seconds%c", SPLIT_NAMES[i], i + 1 < SPLIT_COUNT ? ',' : '\n');
 }
 
-static void write_row(FILE *stream, const HistoryRow *row) {
+static bool write_row(FILE *stream, const void *context) {
+    const HistoryRow *row = context;
     locale_t users = uselocale(plain_numbers());
     for (int i = 0; i < COLUMN_COUNT; i++) {
         if (isfinite(row->values[i]))
@@ -28,6 +32,7 @@ static void write_row(FILE *stream, const HistoryRow *row) {
         fputc(i + 1 < COLUMN_COUNT ? ',' : '\n', stream);
     }
     uselocale(users);
+    return true;
 }
 
 // False for the heading, and for a row that a kill or a full disk cut short.
@@ -101,36 +106,45 @@ static bool write_kept_rows(FILE *stream, const void *context) {
     return true;
 }
 
-static bool cannot_write(const History *history) {
+static bool cannot_append(const History *history) {
     return fail("%s: cannot write: %s; free some space there, and the same command resumes", history->path.text,
                 strerror(errno));
 }
 
+static bool start_file(History *history, FileWriter *writer, const void *context) {
+    const char *path = history->path.text;
+    if (!write_file(path, writer, context) || !read_signature(path, &history->written))
+        return false;
+    FILE *stream = fopen(path, "ae");
+    if (!stream)
+        return cannot_append(history);
+    history_close(history);
+    history->stream = stream;
+    return true;
+}
+
 bool history_open(History *history, const char *path, int64_t last_step) {
     memset(history, 0, sizeof *history);
-    if (!path_format(&history->path, "%s", path) ||
-        !write_file(path, write_kept_rows, &(Copy){.history = history, .path = path, .last_step = (double)last_step}))
-        return false;
-    history->stream = fopen(path, "ae");
-    return history->stream || cannot_write(history);
+    return path_format(&history->path, "%s", path) &&
+           start_file(history, write_kept_rows,
+                      &(Copy){.history = history, .path = path, .last_step = (double)last_step});
 }
 
 bool history_add(History *history, const HistoryRow *row) {
+    Signature *written = &history->written;
+    char *text = text_written_by(write_row, row);
     remember_row(history, row);
-    write_row(history->stream, row);
-    return fflush(history->stream) == 0 || cannot_write(history);
+    if (text)
+        *written = (Signature){written->size + strlen(text), checksum_add(written->checksum, text, strlen(text))};
+    bool ok = text && note_bytes(history->path.text, *written) &&
+              ((fputs(text, history->stream) >= 0 && fflush(history->stream) == 0) || cannot_append(history));
+    free(text);
+    return ok;
 }
 
 bool history_sync(History *history) {
-    if (!path_exists(history->path.text)) {
-        FILE *stream =
-            write_file(history->path.text, write_sample, &history->steps) ? fopen(history->path.text, "ae") : NULL;
-        if (!stream)
-            return cannot_write(history);
-        fclose(history->stream);
-        history->stream = stream;
-    }
-    return fsync(fileno(history->stream)) == 0 || cannot_write(history);
+    return (path_exists(history->path.text) || start_file(history, write_sample, &history->steps)) &&
+           (fsync(fileno(history->stream)) == 0 || cannot_append(history));
 }
 
 void history_close(History *history) {

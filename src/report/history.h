@@ -1,8 +1,7 @@
 // <base>.csv: a row for each logged step, over all the jobs of a run.
 #pragma once
 
-#include "base/csv.h"
-#include "base/files.h"
+#include "base/ledger.h"
 #include "report/profile.h"
 
 // New columns go at the end. A figure that a row lacks is NaN, and an empty field.
@@ -42,6 +41,7 @@ typedef struct {
 typedef struct {
     Path path;
     FILE *stream;
+    Signature written;
     HistorySample steps, validations;
     double earlier_parts[SPLIT_COUNT]; // those of earlier jobs
 } History;

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-typedef enum { GUESSING, OVERFITTING, IMPROVING, SETTLED } Learning;
+typedef enum { GUESSING, OVERFITTING, IMPROVING, SETTLED, UNKNOWN } Learning;
 
 static const struct {
     const char *word, *advice;
@@ -18,23 +18,31 @@ static const struct {
     {"improving", "Train longer: give the same command a higher --epochs, or raise max_batches."},
     {"settled", "To do better, look for wrong labels among the mistakes in the report, add images, or try a larger "
                 "input or network. A much longer run may also gain a little."},
+    {"unknown", "Train for more steps, or validate more often."},
 };
 
-enum { FEW_IMAGES = 30 };
+enum { FEW_IMAGES = 30, LEAST_VALIDATIONS = 5 };
 static const double LEAST_USEFUL_MAP = 0.05, LEAST_CHANGE = 0.02, OVERFITTED_GAP = 0.15;
 static const double SURE_LOSS = 0.3; // With a higher loss, even a perfect score on a few images has room to improve.
-static const double LATE = 0.75;     // What happens after this share of the run is its trend.
+static const double LATE = 0.75;     // The training loss after this share of the run is its late one.
+static const double GOOD_MAP = 0.9;  // Below this, a detector whose loss still falls has more to gain.
 
 static double last_value(const HistorySample *sample, Column column) {
     return sample->rows[sample->count - 1].values[column];
 }
 
-// Of the last row up to this step, or NaN. A falling rate flattens the end of any run, so no later row is mixed in.
-static double value_at(const HistorySample *sample, Column column, double step) {
-    for (int i = sample->count - 1; i >= 0; i--)
-        if (sample->rows[i].values[COLUMN_STEP] <= step)
-            return sample->rows[i].values[column];
-    return NAN;
+// The change over the later half of the validations, along the line that fits them best. A falling rate flattens the
+// end of any run, so less would show no trend.
+static double trend_of(const HistorySample *sample, Column column) {
+    const HistoryRow *first = &sample->rows[(sample->count - 1) / 2], *last = &sample->rows[sample->count - 1];
+    double middle = 0, products = 0, squares = 0;
+    for (const HistoryRow *row = first; row <= last; row++)
+        middle += row->values[COLUMN_STEP] / (double)(last - first + 1);
+    for (const HistoryRow *row = first; row <= last; row++) {
+        products += (row->values[COLUMN_STEP] - middle) * row->values[column];
+        squares += pow(row->values[COLUMN_STEP] - middle, 2);
+    }
+    return products / squares * (last->values[COLUMN_STEP] - first->values[COLUMN_STEP]);
 }
 
 // The row with the highest value, or with `sign` -1 the lowest.
@@ -76,7 +84,8 @@ static bool is_overfitting(const History *history, Column column, Yardstick yard
     const double *best = peak_row(scores, column, 1);
     double last = last_value(scores, column), fitted = training_loss(history, 0.9, 1);
     double noise = fmax(noise_in(last, yardstick), yardstick.detector ? 0.05 : 0);
-    if (last < best[column] - noise && fitted < best[COLUMN_AVERAGE_LOSS])
+    bool has_trend = scores->count >= LEAST_VALIDATIONS;
+    if (has_trend && last < best[column] - noise && fitted < best[COLUMN_AVERAGE_LOSS])
         return true;
     if (yardstick.detector)
         return false;
@@ -84,23 +93,23 @@ static bool is_overfitting(const History *history, Column column, Yardstick yard
     if (exp(-fitted) - last > fmax(OVERFITTED_GAP, noise))
         return true;
     const double *calmest = peak_row(scores, COLUMN_VALIDATION_LOSS, -1);
-    return last_value(scores, COLUMN_VALIDATION_LOSS) > 1.25 * calmest[COLUMN_VALIDATION_LOSS] + 0.05 &&
+    return has_trend && last_value(scores, COLUMN_VALIDATION_LOSS) > 1.25 * calmest[COLUMN_VALIDATION_LOSS] + 0.05 &&
            fitted < calmest[COLUMN_AVERAGE_LOSS];
 }
 
-static bool is_improving(const History *history, Column column, Yardstick yardstick) {
+static Learning judge_trend(const History *history, Column column, Yardstick yardstick) {
     const HistorySample *scores = &history->validations;
-    double step = LATE * last_value(scores, COLUMN_STEP), last = last_value(scores, column);
-    double gain = last - value_at(scores, column, step);
-    if (last > 1 - LEAST_CHANGE / 2 && (yardstick.detector || last_value(scores, COLUMN_VALIDATION_LOSS) < SURE_LOSS))
-        return false;
-    if (isnan(gain))
-        return training_loss_is_falling(history);
-    if (yardstick.detector)
-        return gain > fmin(LEAST_CHANGE, 0.1 * last);
-    double loss = last_value(scores, COLUMN_VALIDATION_LOSS),
-           fall = value_at(scores, COLUMN_VALIDATION_LOSS, step) - loss;
-    return gain > noise_in(last, yardstick) || fall > fmax(0.05 * loss, LEAST_CHANGE);
+    double last = last_value(scores, column), loss = last_value(scores, COLUMN_VALIDATION_LOSS);
+    if (scores->count < LEAST_VALIDATIONS)
+        return training_loss_is_falling(history) ? IMPROVING : UNKNOWN;
+    if (last > 1 - LEAST_CHANGE / 2 && (yardstick.detector || loss < SURE_LOSS))
+        return SETTLED;
+    double gain = trend_of(scores, column);
+    bool improves = yardstick.detector ? gain > fmin(LEAST_CHANGE, 0.1 * last) ||
+                                             (last < GOOD_MAP && training_loss_is_falling(history))
+                                       : gain > noise_in(last, yardstick) || -trend_of(scores, COLUMN_VALIDATION_LOSS) >
+                                                                                 fmax(0.1 * loss, 2 * LEAST_CHANGE);
+    return improves ? IMPROVING : SETTLED;
 }
 
 static Learning judge_scores(const History *history, Yardstick yardstick, char *text, size_t capacity) {
@@ -116,13 +125,13 @@ static Learning judge_scores(const History *history, Yardstick yardstick, char *
                      100 * best, 100 * yardstick.commonest);
         return GUESSING;
     }
-    Learning learning = is_overfitting(history, column, yardstick) ? OVERFITTING
-                        : is_improving(history, column, yardstick) ? IMPROVING
-                                                                   : SETTLED;
+    Learning learning =
+        is_overfitting(history, column, yardstick) ? OVERFITTING : judge_trend(history, column, yardstick);
     snprintf(text, capacity, "%s",
              learning == OVERFITTING
                  ? "The model is overfitting: it learns its training images, and does much worse on new ones."
              : learning == IMPROVING ? "The model is still improving."
+             : learning == UNKNOWN   ? "There are too few validations to tell whether the model still improves."
                                      : "The model has settled.");
     return learning;
 }

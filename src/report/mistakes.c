@@ -9,13 +9,14 @@
 
 enum { CLASSIFIER_PICTURE_SIDE = 200, DETECTOR_PICTURE_SIDE = 480, MOST_DETECTOR_PICTURES = 24, PICTURE_QUALITY = 70 };
 
-const char *const BOX_RESULT_NAMES[BOX_RESULTS] = {"found", "missed", "right", "false", "duplicate"};
+const char *const BOX_RESULT_NAMES[BOX_RESULTS] = {"found", "missed", "right", "false", "duplicate", "ignored"};
 
 static bool is_worse(const Mistake *a, const Mistake *b) {
     return a->severity != b->severity ? a->severity > b->severity : a->image < b->image;
 }
 
-void mistakes_offer(Mistakes *mistakes, const Mistake *mistake) {
+void mistakes_offer(void *context, const Mistake *mistake) {
+    Mistakes *mistakes = context;
     int place = mistakes->count;
     while (place > 0 && is_worse(mistake, &mistakes->items[place - 1]))
         place--;
@@ -80,6 +81,7 @@ void mistakes_show(cJSON *list, const Mistakes *mistakes, const Split *split) {
     for (const Mistake *one = mistakes->items; one < mistakes->items + count && bytes < MOST_PICTURE_BYTES; one++) {
         cJSON *object = json_add_object(list, NULL);
         json_add_string(object, "file", split_path(split, one->image).text);
+        json_add_number(object, "severity", one->severity);
         bytes +=
             add_picture(object, split, &worker, one->image, detector ? DETECTOR_PICTURE_SIDE : CLASSIFIER_PICTURE_SIDE);
         if (detector) {
@@ -87,8 +89,8 @@ void mistakes_show(cJSON *list, const Mistakes *mistakes, const Split *split) {
             continue;
         }
         json_add_number(object, "label", one->label);
-        json_add_number(object, "predicted", one->predicted);
-        json_add_number(object, "confidence", one->confidence);
+        json_add_number(object, "predicted", one->worst.label);
+        json_add_number(object, "confidence", one->worst.confidence);
     }
     decoder_free(&worker.decoder);
 }

@@ -7,7 +7,7 @@
 enum { MOST_MISTAKES = 40, MOST_MISTAKE_BOXES = 128, MOST_PICTURE_BYTES = 1200000 };
 
 // The first two are true boxes, and the others are detections.
-typedef enum { BOX_FOUND, BOX_MISSED, BOX_RIGHT, BOX_FALSE, BOX_DUPLICATE, BOX_RESULTS } BoxResult;
+typedef enum { BOX_FOUND, BOX_MISSED, BOX_RIGHT, BOX_FALSE, BOX_DUPLICATE, BOX_IGNORED, BOX_RESULTS } BoxResult;
 extern const char *const BOX_RESULT_NAMES[BOX_RESULTS];
 
 typedef struct {
@@ -17,13 +17,12 @@ typedef struct {
     BoxResult result;
 } JudgedBox;
 
-// Plain data, so that ranks can gather it.
 typedef struct {
     int image;       // in the split
     double severity; // 0 for an image without a mistake
-    // A classifier's.
-    int label, predicted;
-    float confidence; // of the prediction
+    double doubt;    // It is higher where the label is more likely to be wrong.
+    JudgedBox worst; // the box that gives the doubt, or a classifier's prediction
+    int label;       // a classifier's
     // A detector's. The boxes leave out right detections, and any that there is no room for.
     int counts[BOX_RESULTS], box_count;
     JudgedBox boxes[MOST_MISTAKE_BOXES];
@@ -35,6 +34,7 @@ typedef struct {
     int count;
 } Mistakes;
 
-void mistakes_offer(Mistakes *mistakes, const Mistake *mistake);
+typedef void MistakeHandler(void *context, const Mistake *mistake);
+MistakeHandler mistakes_offer; // to a Mistakes
 // Adds them to a page's array, with their pictures, as far as a small page has room.
 void mistakes_show(cJSON *list, const Mistakes *mistakes, const Split *split);

@@ -1,6 +1,6 @@
 #include "report/page.h"
 
-#include "base/files.h"
+#include "base/write.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,14 +10,13 @@ __asm__(".pushsection .rodata\n"
         "PAGE_START: .incbin \"src/report/template/page.html\"\n.byte 0\n"
         "PAGE_SCRIPTS: .incbin \"src/report/template/charts.js\"\n"
         ".incbin \"src/report/template/score.js\"\n"
+        ".incbin \"src/report/template/suspects.js\"\n"
         ".incbin \"src/report/template/run.js\"\n"
         ".incbin \"src/report/template/compare.js\"\n"
         ".incbin \"src/report/template/bench.js\"\n.byte 0\n"
         ".popsection");
 extern const char PAGE_START[] __attribute__((visibility("hidden")));
 extern const char PAGE_SCRIPTS[] __attribute__((visibility("hidden")));
-
-enum { MOST_PAGE_BYTES = 1 << 28 };
 
 static bool write_page(FILE *stream, const void *json) {
     fputs(PAGE_START, stream);
@@ -38,14 +37,4 @@ bool page_write(const char *path, const cJSON *figures) {
     bool ok = json && write_file(path, write_page, json);
     free(json);
     return ok;
-}
-
-cJSON *page_read(const char *path) {
-    char *text = (char *)read_file(path, MOST_PAGE_BYTES, &(size_t){0});
-    const char *start = text ? strstr(text, PAGE_MARK) : NULL;
-    cJSON *figures = start ? cJSON_Parse(start + strlen(PAGE_MARK)) : NULL;
-    if (text && !figures)
-        error_set("%s: this is not a page that trainer wrote", path);
-    free(text);
-    return figures;
 }

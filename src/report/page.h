@@ -7,5 +7,3 @@
 #define PAGE_MARK "<script type=\"application/json\" id=\"figures\">"
 
 bool page_write(const char *path, const cJSON *figures);
-// The figures of a page that page_write() made, or NULL.
-cJSON *page_read(const char *path);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/write.h"
 #include "image/draw.h"
 #include "image/read.h"
 #include "loader/loader.h"

@@ -6,7 +6,6 @@
 #include "dist/ranks.h"
 #include "report/learning.h"
 #include "report/listeners.h"
-#include "report/page.h"
 #include "report/run_page.h"
 #include "report/trace.h"
 #include "report/verdict.h"
@@ -71,8 +70,7 @@ static bool find_yardstick(const RunFacts *facts, Yardstick *yardstick) {
     return true;
 }
 
-bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler, Snapshot start, int64_t logged_step,
-                   bool resumed) {
+bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler, Snapshot start, int64_t logged_step) {
     Reporter *reporter = *opened = is_first_rank() ? allocate(1, sizeof *reporter) : NULL;
     if (!reporter)
         return !is_first_rank();
@@ -81,13 +79,13 @@ bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler,
     reporter->progress = (TrainerProgress){.event = TRAINER_STEPPED, .what = "training", .total = facts->max_batches};
     reporter->progress.images_per_second = reporter->progress.cores_used = reporter->progress.gpu_utilisation = NAN;
     take_snapshot(reporter, start);
-    if (!history_open(&reporter->history, path_sparing_others(facts->prefix, ".csv", HISTORY_MARK).text, logged_step))
+    if (!history_open(&reporter->history, facts->history.text, logged_step))
         return false;
     if (!find_yardstick(facts, &reporter->yardstick))
         return false;
     if (facts->trace && !trace_open(facts->trace))
         return false;
-    run_page_open(&reporter->page, facts, start.step, resumed);
+    run_page_open(&reporter->page, facts, start.step);
     profiler_start(profiler);
     reporter->warm_profile = profiler_read(profiler, &start.loader, true);
     reporter->start = reporter->warm = reporter->older = reporter->newer = moment_now(reporter);
@@ -259,7 +257,7 @@ bool reporter_validation(Reporter *reporter, Snapshot now, const TrainerScore *s
     progress.best = now.best_step == now.step;
     send_progress(&progress);
     if (progress.best)
-        run_page_score(&reporter->page, reporter->facts, score, mistakes, now.step);
+        run_page_score(&reporter->page, score, mistakes, now.step);
     return log_row(reporter, score);
 }
 
@@ -274,10 +272,10 @@ void reporter_finish(Reporter *reporter, const char *stop_cause, JobSummary *sum
         return;
     reporter->finished = true;
     summarise(reporter, true);
-    if (!stop_cause && reporter->summary.learning_verdict[0])
+    if (!stop_cause && !reporter->facts->is_fold && reporter->summary.learning_verdict[0])
         note("learning  %s", reporter->summary.learning_verdict);
     if (write_page(reporter, stop_cause ? "stopped" : "finished", stop_cause ? stop_cause : ""))
-        note("report    %s", run_page_path(reporter->facts->prefix).text);
+        note("report    %s", plain_or_spare(reporter->facts->prefix, ".html").text);
     *summary = reporter->summary;
 }
 
@@ -293,17 +291,6 @@ void reporter_close(Reporter *reporter) {
     team_observe(NULL);
     trace_close();
     error_set("%s", failure);
-    cJSON_Delete(reporter->page.figures);
     history_close(&reporter->history);
     free(reporter);
-}
-
-bool recall_finished_report(const char *prefix, JobSummary *summary) {
-    cJSON *figures = page_read(run_page_path(prefix).text);
-    bool finished = !figures || strcmp(json_string(figures, "state"), "finished") == 0;
-    summary->run.learning = learning_word(json_string(figures, "learning"));
-    snprintf(summary->learning_verdict, sizeof summary->learning_verdict, "%s",
-             json_string(figures, "learning_verdict"));
-    cJSON_Delete(figures);
-    return finished;
 }

@@ -9,8 +9,7 @@
 typedef struct Reporter Reporter;
 
 // The history keeps its rows up to `logged_step`. The facts must outlive the reporter. Close it even after a failure.
-bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler, Snapshot start, int64_t logged_step,
-                   bool resumed);
+bool reporter_open(Reporter **opened, const RunFacts *facts, Profiler *profiler, Snapshot start, int64_t logged_step);
 // After each update. A step that `validates` is logged with its score, by reporter_validation().
 bool reporter_step(Reporter *reporter, Snapshot now, const StepReport *report, bool validates);
 bool reporter_validation(Reporter *reporter, Snapshot now, const TrainerScore *score, const Mistakes *mistakes);
@@ -20,7 +19,3 @@ bool reporter_sync(Reporter *reporter);
 void reporter_finish(Reporter *reporter, const char *stop_cause, JobSummary *summary);
 // Without reporter_finish(), the report says that the run failed, and why.
 void reporter_close(Reporter *reporter);
-
-// For a run that had finished before: takes the verdict on learning from its report. False if that job was killed
-// before its report could say that it had finished.
-bool recall_finished_report(const char *prefix, JobSummary *summary);

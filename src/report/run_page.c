@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "dist/ranks.h"
 #include "loader/augment.h"
-#include "report/page.h"
 #include "report/score_page.h"
 
 #include <stdlib.h>
@@ -63,34 +62,24 @@ static void describe_setup(cJSON *setup, const RunFacts *facts) {
     json_add_string(setup, "augmentation", text);
     json_add_string(setup, "start_weights", facts->weights ? facts->weights : "none");
     json_add_string(setup, "training_images", facts->data->train->source);
-}
-
-Path run_page_path(const char *prefix) {
-    return path_sparing_others(prefix, ".html", PAGE_MARK);
-}
-
-static Path figures_path(const char *prefix) {
-    return path_sparing_others(prefix, ".report.json", "\"jobs\":");
-}
-
-// Release 0.1.0 kept them only in the page.
-static cJSON *run_page_figures(const char *prefix) {
-    cJSON *figures = json_read(figures_path(prefix).text);
-    return figures ? figures : page_read(run_page_path(prefix).text);
-}
-
-void run_page_open(RunPage *page, const RunFacts *facts, int64_t first_step, bool resumed) {
-    cJSON *figures = resumed ? run_page_figures(facts->prefix) : NULL;
-    if (!cJSON_IsArray(cJSON_GetObjectItem(figures, "jobs"))) {
-        cJSON_Delete(figures);
-        figures = cJSON_CreateObject();
-        json_add_array(figures, "jobs");
+    const Split *valid = facts->data->valid;
+    uint64_t scored;
+    if (valid && split_fingerprint(valid, &scored)) {
+        snprintf(text, sizeof text, "%d (%08x)", valid->size, (uint32_t)(scored ^ split_sample_fingerprint(valid)));
+        json_add_string(setup, "validation_images", text);
     }
+}
+
+void run_page_open(RunPage *page, const RunFacts *facts, int64_t first_step) {
+    cJSON *figures = facts->record;
+    if (!cJSON_IsArray(cJSON_GetObjectItem(figures, "jobs")))
+        json_add_array(figures, "jobs");
     page->figures = figures;
     page->job = json_add_object(cJSON_GetObjectItem(figures, "jobs"), NULL);
     json_add_number(page->job, "first_step", first_step);
     describe_job(page->job, facts);
     describe_setup(json_add_object(figures, "setup"), facts);
+    json_add_string(figures, "state", "running");
     json_add_string(figures, "kind", facts->engine->network->detector ? "detector" : "classifier");
     json_add_string(figures, "name", path_name(facts->prefix));
     json_add_number(figures, "max_batches", facts->max_batches);
@@ -98,16 +87,15 @@ void run_page_open(RunPage *page, const RunFacts *facts, int64_t first_step, boo
     json_add_number(figures, "parameters", facts->engine->network->learned_count);
 }
 
-void run_page_score(RunPage *page, const RunFacts *facts, const TrainerScore *score, const Mistakes *mistakes,
-                    int64_t step) {
-    json_add_number(add_score_figures(page->figures, score, facts->threshold), "step", step);
+void run_page_score(RunPage *page, const TrainerScore *score, const Mistakes *mistakes, int64_t step) {
+    json_add_number(add_score_figures(page->figures, score), "step", step);
     page->mistakes = *mistakes;
     page->has_new_score = true;
 }
 
 void run_page_keep_score(RunPage *page, const RunFacts *facts) {
     if (page->has_new_score)
-        (void)json_save(figures_path(facts->prefix).text, page->figures); // The page's own writing warns.
+        (void)facts->save(facts->files, false); // The page's own writing warns.
     page->has_new_score = false;
 }
 
@@ -146,10 +134,9 @@ bool run_page_write(RunPage *page, const RunFacts *facts, const Snapshot *now, c
     json_add_number(figures, "best_score", now->best_score);
     add_sample(figures, "steps", &history->steps);
     add_sample(figures, "validations", &history->validations);
-    bool kept = json_save(figures_path(facts->prefix).text, figures);
-    bool shown = page_write(run_page_path(facts->prefix).text, figures);
-    if (!(kept && shown) && !page->warned)
+    bool shown = facts->save(facts->files, true);
+    if (!shown && !page->warned)
         warn("%s; training goes on, but its report may be out of date", error_message());
-    page->warned |= !(kept && shown);
+    page->warned |= !shown;
     return shown;
 }

@@ -34,12 +34,17 @@ static void add_curves(cJSON *list, const TrainerScore *score) {
     }
 }
 
-cJSON *add_score_figures(cJSON *figures, const TrainerScore *score, double threshold) {
+cJSON *add_score_figures(cJSON *figures, const TrainerScore *score) {
     cJSON *object = json_add_object(figures, "score"), *classes = json_add_array(object, "classes");
     json_add_number(object, "images", score->images);
     json_add_number(object, "headline", score->detector ? score->map50 : score->top1);
     json_add_number(object, "second", score->detector ? score->map50_95 : score->loss);
-    json_add_number(object, "thresh", threshold);
+    json_add_interval(object, "interval", score->interval);
+    json_add_number(object, "balanced_accuracy", score->balanced_accuracy);
+    json_add_number(object, "macro_f1", score->macro_f1);
+    json_add_number(object, "trained_on", score->trained_on);
+    if (score->thresholds)
+        json_add(object, "thresholds", cJSON_CreateFloatArray(score->thresholds, score->class_count));
     json_add_number(object, "best_thresh", score->best_thresh);
     json_add_number(object, "best_f1", score->best_f1);
     for (const TrainerClassScore *one = score->classes; one < score->classes + score->class_count; one++) {
@@ -63,7 +68,7 @@ bool write_score_page(const char *path, const ScoreView *view, const char *weigh
     json_add_string(figures, "name", path_stem(weights).text);
     json_add_string(figures, "weights", weights);
     json_add_string(figures, "data", data);
-    cJSON *score = add_score_figures(figures, view->score, view->threshold);
+    cJSON *score = add_score_figures(figures, view->score);
     mistakes_show(json_add_array(score, "mistakes"), view->mistakes, view->split);
     bool ok = page_write(path, figures);
     cJSON_Delete(figures);

@@ -9,12 +9,11 @@ typedef struct {
     const TrainerScore *score;
     const Mistakes *mistakes;
     const Split *split;
-    double threshold; // of confidence, for a detector's counts and mistakes
 } ScoreView;
 
 // The most memory that a page takes while it is written. `data` may be NULL.
 size_t report_bytes(int classes, const Data *data);
 // Adds "score" to a page's figures, without the mistakes, and returns it.
-cJSON *add_score_figures(cJSON *figures, const TrainerScore *score, double threshold);
+cJSON *add_score_figures(cJSON *figures, const TrainerScore *score);
 // The page of `eval --save`.
 bool write_score_page(const char *path, const ScoreView *view, const char *weights, const char *data);

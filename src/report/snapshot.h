@@ -1,6 +1,7 @@
 // All that reporting knows of a run. It gets copies and read-only pointers, so it cannot change what is trained.
 #pragma once
 
+#include "base/json.h"
 #include "runtime/memory_plan.h"
 #include "trainer.h"
 
@@ -14,10 +15,15 @@ typedef struct {
     const char *schedule, *trace;
     const char *weights; // that it started from, or NULL
     const Augmentation *augmentation;
-    double threshold; // of confidence, for a detector's counts
     uint64_t seed;
     int batch, max_batches;
     double walltime, deadline; // the job's seconds, and its end on clock_seconds(); infinity without a limit
+    bool is_fold;
+    // The report puts its figures into the run's record. The run saves that, and with `and_page` also shows it.
+    cJSON *record;
+    bool (*save)(void *files, bool and_page);
+    void *files;
+    Path history; // where that goes
 } RunFacts;
 
 // Where the run stands.

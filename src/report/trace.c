@@ -1,8 +1,8 @@
 #include "report/trace.h"
 
 #include "base/clock.h"
-#include "base/files.h"
 #include "base/memory.h"
+#include "base/write.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

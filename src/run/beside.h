@@ -1,18 +1,17 @@
-// Finds the files of the run that wrote some weights.
+// What is known of some weights: from their metadata if they are a model file, and else from the files of their run.
 #pragma once
 
-#include "base/files.h"
-#include "base/json.h"
-#include "base/string_list.h"
+#include "dataset/data.h"
+#include "run/record.h"
 
-// Looks for the file with this extension. With a cfg it also tries that one's name.
-bool find_beside(const char *weights, const char *cfg, const char *extension, Path *path);
-// The class names. It adds none if there is no such file.
-bool read_names_beside(const char *weights, const char *cfg, int classes, Strings *names);
-// What the names of the run's files start with. False if neither its record nor its checkpoint is there.
+// What the names of the run's files start with. False if none of those is there.
 bool find_run(const char *weights, Path *prefix);
-bool has_checkpoint(const char *prefix);
-// Of the run's newest checkpoint that has one; to be deleted.
-cJSON *read_run_header(const char *prefix);
-// The seed and the fingerprint of the training images. False if there is no checkpoint.
-bool read_run_identity(const char *prefix, uint64_t *seed, uint64_t *fingerprint);
+// To be deleted; NULL if there is none.
+cJSON *record_of_weights(const char *weights);
+
+// It adds none if they are not known. With a cfg it also tries a .names file of that one's name.
+bool recall_names(const char *weights, const char *cfg, int classes, Strings *names);
+// A detector's, to be freed; NULL if they are not known.
+bool recall_thresholds(const char *weights, int classes, float **thresholds);
+// Into an empty record, which stays empty if it is not known.
+bool recall_weights_split(const char *weights, const Data *data, SplitRecord *record);

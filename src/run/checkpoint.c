@@ -1,8 +1,8 @@
 #include "run/checkpoint.h"
 
 #include "base/checksum.h"
-#include "base/files.h"
 #include "base/memory.h"
+#include "base/write.h"
 #include "run/checkpoint_header.h"
 
 #include <errno.h>
@@ -54,6 +54,11 @@ bool checkpoint_write(const char *path, Engine *engine, const RunState *state) {
     bool ok = text && write_file(path, write_contents, &(Contents){engine, text});
     free(text);
     return ok;
+}
+
+static size_t size_of(FILE *stream) {
+    struct stat status;
+    return fstat(fileno(stream), &status) == 0 ? (size_t)status.st_size : 0;
 }
 
 static bool checksum_holds(FILE *stream, size_t size) {
@@ -114,8 +119,7 @@ static CheckpointVerdict inspect_header(const cJSON *header, size_t bytes_left, 
 }
 
 static CheckpointVerdict inspect_stream(FILE *stream, const Network *network, RunState *state) {
-    struct stat status;
-    size_t size = fstat(fileno(stream), &status) == 0 ? (size_t)status.st_size : 0;
+    size_t size = size_of(stream);
     if (!checksum_holds(stream, size))
         return CHECKPOINT_DAMAGED;
     uint64_t version;
@@ -167,10 +171,39 @@ bool checkpoint_load(const char *path, Engine *engine, bool loaded[STATE_COUNT])
     return ok || fail("%s: %s", path, error_message());
 }
 
-cJSON *checkpoint_read_header(const char *path) {
+static cJSON *checkpoint_read_header(const char *path) {
     FILE *stream = open_ordinary_file(path);
     cJSON *header = stream ? read_header(stream, &(uint64_t){0}) : NULL;
     if (stream)
         fclose(stream);
     return header;
+}
+
+bool checkpoint_is_whole(const char *path) {
+    FILE *stream = open_ordinary_file(path);
+    bool is_whole = stream && checksum_holds(stream, size_of(stream));
+    if (stream)
+        fclose(stream);
+    return is_whole;
+}
+
+bool has_checkpoint(const char *prefix) {
+    return path_exists(path_with_suffix(prefix, ".checkpoint").text) ||
+           path_exists(path_with_suffix(prefix, ".checkpoint.previous").text);
+}
+
+cJSON *read_run_header(const char *prefix) {
+    cJSON *header = checkpoint_read_header(path_with_suffix(prefix, ".checkpoint").text);
+    return header ? header : checkpoint_read_header(path_with_suffix(prefix, ".checkpoint.previous").text);
+}
+
+bool read_run_identity(const char *prefix, uint64_t *seed, uint64_t *fingerprint) {
+    cJSON *header = read_run_header(prefix);
+    const cJSON *state = cJSON_GetObjectItem(header, "state");
+    if (state) {
+        *seed = strtoull(json_string(state, "seed"), NULL, 16);
+        *fingerprint = strtoull(json_string(state, "data_fingerprint"), NULL, 16);
+    }
+    cJSON_Delete(header);
+    return state != NULL;
 }

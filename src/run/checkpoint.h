@@ -11,8 +11,15 @@
 // Writes the state and the arrays that the engine holds, but for the deltas. Atomic, and durable.
 bool checkpoint_write(const char *path, Engine *engine, const RunState *state);
 
-// Without verifying the file. To be deleted; NULL if there is none.
-cJSON *checkpoint_read_header(const char *path);
+// Whether the file is as trainer wrote it, by its own checksum.
+bool checkpoint_is_whole(const char *path);
+
+// These take what the names of a run's files start with, and do not verify the file.
+bool has_checkpoint(const char *prefix);
+// Of the run's newest checkpoint that has one; to be deleted.
+cJSON *read_run_header(const char *prefix);
+// The seed and the fingerprint of the training images. False if there is no checkpoint.
+bool read_run_identity(const char *prefix, uint64_t *seed, uint64_t *fingerprint);
 
 typedef enum { CHECKPOINT_GOOD, CHECKPOINT_DAMAGED, CHECKPOINT_REFUSED } CheckpointVerdict;
 

@@ -55,6 +55,10 @@ static const struct {
     FIELD(REAL, score.best_thresh),
     FIELD(REAL, score.best_f1),
     FIELD(COUNT, subdivisions),
+    FIELD(REAL, score.interval[0]),
+    FIELD(REAL, score.interval[1]),
+    FIELD(REAL, score.balanced_accuracy),
+    FIELD(REAL, score.macro_f1),
 };
 enum { VERSION_1_FIELDS = 22, VERSION_1_SCHEDULE_BYTES = 1024 };
 
@@ -194,5 +198,8 @@ bool header_state(const cJSON *header, const Network *network, RunState *state) 
         memcpy((char *)state + FIELDS[i].offset, FIELDS[i].kind == FIELD_REAL ? (void *)&real : (void *)&bits,
                FIELDS[i].size);
     }
+    TrainerScore *score = &state->score;
+    if (score->images > 0 && score->interval[1] == 0) // The file has none of these.
+        score->interval[0] = score->interval[1] = score->balanced_accuracy = score->macro_f1 = NAN;
     return cJSON_HasObjectItem(object, "step");
 }

@@ -1,9 +1,11 @@
 #include "run/comparison.h"
 
+#include "base/ledger.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "report/page.h"
 #include "run/beside.h"
+#include "run/migration.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -36,19 +38,18 @@ static void add_settings(cJSON *settings, const cJSON *figures, const cJSON *job
 }
 
 // The curves are only for the page.
-static void add_run(cJSON *runs, const char *path, const cJSON *figures) {
+static void add_run(cJSON *runs, const char *prefix, const cJSON *figures) {
     const cJSON *jobs = cJSON_GetObjectItem(figures, "jobs"),
                 *job = cJSON_GetArrayItem(jobs, cJSON_GetArraySize(jobs) - 1);
     const cJSON *split = cJSON_GetObjectItem(figures, "split");
     cJSON *run = json_add_object(runs, NULL);
-    Path prefix;
-    (void)path_format(&prefix, "%.*s", (int)(path_extension(path) - path), path);
-    json_add_string(run, "run", prefix.text);
+    json_add_string(run, "run", prefix);
     const char *const keys[] = {"kind", "state", "step", "epochs", "best_step", "learning"};
     for (int i = 0; i < COUNT_OF(keys); i++)
         copy_key(run, figures, keys[i]);
     json_add_number(run, "best_score",
                     json_number(figures, "best_step") > 0 ? json_number(figures, "best_score") : NAN);
+    copy_key(run, cJSON_GetObjectItem(figures, "score"), "interval");
     double seconds = 0;
     EACH_JSON(part, split) seconds += part->valuedouble;
     json_add_number(run, "seconds", seconds);
@@ -59,48 +60,64 @@ static void add_run(cJSON *runs, const char *path, const cJSON *figures) {
     copy_key(curves, figures, "validations");
 }
 
-// False for a page that is no run's report.
-static bool add_report(cJSON *runs, const char *path) {
-    cJSON *figures = page_read(path);
-    bool is_run = cJSON_GetArraySize(cJSON_GetObjectItem(figures, "jobs")) > 0;
+// False where there is no run.
+static bool add_prefix(cJSON *runs, const char *prefix) {
+    cJSON *record = recall_record(prefix);
+    bool is_run = cJSON_HasObjectItem(record, "step");
     if (is_run)
-        add_run(runs, path, figures);
-    cJSON_Delete(figures);
+        add_run(runs, prefix, record);
+    cJSON_Delete(record);
     return is_run;
 }
 
+// Every run has a history, even one of an earlier release.
 static bool add_entry(void *runs, const char *path, int type) {
     (void)type;
-    if (strcmp(path_extension(path), ".html") == 0 && cJSON_GetArraySize(runs) <= MOST_RUNS)
-        (void)add_report(runs, path);
+    Path prefix;
+    if (strcmp(path_extension(path), ".csv") == 0 && cJSON_GetArraySize(runs) <= MOST_RUNS && find_run(path, &prefix) &&
+        same_file(path, plain_or_spare(prefix.text, ".csv").text))
+        (void)add_prefix(runs, prefix.text);
     return true;
 }
 
-static bool add_folder(cJSON *runs, const char *folder) {
-    Path home;
-    int before = cJSON_GetArraySize(runs);
-    return path_without_end_slashes(&home, folder) && each_entry(home.text, add_entry, runs) &&
-           cJSON_GetArraySize(runs) > before;
-}
-
 static bool add_path(cJSON *runs, const char *path) {
-    Path page, stem;
+    Path prefix;
+    int before = cJSON_GetArraySize(runs);
     if (is_folder(path))
-        return add_folder(runs, path);
-    if (path_format(&page, "%s" SPARING_INFIX ".html", path) && add_report(runs, page.text))
-        return true;
-    if (path_format(&page, "%s.html", path) && add_report(runs, page.text))
-        return true;
-    if (strcmp(path_extension(path), ".cfg") == 0 && path_format(&page, "backup/%s.html", path_stem(path).text) &&
-        add_report(runs, page.text))
+        return path_without_end_slashes(&prefix, path) && each_entry(prefix.text, add_entry, runs) &&
+               cJSON_GetArraySize(runs) > before;
+    if (strcmp(path_extension(path), ".cfg") == 0 &&
+        path_format(&prefix, "%s/backup/%s", path_folder(path).text, path_stem(path).text) &&
+        (add_prefix(runs, path_with_suffix("backup/", path_stem(path).text).text) || add_prefix(runs, prefix.text)))
         return true;
     // Some of a run's files have two extensions, and a name with an underscore may also be another run's.
-    for (stem = path_with_suffix(path, ""); *path_extension(stem.text);) {
-        stem.text[path_extension(stem.text) - stem.text] = '\0';
-        if (path_format(&page, "%s.html", stem.text) && add_report(runs, page.text))
-            return true;
+    for (prefix = path_with_suffix(path, ""); !add_prefix(runs, prefix.text);
+         *(char *)path_extension(prefix.text) = '\0')
+        if (!*path_extension(prefix.text))
+            return path_exists(path) && find_run(path, &prefix) && add_prefix(runs, prefix.text);
+    return true;
+}
+
+// Each run gets a number for its validation images. Unknown ones count as different.
+static void mark_images(cJSON *runs) {
+    int sets = 0, scored = 0;
+    EACH_JSON(run, runs) {
+        const char *own = json_string(cJSON_GetObjectItem(run, "settings"), "validation_images");
+        const cJSON *first = runs->child;
+        while (first != run &&
+               (!own[0] || strcmp(own, json_string(cJSON_GetObjectItem(first, "settings"), "validation_images")) != 0))
+            first = first->next;
+        bool has_score = json_number(run, "best_step") > 0;
+        scored += has_score;
+        json_add_number(run, "image_set",
+                        !has_score                                               ? NAN
+                        : first == run || isnan(json_number(first, "image_set")) ? ++sets
+                                                                                 : json_number(first, "image_set"));
     }
-    return path_exists(path) && find_beside(path, NULL, ".html", &page) && add_report(runs, page.text);
+    if (sets > 1)
+        warn("these %d scores are from %d different sets of validation images, so they cannot be compared; `trainer "
+             "compare MODEL MODEL --data PATH` scores two models on the same images",
+             scored, sets);
 }
 
 static bool is_common(const cJSON *runs, const cJSON *setting) {
@@ -136,14 +153,15 @@ char *compare_runs(const char *const *paths, int count, const char *page) {
     bool ok = true;
     for (int i = 0; ok && i < count; i++) {
         ok = add_path(runs, paths[i]) ||
-             fail("%s: there is no report of a run here; give a run's folder, or its .html or .weights file", paths[i]);
+             fail("%s: there is no record of a run here; give a run's folder, or one of its files", paths[i]);
         if (ok && cJSON_GetArraySize(runs) > MOST_RUNS)
             ok = fail("there are more than the limit of %d runs; name fewer", MOST_RUNS);
     }
-    if (ok)
+    if (ok) {
+        mark_images(runs);
         keep_differences(runs);
-    ok = ok && (!page || (may_replace(page, PAGE_MARK "\n{\"runs\":", "choose another name with --out") &&
-                          page_write(page, figures)));
+    }
+    ok = ok && (!page || page_write(page, figures));
     EACH_JSON(run, runs) cJSON_DeleteItemFromObject(run, "curves");
     char *text = ok ? json_text(runs, false) : NULL;
     cJSON_Delete(figures);

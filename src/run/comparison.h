@@ -1,4 +1,4 @@
-// Several runs side by side, from their reports.
+// Several runs side by side, from their records.
 #pragma once
 
 // Returns them as JSON text, to be freed. It also writes a page, unless `page` is NULL.

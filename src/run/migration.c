@@ -2,11 +2,15 @@
 
 #include "backends/math/random.h"
 #include "base/checksum.h"
+#include "base/csv.h"
+#include "base/ledger.h"
 #include "base/lines.h"
 #include "base/map.h"
 #include "base/memory.h"
 #include "loader/loader.h"
-#include "run/beside.h"
+#include "report/page.h"
+#include "run/checkpoint.h"
+#include "run/record.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -200,11 +204,21 @@ static bool make_record(OldRun *run, bool is_whole, SplitRecord *record) {
     return ok;
 }
 
+// Earlier releases knew their own files by a mark near the start.
+static bool has_mark(const char *path, const char *mark) {
+    char start[1 << 16];
+    FILE *stream = open_ordinary_file(path);
+    size_t size = stream ? fread(start, 1, sizeof start, stream) : 0;
+    if (stream)
+        fclose(stream);
+    return memmem(start, size, mark, strlen(mark));
+}
+
 static bool migrate(const char *prefix, const char *split, OldRun *run, SplitRecord *record) {
     cJSON *header = read_run_identity(prefix, &run->seed, &run->fingerprint) ? read_run_header(prefix) : NULL;
     const cJSON *state = cJSON_GetObjectItem(header, "state");
     run->scored = json_number(state, "score.images");
-    bool has_record = path_exists(split) && is_free_or_marked(split, RECORD_MARK), found = false;
+    bool has_record = has_mark(split, RECORD_MARK), found = false;
     bool by_first_release = !has_record || json_number(state, "began_as_released") > 0;
     bool is_old = header && (has_record || !cJSON_HasObjectItem(header, "release"));
     cJSON_Delete(header);
@@ -227,7 +241,7 @@ static bool migrate(const char *prefix, const char *split, OldRun *run, SplitRec
 }
 
 bool recall_split(const char *prefix, const Data *data, bool only_binding, SplitRecord *record) {
-    Path split = path_sparing_others(prefix, ".split", RECORD_MARK);
+    Path split = plain_or_spare(prefix, ".split");
     RecordOutcome outcome = record_read(split.text, only_binding, record);
     if (outcome != RECORD_ABSENT)
         return outcome == RECORD_READ;
@@ -236,4 +250,35 @@ bool recall_split(const char *prefix, const Data *data, bool only_binding, Split
     map_free(&run.facts);
     free(run.sides);
     return ok;
+}
+
+// The first release kept its figures only in its page.
+static cJSON *read_old_figures(const char *prefix) {
+    enum { MOST_PAGE_BYTES = 1 << 28 };
+    Path page = plain_or_spare(prefix, ".html");
+    cJSON *figures = json_read(plain_or_spare(prefix, ".report.json").text);
+    char *text =
+        !figures && has_mark(page.text, PAGE_MARK) ? (char *)read_file(page.text, MOST_PAGE_BYTES, &(size_t){0}) : NULL;
+    const char *start = text ? strstr(text, PAGE_MARK) : NULL;
+    figures = start ? cJSON_Parse(start + strlen(PAGE_MARK)) : figures;
+    free(text);
+    if (cJSON_IsArray(cJSON_GetObjectItem(figures, "jobs")))
+        return figures;
+    cJSON_Delete(figures);
+    return cJSON_CreateObject();
+}
+
+cJSON *recall_record(const char *prefix) {
+    static const char *const marks[][2] = {
+        {".csv", CSV_HISTORY_COLUMNS}, {".html", PAGE_MARK}, {".split", RECORD_MARK}, {".report.json", "\"jobs\":"}};
+    cJSON *record = record_load(prefix);
+    if (record)
+        return record;
+    record = read_old_figures(prefix);
+    for (int i = 0; i < COUNT_OF(marks); i++) {
+        Path path = plain_or_spare(prefix, marks[i][0]);
+        if (has_mark(path.text, marks[i][1]))
+            record_add_file(record, path.text + strlen(prefix));
+    }
+    return record;
 }

@@ -1,8 +1,12 @@
 #include "run/run_files.h"
 
-#include "base/checksum.h"
-#include "base/lines.h"
+#include "base/ledger.h"
+#include "base/text.h"
+#include "base/write.h"
 #include "dataset/names.h"
+#include "report/page.h"
+#include "run/migration.h"
+#include "run/model_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +15,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-enum { LONGEST_SUFFIX = 48, MOST_NAMES_BYTES = 1 << 30 };
+enum { LONGEST_SUFFIX = 48 };
 static const char CHECKPOINT[] = ".checkpoint", PREVIOUS[] = ".checkpoint.previous", NEXT[] = ".checkpoint.next";
 
 bool run_files_name(RunFiles *files, const char *folder, const char *base, const char *weights) {
@@ -25,7 +29,7 @@ bool starts_from(const RunFiles *files, const char *suffix) {
 }
 
 // The kernel drops the lock when the process ends, however it ends, so there is never a stale one.
-bool run_files_lock(RunFiles *files) {
+static bool take_lock(RunFiles *files) {
     Path path = run_file(files, ".lock"), parent = path_folder(path.text);
     const char *folder = parent.text, *base = path_name(files->prefix.text);
     if (!make_folders(folder))
@@ -44,9 +48,16 @@ bool run_files_lock(RunFiles *files) {
     return true;
 }
 
+bool run_files_lock(RunFiles *files) {
+    return take_lock(files) && start_ledger(path_folder(files->prefix.text).text) &&
+           ((files->record = recall_record(files->prefix.text)) || fail("out of memory"));
+}
+
 void run_files_close(RunFiles *files) {
     if (files->writes)
         close(files->lock);
+    cJSON_Delete(files->record);
+    files->record = NULL;
     files->writes = false;
 }
 
@@ -77,65 +88,28 @@ bool find_checkpoint(RunFiles *files, const Network *network, RunState *state, P
                 damage, run_file(files, "_last.weights").text);
 }
 
-// An earlier result would pass for this run's until it is replaced, and then be lost.
-static bool move_aside(const RunFiles *files, const char *suffix, bool keeps_older) {
-    Path path = run_file(files, suffix), aside;
-    if (!files->writes || !path_exists(path.text))
-        return true;
-    if (starts_from(files, suffix)) {
-        warn("%s is the starting point, and this run will write over it; to keep it, stop and choose another --out",
-             path.text);
-        return true;
-    }
-    bool named = path_format(&aside, "%s.old", path.text);
-    for (int number = 2; named && keeps_older && path_exists(aside.text); number++)
-        named = path_format(&aside, "%s.old%d", path.text, number);
-    if (!named || !move_file(path.text, aside.text))
-        return false;
-    note("renamed   the earlier %s to %s", path.text, path_name(aside.text));
-    return true;
+bool place_file(RunFiles *files, const char *extension, Path *path) {
+    const char *prefix = files->prefix.text;
+    *path = record_lists(files->record, extension) ? plain_or_spare(prefix, extension)
+                                                   : path_sparing_others(prefix, extension);
+    record_add_file(files->record, path->text + strlen(prefix));
+    return protect_file(files, path->text);
 }
 
-static bool set_aside(const RunFiles *files, const char *suffix) {
-    return move_aside(files, suffix, false);
+bool save_record(RunFiles *files) {
+    Path path;
+    return place_file(files, RECORD_EXTENSION, &path) && json_save(path.text, files->record);
 }
 
-bool keep_earlier_best(const RunFiles *files) {
-    return move_aside(files, "_best.weights", true);
+bool save_page(RunFiles *files) {
+    Path path;
+    return place_file(files, ".html", &path) && page_write(path.text, files->record);
 }
 
-static bool drop_checkpoint(const RunFiles *files, const char *suffix) {
+static bool drop(const RunFiles *files, const char *suffix) {
     Path path = run_file(files, suffix);
-    if (!is_free_or_marked(path.text, CHECKPOINT_MARK))
-        return set_aside(files, suffix);
     return unlink(path.text) == 0 || errno == ENOENT ||
            fail("%s: cannot remove: %s; choose another --out", path.text, strerror(errno));
-}
-
-static uint32_t checksum_of(const char *text) {
-    return checksum_add(0, text, strlen(text));
-}
-
-#define NAMES_LINE "# names "
-
-static bool read_names_line(void *checksum, char *line, int number) {
-    if (strncmp(line, NAMES_LINE, strlen(NAMES_LINE)) == 0)
-        *(uint32_t *)checksum = (uint32_t)strtoul(line + strlen(NAMES_LINE), NULL, 16);
-    return number < 2;
-}
-
-static uint32_t recorded_names_checksum(const char *path) {
-    uint32_t checksum = 0;
-    (void)read_lines(path, read_names_line, &checksum);
-    return checksum;
-}
-
-// A .names file can hold no mark, so the record has the checksum of one that trainer wrote.
-static bool is_own_names_file(const char *path, const char *record) {
-    char *text = (char *)read_file(path, MOST_NAMES_BYTES, &(size_t){0});
-    bool own = text && checksum_of(text) == recorded_names_checksum(record);
-    free(text);
-    return own;
 }
 
 static bool holds_names(const char *path, const char *text) {
@@ -147,34 +121,48 @@ static bool holds_names(const char *path, const char *text) {
     return same;
 }
 
-static bool write_names_and_record(const RunFiles *files, const Data *data, bool resumed) {
-    Path record = path_sparing_others(files->prefix.text, ".split", RECORD_MARK);
-    Path plain = run_file(files, ".names"), other = run_file(files, SPARING_INFIX ".names");
+// A run whose split needed no record to resume has not read its images again, so its file stays.
+static bool write_descriptions(RunFiles *files, const Data *data, bool resumed) {
+    Path path;
     char *text = text_written_by(write_names, &data->names);
-    if (!text)
-        return false;
-    bool own = !path_exists(plain.text) || is_own_names_file(plain.text, record.text);
-    bool spares = path_exists(other.text) || (!own && !holds_names(plain.text, text));
-    uint32_t checksum = own && !spares ? checksum_of(text) : 0;
-    bool ok = (!own && !spares) || write_text_file(spares ? other.text : plain.text, text);
+    bool ok = text && (files->is_fold || holds_names(plain_or_spare(files->prefix.text, ".names").text, text) ||
+                       (place_file(files, ".names", &path) && write_text_file(path.text, text)));
     free(text);
-    if (resumed && data->record.pictures.count == 0 && path_exists(record.text) &&
-        recorded_names_checksum(record.text) == checksum)
-        return ok;
-    char comment[32];
-    snprintf(comment, sizeof comment, NAMES_LINE "%x", checksum);
+    SplitRecord split = {0};
+    bool stays =
+        files->is_fold || (resumed && data->record.pictures.count == 0 &&
+                           record_read(plain_or_spare(files->prefix.text, ".split").text, true, &split) == RECORD_READ);
+    pictures_free(&split.pictures);
     // After a stop, the next job writes it.
-    return ok && (data_write_record(data, record.text, comment, files->stop_requested) || *files->stop_requested);
+    return ok &&
+           (stays || (place_file(files, ".split", &path) &&
+                      (data_write_record(data, path.text, files->stop_requested) || *files->stop_requested))) &&
+           save_record(files);
 }
 
-bool run_files_begin(const RunFiles *files, const Data *data, bool resumed) {
+bool run_files_begin(RunFiles *files, const Data *data, const Network *network, const RunFlags *flags, bool resumed) {
     if (!files->writes)
         return true;
-    if (!resumed && (!set_aside(files, "_best.weights") || !set_aside(files, "_final.weights")))
+    if (!resumed && !keep_earlier(files, KEEP_RUN))
         return false;
-    if (!write_names_and_record(files, data, resumed))
+    if (!resumed) {
+        bool has_history = files->keeps_history && record_lists(files->record, ".csv");
+        cJSON_Delete(files->record);
+        files->record = cJSON_CreateObject();
+        if (has_history)
+            record_add_file(files->record, ".csv");
+    }
+    const char *const checkpoints[] = {CHECKPOINT, PREVIOUS, NEXT};
+    for (int i = 0; i < COUNT_OF(checkpoints); i++) {
+        Path path = run_file(files, checkpoints[i]);
+        if (!checkpoint_is_whole(path.text) && !protect_file(files, path.text))
+            return false;
+    }
+    Path path;
+    if (!path_from(&path, path_folder(files->prefix.text).text, data->path.text))
         return false;
-    return resumed || (drop_checkpoint(files, PREVIOUS) && drop_checkpoint(files, CHECKPOINT));
+    json_add_string(files->record, "data", path.text);
+    return record_describe(files->record, network, flags, &data->names) && write_descriptions(files, data, resumed);
 }
 
 bool run_files_mend(RunFiles *files, const Data *data, bool *was_gone) {
@@ -183,17 +171,39 @@ bool run_files_mend(RunFiles *files, const Data *data, bool *was_gone) {
         return true;
     RunFiles mended = *files;
     mended.writes = false;
-    if (!run_files_lock(&mended)) {
-        run_files_close(&mended);
+    bool is_locked = take_lock(&mended);
+    if (mended.writes)
+        close(is_locked ? files->lock : mended.lock);
+    if (!is_locked)
         return false;
-    }
-    run_files_close(files);
-    *files = mended;
+    files->lock = mended.lock;
     if (!path_exists(run_file(files, CHECKPOINT).text)) {
         warn("%s has been removed, with the run's files; it is made again", path_folder(files->prefix.text).text);
         files->saved_step = -1;
     }
-    return write_names_and_record(files, data, true);
+    return start_ledger(path_folder(files->prefix.text).text) && write_descriptions(files, data, true);
+}
+
+bool save_model(RunFiles *files, const Network *network, const char *suffix) {
+    SplitRecord split = {0};
+    Path path;
+    bool ok = record_read(plain_or_spare(files->prefix.text, ".split").text, false, &split) != RECORD_FAILED &&
+              place_file(files, MODEL_EXTENSION, &path) && save_record(files) &&
+              model_write(path.text, network, run_file(files, suffix).text, files->record, &split);
+    pictures_free(&split.pictures);
+    return ok;
+}
+
+bool run_files_finish(const RunFiles *files) {
+    return !files->writes || drop(files, PREVIOUS);
+}
+
+bool drop_fold(const RunFiles *files) {
+    const char *const suffixes[] = {"_best.weights", "_final.weights", "_last.weights"};
+    bool ok = drop(files, CHECKPOINT);
+    for (int i = 0; ok && i < COUNT_OF(suffixes); i++)
+        ok = !is_free_or_own(run_file(files, suffixes[i]).text) || drop(files, suffixes[i]);
+    return ok;
 }
 
 static bool cannot_save(const RunFiles *files, int64_t step) {
@@ -203,11 +213,12 @@ static bool cannot_save(const RunFiles *files, int64_t step) {
                 (long long)step, error_message(), (long long)files->saved_step);
 }
 
-bool save_weights(const RunFiles *files, Engine *engine, const RunState *state, const char *suffix) {
+bool save_weights(RunFiles *files, Engine *engine, const RunState *state, const char *suffix) {
     const Network *network = engine->network;
     StateArray parameters = engine_array(engine, STATE_PARAMETERS);
-    if (files->writes &&
-        !weights_write(network, run_file(files, suffix).text, network->layer_count, state->seen, parameters))
+    Path path = run_file(files, suffix);
+    if (files->writes && !(protect_file(files, path.text) &&
+                           weights_write(network, path.text, network->layer_count, state->seen, parameters)))
         return cannot_save(files, state->step);
     return true;
 }
@@ -240,5 +251,5 @@ bool retreat_checkpoint(RunFiles *files, Engine *engine) {
     if (has_earlier)
         return move_file(previous.text, current.text) && checkpoint_load(current.text, engine, loaded) &&
                save_weights(files, engine, &state, "_last.weights");
-    return drop_checkpoint(files, PREVIOUS) && drop_checkpoint(files, CHECKPOINT) && set_aside(files, "_last.weights");
+    return drop(files, PREVIOUS) && drop(files, CHECKPOINT) && move_aside(files, run_file(files, "_last.weights").text);
 }

@@ -1,8 +1,12 @@
 #include "train/loop.h"
 
 #include "base/clock.h"
+#include "report/learning.h"
 #include "report/listeners.h"
+#include "run/model_file.h"
 #include "train/saving.h"
+
+#include <string.h>
 
 static bool is_complete(const Run *run) {
     int max_batches = run->work.hyper->max_batches, patience = run->settings.patience;
@@ -169,6 +173,22 @@ static bool ran_out_of_time(const Run *run) {
     return run->stop_cause && run->stop_cause != STOP_CAUSES[STOP_REQUESTED];
 }
 
+// A finished model is kept when its run goes on, and so is the best one when the scores start again.
+static bool open_files(Run *run, bool resumed) {
+    RunFiles *files = &run->files;
+    bool goes_on = resumed && run->state.final_step == run->state.step && run->state.step > 0 && !is_complete(run);
+    if (!files->writes)
+        return true;
+    if ((goes_on || run->scores_restarted) && !keep_earlier(files, run->scores_restarted ? KEEP_SCORED : KEEP_FINISHED))
+        return false;
+    files->keeps_history = run->state.step > 0;
+    if (run->scores_restarted)
+        cJSON_DeleteItemFromObject(files->record, "score");
+    bool ok = run_files_begin(files, run->work.data, run->work.engine->network, &run->settings.flags, resumed);
+    run->facts.record = files->record;
+    return ok;
+}
+
 static bool begin(Run *run) {
     bool resumed = run->checkpoint.text[0] != '\0';
     int64_t step = run->state.step;
@@ -177,12 +197,9 @@ static bool begin(Run *run) {
     run->time_origin = run->saved_at - run->state.seconds;
     watch_limits(run);
     hear_all_ranks();
-    if (!run_files_begin(&run->files, run->work.data, resumed))
+    if (!open_files(run, resumed) || (run->files.writes && !place_file(&run->files, ".csv", &run->facts.history)))
         return false;
-    if (run->scores_restarted && !keep_earlier_best(&run->files))
-        return false;
-    if (!reporter_open(&run->reporter, &run->facts, &run->stepper.profiler, snapshot(run), step - validation_owed,
-                       resumed))
+    if (!reporter_open(&run->reporter, &run->facts, &run->stepper.profiler, snapshot(run), step - validation_owed))
         return false;
     if ((validation_owed && !validate(run)) || !agree(run, 0))
         return false;
@@ -204,7 +221,7 @@ static bool finish(Run *run) {
     if (!save_run_weights(run, "_final.weights"))
         return false;
     run->state.final_step = state->step;
-    return save_run(run);
+    return save_run(run) && run_files_finish(&run->files);
 }
 
 static bool stop(Run *run) {
@@ -251,11 +268,37 @@ static bool stops_after_failure(Run *run) {
     return stop(run);
 }
 
+// A job that was killed before its record could say that it had finished is finished again.
+static bool recall_finish(const Run *run, JobSummary *summary) {
+    const cJSON *record = run->files.record;
+    if (!run->files.writes || !is_complete(run) || run->state.final_step != run->state.step ||
+        !path_exists(run_file(&run->files, "_final.weights").text))
+        return false;
+    summary->run.learning = learning_word(json_string(record, "learning"));
+    snprintf(summary->learning_verdict, sizeof summary->learning_verdict, "%s",
+             json_string(record, "learning_verdict"));
+    return !cJSON_HasObjectItem(record, "state") || strcmp(json_string(record, "state"), "finished") == 0;
+}
+
+// After all else, so that a stop loses no checkpoint to it. A run that had finished before may lack it, or have been
+// given --folds since.
+static bool leave_model(Run *run, bool had_finished) {
+    RunFiles *files = &run->files;
+    bool has_best = run->state.best_step > 0 && path_exists(run_file(files, "_best.weights").text);
+    bool has_model = had_finished && path_exists(plain_or_spare(files->prefix.text, MODEL_EXTENSION).text);
+    if (!files->writes || files->is_fold || (run->stop_cause && !has_best) || (has_model && !run->settings.flags.folds))
+        return true;
+    if ((!had_finished || open_files(run, true)) &&
+        (has_model || save_model(files, run->work.engine->network, has_best ? "_best.weights" : "_final.weights")))
+        return true;
+    if (run->stop_cause)
+        warn("%s", error_message());
+    return run->stop_cause != NULL;
+}
+
 Outcome run_train(Run *run, JobSummary *summary) {
     const RunState *state = &run->state;
-    bool had_finished = run->files.writes && is_complete(run) && state->final_step == state->step &&
-                        path_exists(run_file(&run->files, "_final.weights").text) &&
-                        recall_finished_report(run->files.prefix.text, summary);
+    bool had_finished = recall_finish(run, summary);
     if (!ranks_any(&had_finished))
         return OUTCOME_FAILED;
     if (had_finished)
@@ -266,7 +309,7 @@ Outcome run_train(Run *run, JobSummary *summary) {
     else if (!train(run) && !stops_after_failure(run))
         return OUTCOME_FAILED;
     reporter_finish(run->reporter, run->stop_cause, summary);
-    if (!ranks_meet())
+    if (!leave_model(run, had_finished) || !ranks_meet())
         return OUTCOME_FAILED;
     return run->stop_cause ? OUTCOME_INTERRUPTED : OUTCOME_DONE;
 }

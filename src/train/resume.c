@@ -1,9 +1,11 @@
 #include "train/resume.h"
 
 #include "backends/math/random.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "loader/augment.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static uint64_t mix_numbers(uint64_t hash, const double *numbers, int count) {
@@ -43,6 +45,23 @@ static uint64_t settings_fingerprint(const Run *run) {
     return hash;
 }
 
+// Darknet's mAP can be set against the true one only where no class is absent, and there is no region.
+static bool mix_method(const Run *run, uint64_t *hash) {
+    const Data *data = run->work.data;
+    int64_t *counts = allocate((size_t)data->classes, sizeof *counts);
+    if (!counts)
+        return false;
+    split_count_classes(data->valid, data->classes, counts);
+    bool differs = false;
+    for (int i = 0; i < data->classes; i++)
+        differs |= counts[i] == 0;
+    for (int i = 0; i < split_size(data->valid); i++)
+        differs |= split_entry(data->valid, i)->regions > 0;
+    *hash = differs ? MIX(*hash, 1) : *hash;
+    free(counts);
+    return true;
+}
+
 static bool scoring_fingerprint(const Run *run, uint64_t *hash) {
     const Network *network = run->work.engine->network;
     const ScoreOptions *options = &run->settings.score;
@@ -58,7 +77,7 @@ static bool scoring_fingerprint(const Run *run, uint64_t *hash) {
     for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++)
         if (layer->head)
             *hash = MIX(*hash, layer->head->nms_kind, nms_exponent(layer->head), options->map.nms, options->map.points);
-    return true;
+    return !network->detector || options->map.as_darknet || mix_method(run, hash);
 }
 
 bool describe_run(const Run *run, RunState *state) {

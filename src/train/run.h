@@ -23,6 +23,8 @@ typedef struct {
     int64_t validation_steps;
     ScoreOptions score;
     const atomic_bool *stop_requested;
+    RunFlags flags; // for the record
+    bool is_fold;
 } RunSettings;
 
 typedef struct {

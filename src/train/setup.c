@@ -9,6 +9,11 @@
 
 #include <string.h>
 
+static bool save_figures(void *files, bool and_page) {
+    bool is_shown = !and_page || save_page(files);
+    return save_record(files) && is_shown;
+}
+
 bool run_plan(Run *run, Workload work, const RunSettings *settings, bool enforce_memory) {
     *run = (Run){.settings = *settings, .work = work};
     run->facts = (RunFacts){
@@ -21,13 +26,16 @@ bool run_plan(Run *run, Workload work, const RunSettings *settings, bool enforce
         .trace = settings->trace,
         .weights = settings->weights,
         .augmentation = &work.hyper->augmentation,
-        .threshold = settings->score.map.confidence_threshold,
+        .is_fold = settings->is_fold,
+        .save = save_figures,
+        .files = &run->files,
         .seed = work.seed,
         .batch = work.hyper->batch,
         .max_batches = work.hyper->max_batches,
     };
     if (!run_files_name(&run->files, settings->folder, settings->base, settings->weights))
         return false;
+    run->files.is_fold = settings->is_fold;
     run->files.stop_requested = settings->stop_requested;
     return stepper_plan(&run->stepper, work, enforce_memory);
 }

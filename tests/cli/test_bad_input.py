@@ -102,7 +102,9 @@ class Cfgs(ProgramTest):
         subdivisions = int(error.split("subdivisions=")[1].split()[0])
         self.trainer(*job, "--set=batch=32", f"--set=subdivisions={subdivisions // 2}", status=1)
         self.trainer(*job, "--set=batch=32", f"--set=subdivisions={subdivisions}")
-        self.assertRegex(self.trainer(*job, "--set=batch=65536", status=1).stderr, r"needs \d+ GiB.*subdivisions=\d+")
+        self.assertRegex(
+            self.trainer(*job, "--set=batch=65536", "--fresh", status=1).stderr, r"needs \d+ GiB.*subdivisions=\d+"
+        )
 
 
 class Runs(ProgramTest):

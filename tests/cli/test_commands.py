@@ -188,10 +188,10 @@ class Training(ProgramTest):
         # Steps 1002 to 1004 are averaged, and a decay of 1 keeps the average where it started: at step 1001.
         flags = ["--set=max_batches=2004", "--set=batch=2", "--set=ema_alpha=1", "--validate-every=0", "--threads=1"]
         self.final_weights(*flags, "--keep-every=1001")
-        before = parameters(1001)
+        before, later = parameters(1001), parameters(2002)
         self.final_weights(*flags, "--keep-every=1004")
         self.assertEqual(parameters(1004), before)
-        self.assertNotEqual(parameters(2002), before)
+        self.assertNotEqual(later, before)
 
     def test_a_frozen_layer_keeps_its_weights_until_its_step(self):
         def first_layer(cfg, steps):

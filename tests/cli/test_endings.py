@@ -121,14 +121,14 @@ class Resuming(ProgramTest):
         first = self.trainer_json(*job)
         (self.folder / "colours/val/red/0.png").rename(self.folder / "colours/val/blue/wrong.png")
         result = self.trainer(*job, "--json")
-        self.assert_says(result.stderr, "validation images", "--patience start again", "net_best.weights.old")
+        self.assert_says(result.stderr, "validation images", "--patience start again", "earlier model in out/net.1")
         second = json.loads(result.stdout)
         self.assertEqual((first["best_score"], round(second["best_score"] * 12)), (1, 11))
         self.assertEqual((second["best_step"], second["steps_trained"]), (first["steps"], 40))
-        earliest = (self.folder / "out/net_best.weights.old").read_bytes()
+        earliest = (self.folder / "out/net.1/net_best.weights").read_bytes()
         (self.folder / "colours/val/blue/wrong.png").unlink()
-        self.assertIn("net_best.weights.old2", self.trainer(*job).stdout)
-        self.assertEqual((self.folder / "out/net_best.weights.old").read_bytes(), earliest)
+        self.assertIn("earlier model in out/net.2", self.trainer(*job).stdout)
+        self.assertEqual((self.folder / "out/net.1/net_best.weights").read_bytes(), earliest)
 
     def test_other_pixels_and_other_augmentation_are_noticed(self):
         job = self.tiny_job()
@@ -174,7 +174,9 @@ class Resuming(ProgramTest):
         job = self.tiny_job()
         self.trainer(*job)
         page = self.folder / "out/net.html"
+        record = self.folder / "out/net.run.json"
         page.write_text(page.read_text().replace('"state":"finished"', '"state":"running"'))
+        record.write_text(json.dumps({**json.loads(record.read_text()), "state": "running"}))
         self.assertEqual(self.trainer_json(*job)["steps_trained"], 0)
         self.assertEqual((figures_of(page)["state"], figures_of(page)["score"]["step"]), ("finished", 30))
 
@@ -198,7 +200,9 @@ class Resuming(ProgramTest):
 class UsersFiles(ProgramTest):
     def test_a_run_spares_files_of_its_own_names(self):
         job = self.tiny_job()
-        mine = {suffix: f"mine{suffix}\n" for suffix in (".csv", ".html", ".names", ".split", ".report.json")}
+        mine = {
+            suffix: f"mine{suffix}\n" for suffix in (".csv", ".html", ".names", ".split", ".run.json", ".safetensors")
+        }
         for suffix, text in mine.items():
             self.write(f"out/net{suffix}", text)
         for flags in (["--set", "max_batches=10"], [], ["--fresh"]):

@@ -117,4 +117,4 @@ class CommandLines(ProgramTest):
     def test_other_starting_weights_follow_a_finished_run(self):
         self.trainer("detector", "train", *self.job, "--out=first")
         self.trainer("detector", "train", *self.job, "first/scenes_final.weights", "-clear", "--out=out")
-        self.assertIn("scenes_final.weights.old", self.trainer("detector", "train", *self.job, "--out=out").stdout)
+        self.assertIn("earlier run in out/scenes.", self.trainer("detector", "train", *self.job, "--out=out").stdout)

@@ -107,8 +107,16 @@ class Interruption(ProgramTest):
             process.terminate()
             self.assertEqual(process.wait(PATIENCE_SECONDS), 75)
 
+    def train_with_two_checkpoints(self):
+        """As an unfinished run has them."""
+        self.train(5)
+        previous = self.checkpoint.read_bytes()
+        self.train(10)
+        self.assertEqual(list(self.out.glob("net.checkpoint*")), [self.checkpoint])
+        (self.out / "net.checkpoint.previous").write_bytes(previous)
+
     def test_a_damaged_checkpoint_falls_back_to_the_one_before(self):
-        self.train(10, "--validate-every", 5)
+        self.train_with_two_checkpoints()
         shutil.copytree(self.out, self.folder / "good")
         good = self.checkpoint.read_bytes()
         damages = {f"cut at {size}": good[:size] for size in (0, 10, len(good) // 2, len(good) - 1)}
@@ -124,15 +132,17 @@ class Interruption(ProgramTest):
                 )
 
     def test_with_every_checkpoint_damaged_nothing_is_overwritten(self):
-        self.train(10, "--validate-every", 5)
+        self.train_with_two_checkpoints()
         for path in self.out.glob("net.checkpoint*"):
             path.write_bytes(path.read_bytes()[:1000])
-        before = {path: path.read_bytes() for path in self.out.iterdir()}
+        before = {path: path.read_bytes() for path in self.out.iterdir() if path.is_file()}
         self.assert_says(self.train(20, status=1), "no good checkpoint", "net_last.weights", "--fresh")
-        self.assertTrue(before == {path: path.read_bytes() for path in self.out.iterdir()})
+        self.assertTrue(before == {path: path.read_bytes() for path in self.out.iterdir() if path.is_file()})
 
     def check_failed_save(self, command, cause, **options):
         self.train(10)
+        for name in ("net_final.weights", "net_best.weights", "net.safetensors"):  # or these would be copied first
+            (self.out / name).unlink()
         before = self.checkpoint.read_bytes()
         result = subprocess.run(
             [*command, "--set", "max_batches=20"],

@@ -68,7 +68,7 @@ class NewTest(ProgramTest):
         return re.findall(rf"^{key}=(.*)$", (self.folder / cfg).read_text(), re.MULTILINE)
 
     def files(self):
-        return sorted(path.name for path in self.folder.iterdir())
+        return sorted(path.name for path in self.folder.iterdir() if path.name != ".trainer-files")
 
     def assert_loss_falls(self, cfg, *flags):
         self.trainer("train", cfg, "--out", "out", "--validate-every", 0, *flags)
@@ -86,10 +86,10 @@ class Projects(NewTest):
         self.assertEqual(self.trainer("check", "a.cfg").stderr.count("warning"), 0)
         self.assert_says(self.trainer("submit", "a.cfg", "--dry-run", "--scheduler", "pbs").stdout, "a.cfg")
         last_lines = self.trainer("train", "a.cfg").stdout.splitlines()[-2:]
-        self.assert_says(last_lines[0], "backup/a_best.weights")
-        self.assert_says(last_lines[1], "predict a.cfg backup/a_best.weights")
+        self.assert_says(last_lines[0], "backup/a.safetensors")
+        self.assert_says(last_lines[1], "predict backup/a.safetensors")
         self.assertEqual(self.trainer_json("eval", "a.cfg", "backup/a_best.weights")["top1"], 1)
-        answer = self.trainer_json("predict", "a.cfg", "backup/a_best.weights", "my photos/val/red/0.png")
+        answer = self.trainer_json("predict", "backup/a.safetensors", "my photos/val/red/0.png")
         self.assertEqual(answer["name"], "red")
 
     def test_boxes_give_a_detector_with_its_filters_and_anchors(self):

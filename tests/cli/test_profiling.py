@@ -81,7 +81,7 @@ class Trace(ProgramTest):
 
 class Page(ProgramTest):
     def test_a_resumed_run_has_all_its_jobs(self):
-        job = self.tiny_job()
+        job = [*self.tiny_job(), "--validate-every=100"]
         first = self.trainer_json(*job)
         second = self.trainer_json(*job, "--set", "max_batches=50", "--threads", 1)
         figures = page_figures(self.folder / "out/net.html")
@@ -114,19 +114,16 @@ class Page(ProgramTest):
         job = self.tiny_job()
         self.trainer(*job)
         for steps, damage, jobs in ((40, '{"jobs": [{', 2), (50, '[{"jobs": 2}]', 1)):
-            self.write("out/net.report.json", damage)
+            self.write("out/net.run.json", damage)
+            if jobs == 1:
+                (self.folder / "out/net.html").unlink()
             self.trainer(*job, "--set", f"max_batches={steps}")
             figures = page_figures(self.folder / "out/net.html")
             self.assertEqual((len(rows_of(figures["steps"])), len(figures["jobs"])), (steps, jobs))
 
-    def test_the_page_is_written_although_its_figures_cannot_be_kept(self):
-        (self.folder / "out/net.report.json").mkdir(parents=True)
-        self.assertEqual(self.trainer(*self.tiny_job()).stderr.count("net.report.json: cannot write"), 1)
-        self.assertEqual(page_figures(self.folder / "out/net.html")["state"], "finished")
-
     def test_a_page_that_cannot_be_written_warns_once(self):
-        (self.folder / "out/net.html").mkdir(parents=True)
-        self.assertEqual(self.trainer(*self.tiny_job()).stderr.count("net.html: cannot write"), 1)
+        (self.folder / "out/net.trainer.html").mkdir(parents=True)
+        self.assertEqual(self.trainer(*self.tiny_job()).stderr.count("net.trainer.html: cannot write"), 1)
 
     def test_a_failed_run_says_why(self):
         result = self.trainer(*self.tiny_job(), "--set", "learning_rate=1e30", status=1)

@@ -134,7 +134,7 @@ class Learning(ProgramTest):
         self.assert_says(
             self.trainer("compare", "out/net", "other/net.csv").stdout, "learning_rate=0.02", "compare.html"
         )
-        self.assert_says(self.trainer("compare", "colours", status=1).stderr, "colours: there is no report")
+        self.assert_says(self.trainer("compare", "colours", status=1).stderr, "colours: there is no record")
         mine = self.write("compare.html", "mine")
         self.assert_says(self.trainer("compare", "out", status=1).stderr, "compare.html exists already")
         self.assertEqual(mine.read_text(), "mine")

@@ -71,12 +71,12 @@ class Resuming(ProgramTest):
         best = self.read("out/net_best.weights")
         self.trainer(*self.job, "--fresh", "--seed", 2, "--validate-every", 0)
         self.assertFalse((self.folder / "out/net_best.weights").exists())
-        self.assertEqual(self.read("out/net_best.weights.old"), best)
+        self.assertEqual(self.read("out/net.1/net_best.weights"), best)
 
     def test_a_run_that_began_from_its_own_best_resumes(self):
         self.trainer(*self.job)
         job = [*self.job, "out/net_best.weights", "--set", "max_batches=40"]
-        self.assertIn("will write over it", self.trainer(*job, "--fresh").stderr)
+        self.assertIn("earlier run in out/net.1", self.trainer(*job, "--fresh").stdout)
         self.assertEqual(self.trainer_json(*job, "--set", "max_batches=45")["steps_trained"], 5)
 
     def test_only_a_live_run_of_the_same_base_is_in_the_way(self):

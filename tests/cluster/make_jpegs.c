@@ -1,7 +1,7 @@
 // Usage: make_jpegs FOLDER COUNT SIDE. Writes COUNT noisy JPEG files, in turn into four class folders by their tint.
-#include "base/files.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/write.h"
 
 #include <errno.h>
 #include <stdlib.h>

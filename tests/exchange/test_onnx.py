@@ -1,4 +1,4 @@
-"""Exported models pass ONNX's checker, and give `predict`'s answers in ONNX Runtime and in OpenCV."""
+"""Exported models pass ONNX's checker, and give `predict`'s answers in ONNX Runtime, OpenCV and OpenVINO."""
 
 import json
 import math
@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 import onnx
 import onnxruntime
+import openvino
 from published import CLASSIFIERS, DETECTORS, YOLO_FASTEST, published_cfg, small_side
 from support import ROOT, ProgramTest
 
@@ -101,7 +102,7 @@ class ExportTest(ProgramTest):
         answer = self.trainer_json("predict", cfg, weights, "in.png", "--nms", 1, "--thresh", thresh, *flags)
         return {**answer, "thresh": thresh}
 
-    def check(self, cfg, weights, flags=(), opencv=False):
+    def check(self, cfg, weights, flags=(), others=False):
         session = self.export(cfg, weights, *flags)
         _, channels, height, width = session.get_inputs()[0].shape
         pixels = picture(width, height, channels)
@@ -110,20 +111,28 @@ class ExportTest(ProgramTest):
         answer = self.predict(cfg, weights, flags, pixels, outputs)
         self.assert_same(outputs, answer, PLAIN, "ONNX Runtime")
         self.assertEqual(len(outputs[0]), 2)
-        if opencv:
+        if others:
             network = cv2.dnn.readNetFromONNX(str(self.folder / "m.onnx"))
             network.setInput(images)
             self.assert_same(network.forward([one.name for one in session.get_outputs()]), answer, PLAIN, "OpenCV")
+            self.assert_same(self.run_openvino(images), answer, PLAIN, "OpenVINO")
         del session
         session = self.export(cfg, weights, "--with-resize", *flags)
         for size in ((3 * width + 7, 2 * height + 1), (width // 2 + 1, height - 1)):
             pixels = picture(*size, channels)
             outputs = session.run(None, {"images": pixels})
-            self.assert_same(outputs, self.predict(cfg, weights, flags, pixels, outputs), RESIZING, "with resizing")
+            answer = self.predict(cfg, weights, flags, pixels, outputs)
+            self.assert_same(outputs, answer, RESIZING, "with resizing")
+            if others:
+                self.assert_same(self.run_openvino(pixels), answer, RESIZING, "OpenVINO with resizing")
 
-    def check_layers(self, layers, net=SMALL_NET, gain=1.0):
+    def run_openvino(self, images):
+        model = openvino.Core().compile_model(self.folder / "m.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        return model(np.ascontiguousarray(images)).to_tuple()
+
+    def check_layers(self, layers, net=SMALL_NET, gain=1.0, others=False):
         self.write("a.cfg", net + layers)
-        self.check("a.cfg", self.random_weights("a.cfg", [], gain))
+        self.check("a.cfg", self.random_weights("a.cfg", [], gain), others=others)
 
 
 def write_pixels(path, pixels):
@@ -159,19 +168,19 @@ class Models(ExportTest):
     def test_each_way_of_resizing_with_the_filter(self):
         head = convolution(7, "size=3\nstride=2") + "[yolo]\nclasses=2\nanchors=5,7\n"
         net = "[net]\nwidth=21\nheight=16\nchannels=3\nantialias=1\n"
-        self.check_layers(convolution(1) + "[cost]\n", net)
-        self.check_layers(head, net)
-        self.check_layers(head, net + "letter_box=1\n")
+        self.check_layers(convolution(1) + "[cost]\n", net, others=True)
+        self.check_layers(head, net, others=True)
+        self.check_layers(head, net + "letter_box=1\n", others=True)
 
     def test_the_shipped_cfgs(self):
         for cfg in sorted((ROOT / "cfg").glob("*.cfg")):
             with self.subTest(cfg.name):
-                self.check(cfg, self.random_weights(cfg, []), opencv=True)
+                self.check(cfg, self.random_weights(cfg, []), others=True)
 
     @unittest.skipUnless(YOLO_FASTEST.is_dir(), f"needs ../shared/models/{YOLO_FASTEST.name}")
     def test_yolo_fastest(self):
         stem = YOLO_FASTEST / YOLO_FASTEST.name
-        self.check(f"{stem}.cfg", f"{stem}.weights", opencv=True)
+        self.check(f"{stem}.cfg", f"{stem}.weights", others=True)
 
     def check_published(self, name):
         cfg, side = published_cfg(name), small_side(name)
@@ -184,12 +193,19 @@ class Models(ExportTest):
         (self.folder / "new.jpg").write_bytes((self.folder / "colours/val/green/0.png").read_bytes())
         examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)
         self.assertIn("green", subprocess.check_output([sys.executable, "-c", examples[0]], cwd=self.folder, text=True))
-        case = ROOT / "tests/vectors/yolo-two-heads"
-        self.trainer("export", case / "net.cfg", case / "net.weights", "--with-resize", "--out", "cells.onnx")
-        (self.folder / "new.jpg").write_bytes((case / "input.png").read_bytes())
-        said = subprocess.check_output([sys.executable, "-c", examples[1]], cwd=self.folder, text=True)
-        self.assertEqual(len(said.splitlines()), len((case / "expected.txt").read_text().splitlines()))
-        case = ROOT / "tests/vectors/yolo-greedynms-scale-xy"
+        for name, flags in (("yolo-two-heads", []), ("yolo-greedynms-scale-xy", ["--set=pixel_range=9000,30000"])):
+            case = ROOT / "tests/vectors" / name
+            model = [case / "net.cfg", case / "net.weights", *flags]
+            self.trainer("export", *model, "--with-resize", "--out", "cells.onnx")
+            pixels = cv2.imread(str(case / "input.png"))
+            cv2.imwrite(str(self.folder / "new.png"), np.uint16(9000 + 80.0 * pixels) if flags else pixels)
+            said = subprocess.check_output([sys.executable, "-c", examples[1]], cwd=self.folder, text=True)
+            theirs = sorted([float(word) for word in line.split()] for line in said.splitlines())
+            found = self.trainer_json("predict", *model, "new.png")["detections"]
+            self.assertGreater(len(found), 1)
+            np.testing.assert_allclose(
+                theirs, sorted([one["class"], one["confidence"], *one["box"]] for one in found), atol=1e-3
+            )
         metadata = self.export(case / "net.cfg", case / "net.weights", "--nms", 0.3).get_modelmeta().custom_metadata_map
         self.assertEqual(json.loads(metadata["names"])[:2], ["0", "1"])
         self.assertEqual(

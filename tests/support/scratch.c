@@ -2,6 +2,7 @@
 
 #include "base/team.h"
 #include "base/text.h"
+#include "base/write.h"
 
 #include <ftw.h>
 #include <stdlib.h>

@@ -157,6 +157,7 @@ static void training_reports_stops_and_resumes(void **state) {
     Trainer *trainer = open_trainer("net.cfg", NULL);
     const TrainerRun *run;
     Heard heard = {.stop_at = 7};
+    OK(trainer_set(trainer, "validate-every", "100"));
     trainer_listen(count_note, count_progress, &heard);
     assert_int_equal(trainer_train(trainer, &run), TRAINER_STOPPED);
     assert_true(run->steps == 7 && !run->score && heard.steps == 7 && heard.notes > 0);
@@ -294,6 +295,10 @@ static void a_trained_model_is_shown_compared_and_exported(void **state) {
     assert_file_has("shown/eval.csv", "\"set/val/red/0.png\",1,\"red\",");
     OK(trainer_compare(trainer, (const char *[]){"out/net", "out"}, 2, NULL, &text));
     assert_contains(text, "{\"run\":\"out/net\",\"kind\":\"classifier\",\"state\":\"finished\",\"step\":40");
+    assert_true(trainer_is_model("out/net.safetensors") && !trainer_is_model("out/net_best.weights"));
+    assert_int_equal(trainer_compare_models(trainer, "out/net.safetensors", "net.cfg", &text), TRAINER_USAGE);
+    OK(trainer_compare_models(trainer, "out/net.safetensors", "out/net.safetensors", &text));
+    assert_contains(text, "\"images\":2,\"left_out\":0,\"difference\":0,");
     OK(trainer_export(trainer, NULL, false, &text));
     assert_string_equal(text, "out/net_final.onnx");
     size_t size;

@@ -199,7 +199,7 @@ static void idx_files_are_found_gzipped_or_not(void **state) {
     assert_string_equal(strings_at(&zipped->names, 2), "2");
     assert_true(zipped->fingerprint == plain->fingerprint);
     assert_int_equal(data_bytes(zipped) - data_bytes(plain),
-                     24 + 12 + 2 * (sizeof(Truth) + sizeof(Entry) + sizeof(Picture) + sizeof(int) + sizeof(Side)));
+                     24 + 12 + 2 * (sizeof(Truth) + sizeof(Entry) + 4 * sizeof(Picture) + sizeof(int) + sizeof(Side)));
     data_close(zipped);
     data_close(plain);
 

@@ -1,6 +1,7 @@
 #include "support/scratch.h"
 
 #include "backends/math/random.h"
+#include "eval/map.h"
 #include "eval/match_pool.h"
 
 #include <stdlib.h>
@@ -11,7 +12,8 @@ static Box square_at(float x) {
 
 static void add(Matches *matches, Detection *items, size_t count, const Truth *truths, int truth_count,
                 const MapOptions *options) {
-    assert_true(matches_add_image(matches, &(Detections){items, count, count, 0}, truths, truth_count, options));
+    assert_true(matches_add_image(matches, &(Detections){items, count, count, 0},
+                                  (ImageTruths){0, truths, truth_count, 0}, options));
 }
 
 // Class 0 has four truths, and its detections rank: right, a repeat, astray, right, right.
@@ -32,14 +34,14 @@ static Matches worked_example(const MapOptions *options) {
 
 static void the_area_and_the_counts_are_as_worked_by_hand(void **state) {
     (void)state;
-    MapOptions options = {0.5f, PREDICTION_THRESHOLD, 0, NMS_THRESHOLD};
+    MapOptions options = {0.5f, PREDICTION_THRESHOLD, 0, NMS_THRESHOLD, .as_darknet = true};
     Matches matches = worked_example(&options);
     float curves[4 * TRAINER_CURVE_POINTS] = {0};
     TrainerClassScore classes[4], all = measure_map(&matches, &options, 4, classes, curves);
     assert_true(curves[12] == 1 && curves[13] == 0.6f && curves[37] == 0.6f && curves[38] == 0);
     // All seven detections find four of the five truths.
     double threshold;
-    assert_near(best_f1(&matches, &threshold), 2 * 4 / 12.0, 1e-12);
+    assert_near(best_f1(&matches, 4, &threshold, (float[4]){0}), 2 * 4 / 12.0, 1e-12);
     assert_true(threshold > EVALUATION_THRESHOLD && threshold < 0.2);
     const double ap = (1 + 0.6 + 0.6) / 4;
     assert_near(classes[0].ap, ap, 1e-12);
@@ -65,7 +67,7 @@ static void the_area_and_the_counts_are_as_worked_by_hand(void **state) {
 
 static TrainerClassScore measure_one_image(Detection *items, size_t count, const Truth *truths, int truth_count,
                                            float iou_threshold) {
-    MapOptions options = {iou_threshold, 0.25f, 0, NMS_THRESHOLD};
+    MapOptions options = {iou_threshold, 0.25f, 0, NMS_THRESHOLD, .as_darknet = true};
     Matches matches = {0};
     add(&matches, items, count, truths, truth_count, &options);
     TrainerClassScore result;
@@ -132,7 +134,7 @@ static void a_pool_is_small_and_gives_the_same_score_in_any_order(void **state) 
     }
     Index index = {.size = 1, .entries = &(Entry){.objects = TRUTHS}, .truths = truths};
     Split split = {&index, .size = 1, .members = (int[]){0}};
-    MapOptions options = {0.5, 0.0213, 0, NMS_THRESHOLD};
+    MapOptions options = {0.5, 0.0213, 0, NMS_THRESHOLD, .as_darknet = true};
     Matches matches = {records, COUNT_OF(records), COUNT_OF(records)};
     TrainerClassScore one = pooled_score(&split, &matches, &options, 1), exact;
     TrainerClassScore four = pooled_score(&split, &matches, &options, 4);

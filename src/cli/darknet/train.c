@@ -1,8 +1,8 @@
 // Darknet's forms that train and score, and those that prepare for training.
 #include "cli/darknet/forms.h"
 
-#include "base/files.h"
 #include "base/text.h"
+#include "base/write.h"
 
 #include <math.h>
 

@@ -4,6 +4,7 @@
 #include "base/lines.h"
 #include "base/process.h"
 #include "base/string_list.h"
+#include "base/write.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,10 +14,6 @@
 
 enum { IDS_AT_ONCE = 100 };
 static const char HEADING[] = "# The jobs that trainer submit queued last.", DIGITS[] = "0123456789";
-
-static Path ids_path(const JobRequest *request) {
-    return path_sparing_others(request->prefix.text, ".jobs", HEADING);
-}
 
 typedef struct {
     JobId *ids;
@@ -32,7 +29,8 @@ static bool write_ids(FILE *stream, const void *context) {
 }
 
 void remember_chain(const JobRequest *request, JobId *ids, int count) {
-    if (!write_file(ids_path(request).text, write_ids, &(Chain){ids, count}))
+    Path path = path_sparing_others(request->prefix.text, ".jobs");
+    if (!may_replace(path.text, "move it away") || !write_file(path.text, write_ids, &(Chain){ids, count}))
         warn("%s; do not submit this run again while these jobs are queued", error_message());
 }
 
@@ -85,7 +83,7 @@ static bool is_being_trained(const JobRequest *request) {
 bool no_chain_is_alive(const JobRequest *request) {
     Strings ids = {0};
     char alive[ERROR_CAPACITY / 2] = "";
-    (void)read_lines(ids_path(request).text, add_id, &ids);
+    (void)read_lines(plain_or_spare(request->prefix.text, ".jobs").text, add_id, &ids);
     for (int first = (ids.count - 1) / IDS_AT_ONCE * IDS_AT_ONCE; ids.count > 0 && first >= 0; first -= IDS_AT_ONCE)
         if (!find_alive(request, &ids, first, alive, sizeof alive))
             warn("cannot ask whether this run's earlier jobs (from %s on) are still in the queue: %s. If they are, "

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/process.h"
+#include "base/write.h"
 #include "cli/shell.h"
 
 #include <ctype.h>
@@ -81,7 +82,7 @@ static bool prepare_folder(const JobRequest *request) {
     const char *folder = request->run_folder.text;
     if (!request->bench && !no_chain_is_alive(request))
         return false;
-    if (!may_replace(request->script.text, "\nexec >>", "choose another --out") || !make_folders(folder) ||
+    if (!claim_file(request->script.text, "move it away, or choose another --out") ||
         !write_file(request->script.text, write_job_script, request))
         return false;
     if ((!request->bench && !remove_mark(request, ".failed")) || (request->fresh && !remove_mark(request, ".started")))

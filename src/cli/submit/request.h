@@ -1,7 +1,7 @@
 // What a job asks for. submit.c decides that, script.c writes it as a script, and queue.c gives it to the scheduler.
 #pragma once
 
-#include "base/files.h"
+#include "base/ledger.h"
 #include "cli/cli.h"
 
 typedef enum { SCHEDULER_PBS, SCHEDULER_TORQUE, SCHEDULER_SLURM, SCHEDULER_COUNT } Scheduler;

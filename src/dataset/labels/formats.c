@@ -29,7 +29,7 @@ static bool looks_like_labels(const char *text) {
 
 // A competition's sample answers look just like labels, and so do trainer's own predictions.
 static bool holds_answers(const FileStart *start) {
-    static const char *const headings[] = {CSV_CLASS_COLUMNS, HISTORY_MARK};
+    static const char *const headings[] = {CSV_CLASS_COLUMNS, CSV_HISTORY_COLUMNS};
     bool is_own = false;
     for (int i = 0; i < COUNT_OF(headings); i++)
         is_own |= strncmp(start->text, headings[i], strlen(headings[i])) == 0;

@@ -259,13 +259,16 @@ bool label_from_paths(Scan *scan) {
 }
 
 static bool add_idx_entries(Scan *scan, const Idx *file, Side side) {
+    Side role = scan->request->scored != SCORE_TRAIN || !scan->index->idx[SIDE_VAL] ? side
+                : side == SIDE_TRAIN                                                ? SIDE_VAL
+                                                                                    : SIDE_NONE;
     int stated = scan->fixed_classes ? scan->fixed_classes : scan->description->classes, highest = 0;
     int classes = stated ? stated : scan->request->classes ? scan->request->classes : MAX_CLASSES;
     uint8_t *labels = allocate((size_t)file->count, 1);
     bool ok = labels && idx_read(file, 0, file->count, labels);
     for (int i = 0; ok && i < file->count; i++) {
         highest = MAX(highest, labels[i]);
-        ok = add_entry(scan, (Entry){scan->index->truth_count, 1, .image = i, .list = side, .side = side}) &&
+        ok = add_entry(scan, (Entry){scan->index->truth_count, 1, .image = i, .list = side, .side = role}) &&
              add_truth(scan, (Truth){.label = labels[i] < classes ? labels[i] : 0, .weight = 1});
     }
     free(labels);

@@ -51,8 +51,9 @@ static bool is_debris(const char *path) {
                      "labelmap eval",
                      name, strcspn(name, ".")) ||
            strncasecmp(name, "readme", strlen("readme")) == 0 || strstr(name, ".report.json") ||
-           strcasestr(path, "ImageSets/") || strcmp(name, "labels.txt") == 0 || strstr(name, "captions_") ||
-           strstr(name, "person_keypoints_") || !extension[0];
+           strstr(name, ".run.json") || strstr(path, ".folds/") || strcasestr(path, "ImageSets/") ||
+           strcmp(name, "labels.txt") == 0 || strstr(name, "captions_") || strstr(name, "person_keypoints_") ||
+           !extension[0];
 }
 
 // Whether a file that gave no image its labels was meant to.

@@ -145,9 +145,11 @@ static bool make_entries(Scan *scan) {
             continue;
         examples[entry->side] = counts[entry->side]++ ? examples[entry->side] : entry->image;
         labelled[entry->side] += image->is_labelled;
-        entry->side = !image->is_labelled ? SIDE_NONE : entry->side == scan->scored ? SIDE_VAL : entry->side;
+        entry->side = !image->is_labelled || (entry->side == SIDE_VAL && scan->scored != SIDE_VAL) ? SIDE_NONE
+                      : entry->side == scan->scored                                                ? SIDE_VAL
+                                                                                                   : entry->side;
     }
-    if (scan->scored == SIDE_TEST && labelled[SIDE_TEST] > 0)
+    if (index->tests_validate && labelled[SIDE_TEST] > 0)
         append_text(scan->choice, sizeof scan->choice, "; the test images also serve for validation");
     for (Side side = 0; side < SIDE_TEST && index->detector; side++)
         if (counts[side] > 0 && labelled[side] == 0 && is_wanted(scan, 1 << side) && scan->faults->count == 0 &&

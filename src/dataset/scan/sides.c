@@ -126,6 +126,9 @@ void choose_sides(Scan *scan) {
         all |= image->is_nearby ? 0 : image->statement.sides;
     scan->scored = has_side(all, SIDE_VAL) ? SIDE_VAL : SIDE_TEST;
     scan->has_own_split = all & SCORING;
+    scan->index->tests_validate = scan->has_own_split && scan->scored == SIDE_TEST;
+    if (scan->request->scored == SCORE_TEST || (scan->request->scored == SCORE_TRAIN && scan->has_own_split))
+        scan->scored = scan->request->scored == SCORE_TEST ? SIDE_TEST : SIDE_TRAIN;
     for (int i = 0; i < scan->folder_paths.count; i++) {
         const Folder *folder = &scan->folders[i];
         const char *path = folder_path(scan, i);

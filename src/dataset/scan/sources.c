@@ -146,7 +146,8 @@ bool add_sources(Scan *scan, Description *description) {
     for (int side = 0; side <= SIDE_NONE; side++) {
         bool wanted = side == SIDE_VAL    ? request->valid || (request->train && description->hold_out) || !named
                       : side == SIDE_TEST ? request->valid
-                                          : request->train || !named || (request->valid && !has_valid);
+                                          : request->train || request->scored == SCORE_TRAIN || !named ||
+                                                (request->valid && !has_valid);
         for (int i = 0; wanted && i < description->sources[side].count; i++)
             if (!add_source(scan, description, strings_at(&description->sources[side], i), (Side)side))
                 return false;

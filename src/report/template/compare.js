@@ -8,9 +8,12 @@ function showComparison() {
   show("Comparison",
     html("header", {}, html("h1", {}, `${counted(runs.length, "run")}`),
       html("p", {class: "faint"}, "The last columns are the settings in which the runs differ.")),
+    runs.some(run => run.image_set > 1) && card("These scores cannot be compared", null, html("p", {},
+      "They are from different validation images. `trainer compare MODEL MODEL --data PATH` scores two models on the same ones.")),
     card("Runs", null, table([
       {title: "Run", value: run => run.run},
       {title: `Best ${score}`, value: run => run.best_score, show: value => meter(percent(value), value)},
+      {title: "95% interval", value: run => known(run.interval?.[0]) ? run.interval.map(percent).join(" to ") : "–"},
       {title: "At step", value: run => run.best_step || null, show: whole},
       {title: "Steps", value: run => run.step, show: whole},
       {title: "Time", value: run => run.seconds, show: duration},

@@ -2,7 +2,7 @@
 const PART_HUES = {reading: "red", decoding: "orange", augmenting: "gold", uploading: "pink", computing: "blue",
                    exchanging: "purple", validating: "green", saving: "teal", other: "grey"};
 const STATE_HUES = {running: "blue", stopped: "orange", finished: "green", failed: "red"};
-const LEARNING_HUES = {guessing: "red", overfitting: "orange", improving: "blue", settled: "green"};
+const LEARNING_HUES = {guessing: "red", overfitting: "orange", improving: "blue", settled: "green", unknown: "grey"};
 const when = seconds => new Date(1000 * seconds).toLocaleString(undefined, {dateStyle: "medium", timeStyle: "short"});
 
 function readHistory(csv) {
@@ -15,7 +15,7 @@ function headlineTile() {
   const {score, best_step: step} = figures, name = figures.kind === "detector" ? "mAP@0.5" : "accuracy";
   if (score && score.step !== step && known(score.headline))
     return tile(`Validation ${name}`, percent(score.headline), `at step ${whole(score.step)}`);
-  return step > 0 && tile(`Best ${name}`, percent(figures.best_score), `at step ${whole(step)}`);
+  return step > 0 && tile(`Best ${name}`, percent(figures.best_score), [`at step ${whole(step)}`, between(score?.interval)].filter(Boolean).join("; "));
 }
 
 const badge = (hue, text) => html("span", {class: "badge", style: `color: ${colour(hue)}`}, text);

@@ -1,5 +1,5 @@
 // A score, in a run's report and on the page of `eval --save`.
-const MOST_CLASS_ROWS = 2000, MOST_LABELLED_CLASSES = 40;
+const MOST_CLASS_ROWS = 2000, MOST_LABELLED_CLASSES = 40, MOST_NAMED_BOXES = 6;
 const HUES = ["blue", "orange", "green", "purple", "red", "teal", "gold", "pink"];
 // These lie on photographs, so they are the same on a dark page.
 const BOX_COLOURS = {found: "#35e07c", missed: "#ffd60a", false: "#ff4d5e", duplicate: "#c58bff"};
@@ -13,11 +13,14 @@ function csvLink(titles, rows) {
                     download: `${figures.name}_classes.csv`}, "Save as CSV");
 }
 
-function classCard({classes, step, images}) {
+const between = ends => known(ends?.[0]) ? `95% interval ${percent(ends[0])} to ${percent(ends[1])}` : "";
+
+function classCard({classes: plain, thresholds, step, images}) {
+  const classes = thresholds ? plain.map((row, i) => [...row, thresholds[i]]) : plain;
   const detector = figures.kind === "detector", headline = detector ? 4 : 2;
-  const titles = detector ? ["Class", "Boxes", "Recall", "Precision", "AP@0.5", "AP@0.5:0.95"]
+  const titles = detector ? ["Class", "Boxes", "Recall", "Precision", "AP@0.5", "AP@0.5:0.95", ...(thresholds ? ["Threshold"] : [])]
                           : ["Class", "Images", "Accuracy", "Precision"];
-  const shows = [null, whole, percent, percent, percent, percent];
+  const shows = [null, whole, percent, percent, percent, percent, fixed(3)];
   shows[headline] = value => meter(percent(value), value);
   const many = classes.length > MOST_LABELLED_CLASSES;
   const rows = many ? [...classes].sort((a, b) => (a[headline] ?? 2) - (b[headline] ?? 2)).slice(0, MOST_CLASS_ROWS) : classes;
@@ -73,21 +76,29 @@ function curveCard({classes, curves}) {
   return card("Precision and recall", [key("blue", choice), key("grey", "mean of the classes")], plot);
 }
 
-function drawBox([result, label, confidence, x, y, w, h], {width, height}, names) {
-  const left = (x - w / 2) * width, top = (y - h / 2) * height, size = Math.max(width, height) / 32;
-  const text = confidence ? `${names(label)} ${whole(100 * confidence)}%` : names(label);
-  return svg("g", {"data-result": result}, svg("title", {}, `${result}: ${text}`),
-    svg("rect", {x: left, y: top, width: w * width, height: h * height, stroke: BOX_COLOURS[result],
-                 "stroke-width": result === "found" ? 1 : 2.2}),
-    result !== "found" && svg("text", {x: Math.max(left, 0) + size / 4, y: Math.max(top, 0) + size, "font-size": size,
-                                       "stroke-width": size / 4, fill: BOX_COLOURS[result]}, text));
+// Only the first few wrong boxes get their names, above them and where those cover no other. All have them as tips.
+function drawBoxes({boxes, width, height}, names) {
+  const size = Math.max(width, height) / 36, placed = [];
+  return boxes.map(([result, label, confidence, x, y, w, h]) => {
+    const text = confidence ? `${names(label)} ${whole(100 * confidence)}%` : names(label);
+    const short = text.length > 20 ? `${text.slice(0, 12)}…${text.slice(-5)}` : text, length = 0.6 * size * short.length;
+    const left = (x - w / 2) * width, top = (y - h / 2) * height;
+    const at = {x: Math.max(Math.min(left, width - length), 0), y: Math.max(top - size / 4, size), length};
+    const named = result !== "found" && placed.length < MOST_NAMED_BOXES &&
+      placed.every(other => Math.abs(other.y - at.y) > size || other.x > at.x + length || at.x > other.x + other.length);
+    if (named) placed.push(at);
+    return svg("g", {"data-result": result}, svg("title", {}, `${result}: ${text}`),
+      svg("rect", {x: left, y: top, width: w * width, height: h * height, stroke: BOX_COLOURS[result],
+                   "stroke-width": result === "found" ? 1 : 1.8}),
+      named && svg("text", {x: at.x, y: at.y, "font-size": size, "stroke-width": size / 4, fill: BOX_COLOURS[result]}, short));
+  }).reverse();
 }
 
 function mistakeFigure(mistake, names) {
   const {jpeg, width, height, boxes, counts} = mistake;
   const picture = jpeg && svg("svg", {viewBox: `0 0 ${width} ${height}`, role: "img", class: boxes ? "" : "square"},
     svg("image", {width, height, href: `data:image/jpeg;base64,${jpeg}`}),
-    boxes && boxes.every(box => box.slice(1).every(known)) && [...boxes].reverse().map(box => drawBox(box, mistake, names)));
+    boxes && boxes.every(box => box.slice(1).every(known)) && drawBoxes(mistake, names));
   const words = boxes
     ? ["missed", "false", "duplicate"].filter(name => counts[name]).map(name => `${whole(counts[name])} ${name}`).join(", ")
     : [html("div", {}, faint("labelled "), names(mistake.label)),
@@ -95,23 +106,23 @@ function mistakeFigure(mistake, names) {
   return html("figure", {}, picture, html("figcaption", {}, words, html("div", {class: "faint file"}, mistake.file)));
 }
 
-function mistakeCard({mistakes, classes, thresh}) {
+function mistakeCard(title, mistakes, names) {
   if (!mistakes?.length) return null;
   const detector = figures.kind === "detector";
   const meanings = {found: "true box, found", missed: "true box, missed", false: "false box", duplicate: "duplicate box"};
   const aside = !detector ? faint("the most confident wrong answers come first; check whether their labels are right")
     : [...Object.entries(meanings).map(([name, meaning]) =>
          html("span", {class: "key"}, html("i", {style: `background: ${BOX_COLOURS[name]}`}), meaning)),
-       faint(`at a confidence of ${figure(thresh)}`)];
-  return card("Worst mistakes", aside, html("div", {class: "pictures", style: `--least: ${detector ? 320 : 150}px`},
-    mistakes.map(mistake => mistakeFigure(mistake, label => classes[label][0]))));
+       faint("at each class's threshold; point at a box for its name")];
+  return card(title, aside, html("div", {class: "pictures", style: `--least: ${detector ? 320 : 150}px`},
+    mistakes.map(mistake => mistakeFigure(mistake, names))));
 }
 
 const scoreCards = score => [
   grid(440, classCard(score), score.confusion && confusionCard(score), score.curves && curveCard(score)),
   known(score.best_thresh) && html("p", {class: "faint"},
-    `Precision and recall are best balanced with --thresh ${fixed(3)(score.best_thresh)}, where F1 is ${percent(score.best_f1)}.`),
-  mistakeCard(score)];
+    `With one threshold for all classes, --thresh ${fixed(3)(score.best_thresh)} is best, and F1 is then ${percent(score.best_f1)}.`),
+  mistakeCard("Worst mistakes", score.mistakes, label => score.classes[label][0])];
 
 function termsCard() {
   const detector = figures.kind === "detector", things = detector ? "objects" : "images";
@@ -120,8 +131,11 @@ function termsCard() {
     ["Accuracy", !detector && "The share of the images that get the right class. For one class, this is also called recall."],
     ["Precision", `Of the ${detector ? "boxes" : "answers"} that the network gives for a class, the share that is right.`],
     ["Recall", `Of the true ${things} of a class, the share that the network finds.`],
-    ["F1", detector && "One figure that is high only when both precision and recall are high."],
-    ["mAP", detector && "AP is the area under a class's curve of precision and recall. mAP is its mean over the classes."],
+    ["Interval", "The score on many more images of this kind lies in it, 19 times in 20."],
+    ["Balanced accuracy", !detector && "The mean of the classes' accuracies, so that a rare class counts as much as a common one."],
+    ["Threshold", detector && "The lowest confidence at which a box of a class counts."],
+    ["F1", "One figure that is high only when both precision and recall are high."],
+    ["mAP", detector && "AP is the area under a class's curve of precision and recall. mAP is its mean over the classes that are present."],
     ["@0.5", detector && "A box is right if it overlaps the true box by more than this. 0.5:0.95 is the mean of ten such limits."]]));
 }
 
@@ -129,8 +143,11 @@ function showEval() {
   const {score} = figures, detector = figures.kind === "detector";
   show(figures.name,
     html("header", {}, html("h1", {}, figures.name), html("p", {class: "faint"}, `${figures.weights} · ${figures.data}`)),
-    grid(150, tile(detector ? "mAP@0.5" : "Accuracy", percent(score.headline), `on ${counted(score.images, "image")}`),
+    grid(150, tile(detector ? "mAP@0.5" : "Accuracy", percent(score.headline), `on ${counted(score.images, "image")}; ${between(score.interval)}`),
+      !detector && tile("Balanced accuracy", percent(score.balanced_accuracy), `macro F1 ${percent(score.macro_f1)}`),
       detector ? tile("mAP@0.5:0.95", percent(score.second), "with stricter overlaps") : tile("Loss", figure(score.second), "lower is better")),
+    score.trained_on > 0 && card("This score is too high", null,
+      html("p", {}, `The weights were trained on ${whole(score.trained_on)} of these images, or on copies of them.`)),
     scoreCards(score), termsCard());
 }
 
