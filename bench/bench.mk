@@ -17,7 +17,7 @@ SCALING ?= bench/workloads/resnet18.cfg
 FETCHED_PEER := $(filter .deps/%,$(PEER_PYTHON))
 
 .PHONY: bench bench-coco bench-data-sets bench-finetune bench-recipe bench-floor bench-growth bench-inference \
-        bench-loader bench-mpi bench-scaling bench-suspects bench-verdicts
+        bench-loader bench-mpi bench-scaling bench-suspects bench-tiles bench-verdicts
 
 ## For benchmarks: Time training beside PyTorch
 bench: setup $(FETCHED_PEER)
@@ -43,6 +43,10 @@ bench-data-sets: $(PROGRAM) $(FETCHED_PEER)
 ## For benchmarks: Count the changed labels that `train --folds` finds
 bench-suspects: $(PROGRAM)
 	$(PYTHON) bench/suspects.py --trainer "$(PROGRAM)" $(BENCH)
+
+## For benchmarks: Score a detector on large images, in tiles
+bench-tiles: $(PROGRAM) $(FETCHED_PEER)
+	$(PEER_PYTHON) bench/tiles.py --trainer "$(PROGRAM)" $(BENCH)
 
 ## For benchmarks: Score variations of the recipe that `trainer new` writes
 bench-recipe: $(PROGRAM)

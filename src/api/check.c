@@ -101,8 +101,12 @@ static void find_faults(Check *check, const char *preview) {
                               list_copies(data, &trainer->copies)) &&
             check->faults.count == 0;
     if (valid) {
-        apply_epochs(trainer, check->data);
-        warn_of_poor_anchors(trainer->network, check->data->train, options->seed);
+        fit_to_data(trainer, check->data);
+        Shape input = trainer->network->input;
+        if (trainer->network->detector && !trainer->hyper.tiling.count) {
+            warn_of_poor_anchors(trainer->network, check->data->train, options->seed);
+            warn_of_small_boxes(check->data->train, (ImageSize){input.w, input.h});
+        }
     }
     bool fits = passes(check, stepper_plan(&check->stepper, workload(trainer, valid ? check->data : NULL), true));
     check->stepper.work.fixed_size = true; // With `random`, memory goes by the largest size, and time by the cfg's.

@@ -69,7 +69,8 @@ bool flags_in_use(const Trainer *trainer, RunFlags *flags) {
         flags->epochs = is_listed("max_batches", change, strcspn(change, " =")) ? 0 : flags->epochs;
     }
     flags->epochs = options->epochs > 0 ? options->epochs : flags->epochs;
-    flags->folds = options->folds ? options->folds : flags->folds;
+    flags->folds = options->folds == 1 ? 0 : options->folds ? options->folds : flags->folds;
+    flags->patience = options->run.patience ? options->run.patience : flags->patience;
     return strlen(flags->set) < sizeof flags->set - 1 ||
            fail("--set takes at most %zu bytes in all; put the keys in the cfg", sizeof flags->set - 2);
 }
@@ -207,8 +208,14 @@ bool find_data(const Trainer *trainer, Path *path) {
     if (!trainer->model_cfg)
         return data_beside(cfg, path);
     cJSON *record = record_of_weights(weights);
-    bool ok = json_string(record, "data")[0] &&
-              path_join(path, path_folder(weights).text, json_string(record, "data")) && path_exists(path->text);
+    // The record of a run in a numbered folder was written in the folder above.
+    Path folder = path_folder(weights);
+    const char *number = path_extension(folder.text);
+    if (number[0] && !number[1 + strspn(number + 1, "0123456789")] &&
+        strcmp(path_stem(folder.text).text, path_stem(weights).text) == 0)
+        folder = path_folder(folder.text);
+    bool ok = json_string(record, "data")[0] && path_join(path, folder.text, json_string(record, "data")) &&
+              path_exists(path->text);
     cJSON_Delete(record);
     return ok || fail("%s: there are no images to use with this model; name them with --data", cfg);
 }

@@ -13,7 +13,7 @@
 static bool plan_evaluator(Evaluator *evaluator, Trainer *trainer, const Data *data) {
     ScoreOptions options = score_options(trainer, data);
     HostNeeds needs = {.bytes = report_bytes(trainer->network->classes, data)};
-    add_scoring_needs(&needs, trainer->network, data->valid);
+    add_scoring_needs(&needs, trainer->network, data->valid, &options.input);
     if (!add_data_needs(&needs, data, &(LoaderOptions){.input = options.input}))
         return false;
     for (int batch = MIN(MAX((1 << 20) / (options.input.height * options.input.width), 1), 64); batch > 0; batch /= 2) {

@@ -16,7 +16,7 @@ typedef struct {
     int validate_every; // steps; 0 never validates, and -1 goes by epochs
     double validate_epochs;
     bool darknet; // Name, keep and resume a run's files by darknet's rules.
-    bool letter_box, has_thresh;
+    bool letter_box, tile, has_thresh;
     Scored scored;
     int folds;
     bool all;       // Score all the images of data that has no validation part.

@@ -60,9 +60,10 @@ static bool recall_training(Trainer *trainer, Data *data) {
     if (trainer->options.darknet || !run_prefix(trainer, data, &prefix))
         return trainer->options.darknet;
     bool resumes = is_first_rank() && !trainer->options.run.fresh && has_checkpoint(prefix.text);
-    cJSON *record = resumes ? recall_record(prefix.text) : NULL;
-    RunFlags flags = record_flags(record, trainer->network, false);
-    bool ok = json_take_strings(cJSON_GetObjectItem(record, "names"), &names);
+    cJSON *record = is_first_rank() && !trainer->options.run.fresh ? recall_record(prefix.text) : NULL;
+    bool was_killed = strcmp(json_string(record, "state"), "running") == 0; // perhaps before its first checkpoint
+    RunFlags flags = record_flags(resumes || was_killed ? record : NULL, trainer->network, false);
+    bool ok = !resumes || json_take_strings(cJSON_GetObjectItem(record, "names"), &names);
     cJSON_Delete(record);
     if (is_first_rank() && !resumes && trainer->weights_path)
         (void)recall_names(trainer->weights_path, NULL, data->classes, &names); // Others are of another network.

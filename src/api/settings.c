@@ -9,20 +9,28 @@ enum { LEAST_VALIDATION_STEPS = 100, LEAST_VALIDATIONS = 10, DEFAULT_TOP = 5 };
 InputShape input_shape(const Trainer *trainer) {
     Shape input = trainer->network->input;
     bool letter_box = trainer->options.letter_box || trainer->hyper.augmentation.letter_box;
+    Tiling tiling = trainer->hyper.tiling;
+    tiling.count = MAX(tiling.count, trainer->options.tile && trainer->network->detector);
     Fit detectors_fit = letter_box ? FIT_LETTERBOX : FIT_STRETCH;
     return (InputShape){input.w,
                         input.h,
                         input.c,
                         trainer->network->detector ? detectors_fit : FIT_COVER,
                         trainer->hyper.antialias,
-                        trainer->hyper.pixel_range};
+                        trainer->hyper.pixel_range,
+                        tiling};
 }
 
-void apply_epochs(Trainer *trainer, const Data *data) {
+void fit_to_data(Trainer *trainer, const Data *data) {
     trainer->hyper = trainer->cfg_hyper;
+    // No object may be dropped, since it would be learnt as background. Darknet's commands keep to `max`.
+    const Augmentation *augmentation = &trainer->hyper.augmentation;
+    int mixed = augmentation->mosaic ? 4 : augmentation->mixup || augmentation->cutmix ? 2 : 1;
+    for (int i = 0; trainer->network->detector && !trainer->options.darknet && i < split_size(data->train); i++)
+        trainer->hyper.max_truths = MAX(trainer->hyper.max_truths, mixed * split_entry(data->train, i)->objects);
     RunFlags flags;
     (void)flags_in_use(trainer, &flags); // Reading the cfg has checked them.
-    double steps = ceil(flags.epochs * split_size(data->train) / trainer->hyper.batch);
+    double steps = ceil(flags.epochs * epoch_samples(&trainer->hyper, split_size(data->train)) / trainer->hyper.batch);
     if (steps > 0)
         hyper_stretch(&trainer->hyper, (int)fmin(steps, INT32_MAX));
 }
@@ -88,7 +96,8 @@ static int64_t validation_steps(const Trainer *trainer, const Data *data) {
     const Options *options = &trainer->options;
     if (!data->valid || options->validate_every >= 0)
         return data->valid ? options->validate_every : 0;
-    double images = fmax(options->validate_epochs * split_size(data->train), split_size(data->valid));
+    double images = fmax(options->validate_epochs * split_size(data->train), split_size(data->valid)) *
+                    epoch_samples(&trainer->hyper, 1);
     int64_t steps = MAX(LEAST_VALIDATION_STEPS, (int64_t)ceil(images / trainer->hyper.batch));
     int length = trainer->hyper.max_batches;
     return length > 0 && !options->darknet ? MIN(steps, MAX((length + LEAST_VALIDATIONS / 2) / LEAST_VALIDATIONS, 1))
@@ -121,10 +130,14 @@ bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings) {
     *settings = options->run;
     settings->folder = trainer->folder.text;
     settings->base = trainer->base.text;
-    if (!find_start_weights(trainer, &settings->weights))
+    Path prefix;
+    if (!flags_in_use(trainer, &settings->flags) || !path_format(&prefix, "%s/%s", settings->folder, settings->base))
         return false;
-    if (!flags_in_use(trainer, &settings->flags))
+    settings->patience = settings->flags.patience;
+    settings->lacks_start = !find_start_weights(trainer, &settings->weights);
+    if (settings->lacks_start && (settings->fresh || settings->flags.folds || !has_checkpoint(prefix.text)))
         return false;
+    settings->weights = settings->lacks_start ? NULL : settings->weights;
     if (settings->flags.folds && trainer->hyper.max_batches == 0)
         return lasting_failure() || fail("--folds needs a run that ends; set max_batches, or give --epochs");
     settings->validation_steps = validation_steps(trainer, data);
@@ -134,7 +147,7 @@ bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings) {
     bool wanted = options->validate_every != 0;
     const char *turn_on = options->darknet ? "pass -map or -topk" : "leave out --validate-every 0";
     const char *fix = wanted ? "add valid= to the .data file" : turn_on;
-    if (settings->patience && !settings->validation_steps)
+    if (options->run.patience && !settings->validation_steps)
         return fail("--patience needs validation, and this run has none; %s", fix);
     if (wanted && !settings->validation_steps)
         warn("there are no validation images, so the run will have no score and no _best weights; %s", fix);

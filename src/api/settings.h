@@ -4,8 +4,8 @@
 #include "api/context.h"
 
 InputShape input_shape(const Trainer *trainer);
-// Stretches the cfg's schedule to the "epochs" option, if that is set.
-void apply_epochs(Trainer *trainer, const Data *data);
+// Stretches the cfg's schedule to the "epochs" option, if that is set, and makes room for all of an image's objects.
+void fit_to_data(Trainer *trainer, const Data *data);
 // Those that were named, else those that the cfg names, else NULL.
 bool find_start_weights(Trainer *trainer, const char **path);
 Workload workload(Trainer *trainer, const Data *data);

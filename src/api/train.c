@@ -23,17 +23,17 @@ static bool plan_run(Trainer *trainer, Run *run, const Data *data, bool enforce_
     strings_free(&trainer->names);
     if (!strings_add_all(&trainer->names, &data->names))
         return false;
-    apply_epochs(trainer, data);
+    fit_to_data(trainer, data);
     hyper_warn(&trainer->hyper, trainer->network);
     if (!run_settings(trainer, data, &settings))
         return false;
     settings.stop_requested = &stop_requested;
     if (!keep_trained_weights(trainer) || !run_plan(run, workload(trainer, data), &settings, enforce_memory))
         return false;
-    bool starts_trained = starts_from(&run->files, "_last.weights") || starts_from(&run->files, "_best.weights") ||
-                          starts_from(&run->files, "_final.weights");
-    return !settings.flags.folds || !starts_trained || lasting_failure() ||
-           fail("%s has been trained on the images that --folds would score; leave these weights out",
+    return !settings.flags.folds || !(starts_from_result(&run->files) || starts_from(&run->files, "_last.weights")) ||
+           lasting_failure() ||
+           fail("%s: this run replaces that file, and each fold must start from it too; start from a copy in another "
+                "folder",
                 settings.weights);
 }
 
@@ -67,6 +67,11 @@ static bool take_result(Trainer *trainer, Run *run) {
 static Outcome cross_validate(Trainer *trainer, Run *run) {
     TrainerRun *result = &trainer->summary.run;
     Folds *folds = &trainer->folds;
+    if (result->steps_trained == 0 && run->saved.final_step > 0 &&
+        strcmp(run->saved.schedule, run->state.schedule) != 0)
+        return lasting_failure() ||
+               fail("%s was trained with another schedule, so the folds would not show its score; use --fresh",
+                    run->files.prefix.text);
     RunFiles files = run->files;
     run->files = (RunFiles){0};
     Run finished = {.settings = run->settings, .work = run->work};

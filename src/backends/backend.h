@@ -8,7 +8,7 @@
 #include "backends/math/update.h"
 #include "base/plugin.h"
 
-enum { BACKEND_VERSION = 7 }; // Raise it when a type here changes, so that a stale plug-in is refused.
+enum { BACKEND_VERSION = 8 }; // Raise it when a type here changes, so that a stale plug-in is refused.
 
 enum {
     TENSOR_ALIGNMENT = 256,  // bytes; of each buffer in the arena
@@ -56,7 +56,7 @@ typedef enum {
     OP_CROP,        // by crop_window(), then 2x - 1 if `adjust`
     OP_SOFTMAX,     // Softmax and cost flatten their input in CHW order
     OP_COST,        // into `out`, which is fp32 and n x 1 x 1 x outputs.
-    OP_DETECT,      // [yolo] or [region]. It has no output: detections are decoded on the host from in[0].
+    OP_DETECT,      // [yolo], [region] or [yolox]. It has no output: detections are decoded on the host from in[0].
     OP_COUNT
 } Op;
 
@@ -117,7 +117,16 @@ typedef struct {
                  // gives their mean and sample variance as deltas; otherwise it uses the rolling ones.
     bool has_backward;
     bool feeds_next; // A convolution whose `out` is the next node's in[0], and is read by nothing else.
+    int levels[MAX_LEVELS], level_count; // A [yolox] reads all of them. These say how many nodes further on each is.
 } Node;
+
+// In one image: those of all a [yolox]'s levels, or only of the levels before its own.
+static inline int pyramid_cells(const Node *node, bool only_before) {
+    int cells = 0;
+    for (int i = 0; i < node->level_count && (!only_before || node->levels[i] < 0); i++)
+        cells += node[node->levels[i]].in[0].value.h * node[node->levels[i]].in[0].value.w;
+    return cells;
+}
 
 // What the host reads of a head after a pass: a classifier's outputs, or a detector's input.
 static inline const Tensor *head_tensor(const Node *node) {

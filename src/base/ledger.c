@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/map.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -109,6 +110,12 @@ bool may_replace(const char *path, const char *fix) {
 
 bool claim_file(const char *path, const char *fix) {
     return may_replace(path, fix) && start_ledger(path_folder(path).text);
+}
+
+bool is_no_model(const char *path) {
+    const char *extension = path_extension(path);
+    return !is_listed(".safetensors .weights .checkpoint .cfg .data", extension, strlen(extension)) ||
+           fail("%s: that name is for a model's own files; choose another ending", path);
 }
 
 static Path spare_path(const char *prefix, const char *extension) {

@@ -23,6 +23,9 @@ bool may_replace(const char *path, const char *fix);
 // The same, before writing. It also starts the ledger.
 bool claim_file(const char *path, const char *fix);
 
+// For a page or an export that a command names. One slip of the keyboard must not replace a model.
+bool is_no_model(const char *path);
+
 // <prefix><extension>, or the spare name <prefix>.trainer<extension> if that exists.
 Path plain_or_spare(const char *prefix, const char *extension);
 // The same, and also the spare name if the plain one is the user's.

@@ -34,8 +34,9 @@ bool map_put(Map *map, uint64_t key, int value) {
         for (size_t i = 0; i < map->capacity; i++)
             if (map->values[i])
                 store(&larger, map->keys[i], map->values[i] - 1);
-        map_free(map);
+        Map smaller = *map;
         *map = larger;
+        map_free(&smaller);
     }
     store(map, key, value);
     return true;

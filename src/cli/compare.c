@@ -55,8 +55,9 @@ static void print_models(const cJSON *result) {
     EACH_JSON(model, models)
     printf("%-9s %s %.4f (95%% interval %s), %s\n", model->next ? "first" : "second", metric,
            json_number(model, "score"), interval_of(model).text, printable(json_string(model, "model")));
-    printf("images    %.0f, without %.0f that a model was trained on\n", json_number(result, "images"),
-           json_number(result, "left_out"));
+    printf(
+        "images    %.0f of the classes that both know; %.0f others were left out, since a model was trained on them\n",
+        json_number(result, "images"), json_number(result, "left_out"));
     printf("change    %+.4f from the first to the second (95%% interval %s)\n", json_number(result, "difference"),
            interval_of(result).text);
     if (json_string(result, "better")[0])

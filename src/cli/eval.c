@@ -36,5 +36,5 @@ const Command eval_command = {.name = "eval",
                               .more_words = 1,
                               .summary = "Give accuracy or mAP on the validation images, in total and for each class",
                               .run = evaluate,
-                              .options = "split all top thresh nms points " NETWORK_OPTIONS,
+                              .options = "split all top thresh nms points tile " NETWORK_OPTIONS,
                               .flags = FLAGS};

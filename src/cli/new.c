@@ -6,9 +6,11 @@
 static const Flag FLAGS[] = {
     {"data", "PATH", "a folder of images, with a folder for each class or with label files; or a .data file", "data"},
     {"from", "NAME|CFG|MODEL",
-     "resnet18, resnet50, mobilenetv2, scratch, or a cfg or a model of your own (default: resnet18)", NULL},
+     "resnet18, resnet50, mobilenetv2, yolox-nano, scratch, or a cfg or a model of your own (default: resnet18, or "
+     "yolox-nano for boxes)",
+     NULL},
     {"weights", "FILE",
-     "a .weights or .safetensors file for that network (default: a named network's, downloaded once)", NULL},
+     "a .weights, .safetensors or .onnx file for that network (default: a named network's, downloaded once)", NULL},
     {"epochs", "N", "use each training image N times (default: chosen from the data)", "epochs"},
     {0}};
 

@@ -182,5 +182,5 @@ const Command predict_command = {.name = "predict",
                                  .words = "MODEL IMAGE|DIR...",
                                  .summary = "Classify images, or find the objects in them",
                                  .run = predict,
-                                 .options = "thresh nms top " NETWORK_OPTIONS,
+                                 .options = "thresh nms top tile " NETWORK_OPTIONS,
                                  .flags = FLAGS};

@@ -224,7 +224,7 @@ static void find_near(const Search *search, const int *members, uint64_t *keys, 
     int16_t planes[PLANES][THUMBNAIL_BYTES];
     for (int i = 0; i < PLANES * THUMBNAIL_BYTES; i++)
         planes[i / THUMBNAIL_BYTES][i % THUMBNAIL_BYTES] =
-            (int8_t)hash_number(hash_number((uint64_t)round, 0), (uint64_t)i);
+            (int16_t)((int)((hash_number(hash_number((uint64_t)round, 0), (uint64_t)i) + 128) & 255) - 128);
     for (size_t i = 0; i < count; i++) {
         const uint8_t *thumbnail = search->items[members[i]].thumbnail;
         int sum = 0;

@@ -89,6 +89,7 @@ static bool set_places(Description *description, const char *file, const char *h
            (!home[0] || add_place(&description->places, home));
 }
 
+// NOLINTBEGIN(misc-no-recursion): `depth` limits how far `from` leads.
 static bool read_keys(Section *section, const char *path, const DataRequest *request, const char *home, int depth,
                       Description *description) {
     bool own_folder = section_flag(section, "relative_paths", false), needs_images = request->train || request->valid;
@@ -157,6 +158,8 @@ static bool read_any(const char *path, const DataRequest *request, const char *h
     config_free(config);
     return ok;
 }
+
+// NOLINTEND(misc-no-recursion)
 
 bool description_read(const char *path, const DataRequest *request, const char *home, Description *description) {
     return read_any(path, request, home, 0, description);

@@ -133,14 +133,14 @@ uint64_t split_sample_fingerprint(const Split *split) {
 
 size_t index_bytes(const Index *index) {
     size_t bytes = (size_t)index->size * sizeof(Entry) + index->truth_count * sizeof(Truth);
-    for (Side side = 0; side < SIDE_NONE; side++)
+    for (int side = 0; side < SIDE_NONE; side++)
         if (index->idx[side] && index->idx[side]->memory)
             bytes += (size_t)index->idx[side]->count * index->idx[side]->item_bytes;
     return bytes + strings_bytes(&index->paths);
 }
 
 void index_free(Index *index) {
-    for (Side side = 0; side < SIDE_NONE; side++)
+    for (int side = 0; side < SIDE_NONE; side++)
         idx_close(index->idx[side]);
     strings_free(&index->paths);
     strings_free(&index->lists);

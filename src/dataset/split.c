@@ -4,6 +4,7 @@
 #include "base/memory.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { HOLD_OUT_ONE_IN = 10, LEAST_VALIDATED_IMAGES = 5 };
 
@@ -30,6 +31,9 @@ static bool recall_sides(const SplitRecord *record, Pictures *pictures) {
             const Picture *own = &known->items[i];
             int place = map_get(&firsts, pass ? own->content : hash_number(own->content, own->place));
             is_related |= place >= 0;
+            if (place >= (int)present && !pictures->items[place].stamp) // A model file has no thumbnails.
+                memcpy(pictures->items[place].thumbnail, own->thumbnail, THUMBNAIL_BYTES),
+                    pictures->items[place].stamp = own->stamp;
             if (place >= 0 && (pass == 0 || !record->is_fixed || !pictures->items[place].is_settled)) {
                 take_side(&pictures->items[place], own);
                 pictures->items[place].is_settled |= record->is_fixed;
@@ -72,10 +76,12 @@ static int class_at(const Dealer *dealer, const Entry *entry, int i) {
     return entry->objects ? dealer->index->truths[entry->first_truth + (size_t)i].label : dealer->classes;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `tally` is a name
 #define EACH_CLASS(tally, dealer, image)                                                                               \
     for (int i = 0; i < MAX((dealer)->index->entries[image].objects, 1); i++)                                          \
         for (Tally *tally = &(dealer)->tallies[class_at(dealer, &(dealer)->index->entries[image], i)]; tally;          \
-             tally = NULL) // NOLINT
+             tally = NULL)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static void count(Dealer *dealer, int image, Counting what) {
     dealer->visit++;

@@ -26,7 +26,7 @@ static bool take_role(Words *words, const char *word, size_t length) {
 // Returns the length of the side's word that this one starts with, as in "trainset"; or 0.
 static size_t take_side(Words *words, const char *word, size_t length) {
     for (size_t own = MIN(length, LONGEST_SIDE_WORD); own > 0; own--)
-        for (Side side = 0; side < SIDE_NONE; side++)
+        for (int side = 0; side < SIDE_NONE; side++)
             if (is_listed(SIDE_WORDS[side], word, own) &&
                 (own == length || is_listed("set", word + own, length - own) ||
                  take_role(words, word + own, length - own))) {

@@ -124,7 +124,8 @@ bool find_split_anchors(const Split *split, int width, int height, int anchor_co
 static int used_anchors(const Network *network, BoxSize sizes[MAX_ANCHORS], Section **section) {
     int count = 0;
     for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++)
-        for (int i = 0; layer->head && i < layer->head->mask_count && count < MAX_ANCHORS; i++) {
+        for (int i = 0; layer->head && !layer->head->anchor_free && i < layer->head->mask_count && count < MAX_ANCHORS;
+             i++) {
             const float *anchor = layer->head->anchors[layer->head->mask[i]];
             bool cells = layer->head->region;
             sizes[count++] = (BoxSize){anchor[0] * (cells ? (float)network->input.w / (float)layer->in.w : 1),
@@ -150,8 +151,32 @@ static double mean_fit(const Split *split, Shape input, const BoxSize *sizes, in
     return sum / (double)boxes;
 }
 
+static const double GOOD_FIT = 0.6;
+
+bool anchors_suit(const Network *network, const Split *split, ImageSize whole) {
+    BoxSize sizes[MAX_ANCHORS];
+    int count = used_anchors(network, sizes, &(Section *){NULL});
+    return count == 0 || mean_fit(split, (Shape){.h = whole.height, .w = whole.width}, sizes, count) >= GOOD_FIT;
+}
+
+void warn_of_small_boxes(const Split *split, ImageSize whole) {
+    enum { LEAST_PIXELS = 4 };
+    int64_t small = 0, boxes = 0;
+    for (int image = 0, count; image < split->size; image++, boxes += count) {
+        const Truth *truths = split_truths(split, image, &count);
+        for (int i = 0; i < count; i++)
+            small += truths[i].box.w * (float)whole.width * truths[i].box.h * (float)whole.height <
+                     LEAST_PIXELS * LEAST_PIXELS;
+    }
+    if (10 * small > boxes)
+        warn(
+            "%s: %lld of the %lld boxes are too small to learn, with under %d pixels on a side in the network's input; "
+            "use a larger input, or let `trainer new` choose the size and tiles",
+            split->source, (long long)small, (long long)boxes, LEAST_PIXELS);
+}
+
 void warn_of_poor_anchors(const Network *network, const Split *split, uint64_t seed) {
-    static const double GOOD_FIT = 0.6, LEAST_GAIN = 0.15,
+    static const double LEAST_GAIN = 0.15,
                         LARGEST_SHARE = 1.25; // Darknet's own reach 1.1 of the input.
     BoxSize sizes[MAX_ANCHORS];
     Section *section = NULL;

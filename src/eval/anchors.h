@@ -3,6 +3,7 @@
 
 #include "backends/math/head.h"
 #include "dataset/index.h"
+#include "image/fit.h"
 #include "model/network.h"
 
 typedef struct {
@@ -21,3 +22,6 @@ bool find_anchors(const BoxSize *boxes, size_t box_count, int anchor_count, uint
 bool find_split_anchors(const Split *split, int width, int height, int anchor_count, uint64_t seed, Anchors *anchors);
 // Of a detector whose anchors suit neither the split's boxes nor the size of its input.
 void warn_of_poor_anchors(const Network *network, const Split *split, uint64_t seed);
+// `whole` is the size of a whole image in pixels of the network.
+bool anchors_suit(const Network *network, const Split *split, ImageSize whole);
+void warn_of_small_boxes(const Split *split, ImageSize whole);

@@ -4,6 +4,7 @@
 #include "base/team.h"
 #include "dist/ranks.h"
 #include "eval/match_pool.h"
+#include "eval/tiles.h"
 
 #include <stdlib.h>
 
@@ -11,7 +12,8 @@ enum { CANDIDATES_PER_IMAGE = 4096, CANDIDATES_PER_TRUTH = 64 };
 
 bool evaluator_plan(Evaluator *evaluator, Engine *engine, const Split *split, const ScoreOptions *options, int batch) {
     *evaluator = (Evaluator){.network = engine->network, .split = split, .options = *options};
-    return inference_plan(&evaluator->inference, engine, options->input, MIN(batch, split_size(split)));
+    return inference_plan(&evaluator->inference, engine, options->input,
+                          MIN(batch, options->input.tiling.count ? MOST_TILES_AT_ONCE : split_size(split)));
 }
 
 bool evaluator_prepare(Evaluator *evaluator) {
@@ -46,7 +48,7 @@ static size_t most_candidates(int truth_count) {
     return CANDIDATES_PER_IMAGE + CANDIDATES_PER_TRUTH * (size_t)truth_count;
 }
 
-void add_scoring_needs(HostNeeds *needs, const Network *network, const Split *split) {
+void add_scoring_needs(HostNeeds *needs, const Network *network, const Split *split, const InputShape *input) {
     size_t classes = (size_t)network->classes, copies = (size_t)ranks()->count;
     needs->bytes += 2 * sizeof(Mistakes) + classes * sizeof(TrainerClassScore);
     if (!network->detector) {
@@ -59,7 +61,8 @@ void add_scoring_needs(HostNeeds *needs, const Network *network, const Split *sp
         split_truths(split, i, &count);
     size_t candidates = most_candidates(most_truths);
     needs->thread_bytes += detections_bytes(candidates) + 2 * (candidates + (size_t)most_truths) * sizeof(Match);
-    needs->bytes += classes * (TRAINER_CURVE_POINTS + 2) * sizeof(float) + copies * pool_bytes(split, network->classes);
+    needs->bytes += tiles_bytes(input) + classes * (TRAINER_CURVE_POINTS + 2) * sizeof(float) +
+                    copies * pool_bytes(split, network->classes);
 }
 
 // One run over the split.
@@ -70,6 +73,12 @@ typedef struct {
     MatchPool pool;
 } Tally;
 
+static ImageTruths truths_of(const Split *split, int image) {
+    ImageTruths truths = {image, .regions = split_entry(split, image)->regions};
+    truths.truths = split_truths(split, image, &truths.objects);
+    return truths;
+}
+
 static bool find_boxes(void *context, int task, int worker) {
     (void)worker;
     const Tally *tally = context;
@@ -79,9 +88,7 @@ static bool find_boxes(void *context, int task, int worker) {
     int image = tally->group + task;
     if (evaluator->sizes[image].width == 0)
         return true;
-    ImageTruths truths = {tally->first + image,
-                          .regions = split_entry(evaluator->split, tally->first + image)->regions};
-    truths.truths = split_truths(evaluator->split, truths.image, &truths.objects);
+    ImageTruths truths = truths_of(evaluator->split, tally->first + image);
     answer->detections.most = most_candidates(truths.objects);
     answer->matches.count = 0;
     return inference_detections(&evaluator->inference, image, evaluator->sizes[image], EVALUATION_THRESHOLD,
@@ -107,6 +114,27 @@ static void tally_image(Tally *tally, int image) {
             table_add_answer(table, split_path(evaluator->split, place).text, answer);
     }
     results->images++;
+}
+
+static Outcome tally_tiles(Tally *tally) {
+    Evaluator *evaluator = tally->evaluator;
+    const MapOptions *options = &evaluator->options.map;
+    BoxAnswer *answer = evaluator->boxes;
+    ImageTruths truths = truths_of(evaluator->split, tally->first);
+    Image image;
+    if (!load_whole(evaluator->loader, tally->first, &image))
+        return OUTCOME_FAILED;
+    if (image.width == 0)
+        return OUTCOME_DONE;
+    answer->detections.most = most_candidates(truths.objects);
+    answer->matches.count = 0;
+    Outcome outcome =
+        detect_in_tiles(&evaluator->inference, &image, EVALUATION_THRESHOLD, (float)options->nms, &answer->detections);
+    if (outcome == OUTCOME_DONE && !matches_add_image(&answer->matches, &answer->detections, truths, options))
+        return OUTCOME_FAILED;
+    if (outcome == OUTCOME_DONE)
+        tally_image(tally, 0);
+    return outcome;
 }
 
 static Outcome tally_batch(Tally *tally, int count) {
@@ -174,14 +202,15 @@ static bool finish_score(Tally *tally, TrainerScore *score) {
 
 Outcome evaluator_run(Evaluator *evaluator, TrainerScore *score) {
     bool shared = ranks()->count > 1 && !evaluator->alone, detector = evaluator->network->detector;
-    int size = split_size(evaluator->split), batch = evaluator->inference.runner.plan.batch;
+    bool is_tiled = evaluator->options.input.tiling.count > 0;
+    int size = split_size(evaluator->split), batch = is_tiled ? 1 : evaluator->inference.runner.plan.batch;
     int first = shared ? rank_boundary(size, false) : 0, end = shared ? rank_boundary(size, true) : size;
     Tally tally = {.evaluator = evaluator};
     results_free(&evaluator->results);
     evaluator->results.answers = allocate(detector ? 0 : (size_t)(end - first), sizeof(Answer));
     Outcome outcome = evaluator->results.answers && (!detector || open_pool(&tally)) ? OUTCOME_DONE : OUTCOME_FAILED;
     for (tally.first = first; outcome == OUTCOME_DONE && tally.first < end; tally.first += batch) {
-        outcome = tally_batch(&tally, MIN(batch, end - tally.first));
+        outcome = is_tiled ? tally_tiles(&tally) : tally_batch(&tally, MIN(batch, end - tally.first));
         int done = outcome == OUTCOME_DONE ? MIN(tally.first + batch, end) : end;
         report_progress("validating", (size_t)done, (size_t)end);
     }

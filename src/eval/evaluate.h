@@ -32,7 +32,7 @@ bool evaluator_prepare(Evaluator *evaluator);
 void evaluator_free(Evaluator *evaluator);
 
 // What scoring takes of the host's memory, beside the network and the loader.
-void add_scoring_needs(HostNeeds *needs, const Network *network, const Split *split);
+void add_scoring_needs(HostNeeds *needs, const Network *network, const Split *split, const InputShape *input);
 
 // Replaces the score, which starts as zeros. If any rank is interrupted, the score stays as it was on all.
 Outcome evaluator_run(Evaluator *evaluator, TrainerScore *score);

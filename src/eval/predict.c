@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 #include "base/team.h"
+#include "eval/tiles.h"
+#include "image/read.h"
 #include "runtime/memory_plan.h"
 
 #include <stdlib.h>
@@ -29,7 +31,8 @@ static int batch_for(const Engine *engine, int file_count) {
 // class in every slot, and those get the rest.
 static bool share_memory(Predictor *predictor, const Budget *budget) {
     size_t spare, batch = (size_t)predictor->inference.runner.plan.batch;
-    if (!plan_inference_memory(&predictor->inference.runner, budget, &(HostNeeds){.bytes = LEAST_DECODING_BYTES},
+    if (!plan_inference_memory(&predictor->inference.runner, budget,
+                               &(HostNeeds){.bytes = LEAST_DECODING_BYTES + tiles_bytes(&predictor->inference.input)},
                                &spare) ||
         (batch > 1 && spare < LEAST_SPARE_BYTES))
         return false;
@@ -41,7 +44,7 @@ static bool share_memory(Predictor *predictor, const Budget *budget) {
 
 bool predictor_open(Predictor *predictor, Engine *engine, const Budget *budget, InputShape input, int file_count) {
     Inference *inference = &predictor->inference;
-    int wanted = batch_for(engine, file_count);
+    int wanted = batch_for(engine, input.tiling.count ? MOST_TILES_AT_ONCE : file_count);
     inference->input = input;
     if (predictor->wanted_batch == wanted && share_memory(predictor, budget))
         return true;
@@ -99,13 +102,15 @@ static bool run_batch(Predictor *predictor, const Strings *files, int first) {
     return inference_run(inference) == OUTCOME_DONE;
 }
 
-static bool list_detections(Predictor *predictor, int image, const MapOptions *options, TrainerPrediction *prediction) {
+static float least_threshold(const MapOptions *options, int classes) {
     float least = 1;
-    for (int i = 0; i < prediction->class_count; i++)
+    for (int i = 0; i < classes; i++)
         least = fminf(least, threshold_of(options, i));
-    if (!inference_detections(&predictor->inference, image, predictor->sizes[image], least, (float)options->nms,
-                              &predictor->found) ||
-        !RESERVE(predictor->detections, predictor->capacity, predictor->found.count))
+    return least;
+}
+
+static bool list_detections(Predictor *predictor, const MapOptions *options, TrainerPrediction *prediction) {
+    if (!RESERVE(predictor->detections, predictor->capacity, predictor->found.count))
         return false;
     for (size_t i = 0; i < predictor->found.count; i++) {
         const Detection *found = &predictor->found.items[i];
@@ -117,11 +122,31 @@ static bool list_detections(Predictor *predictor, int image, const MapOptions *o
     return true;
 }
 
+static bool predict_tiles(Predictor *predictor, const char *path, const MapOptions *options,
+                          TrainerPrediction *prediction) {
+    Inference *inference = &predictor->inference;
+    Decoder *decoder = predictor->decoders;
+    DecodeTarget target = inference_target(&inference->input);
+    int classes = inference->runner.engine->network->classes;
+    Image image;
+    predictor->unreadable = !decoder_read(decoder, path) ||
+                            !decode_image(decoder, decoder->file.bytes, decoder->file_size, &target, &image);
+    bool ok = !predictor->unreadable && detect_in_tiles(inference, &image, least_threshold(options, classes),
+                                                        (float)options->nms, &predictor->found) == OUTCOME_DONE;
+    decoder_release(decoder);
+    if (!ok)
+        return fail("%s: %s", path, error_message());
+    *prediction = (TrainerPrediction){path, image.width, image.height, true, .class_count = classes};
+    return list_detections(predictor, options, prediction);
+}
+
 bool predictor_run(Predictor *predictor, const Strings *files, int index, const MapOptions *options,
                    TrainerPrediction *prediction) {
     const Inference *inference = &predictor->inference;
     const Network *network = inference->runner.engine->network;
     predictor->unreadable = false;
+    if (inference->input.tiling.count)
+        return predict_tiles(predictor, strings_at(files, index), options, prediction);
     if ((predictor->files != files || index >= predictor->first + inference->runner.plan.batch) &&
         !run_batch(predictor, files, index))
         return false;
@@ -134,7 +159,9 @@ bool predictor_run(Predictor *predictor, const Strings *files, int index, const 
     *prediction =
         (TrainerPrediction){path, size.width, size.height, network->detector, .class_count = network->classes};
     if (network->detector)
-        return list_detections(predictor, image, options, prediction);
+        return inference_detections(inference, image, size, least_threshold(options, network->classes),
+                                    (float)options->nms, &predictor->found) &&
+               list_detections(predictor, options, prediction);
     prediction->probabilities = inference_probabilities(inference, image);
     return true;
 }

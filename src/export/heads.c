@@ -47,7 +47,8 @@ static bool add_boxes(Graph *graph, const Network *network, const Layer *layer, 
     }
     Value cell =
         add_floats(graph, INTEGERS(1, 1, 2), (float[]){scale / (float)input.width, scale / (float)input.height});
-    Value offsets = NODE(graph, "Mul", NULL, squashed(graph, head, add_slice(graph, slots, 2, SLOT_X, SLOT_W)), cell);
+    Value centres = add_slice(graph, slots, 2, SLOT_X, SLOT_W);
+    Value offsets = NODE(graph, "Mul", NULL, head->anchor_free ? centres : squashed(graph, head, centres), cell);
     part->centres = NODE(graph, "Add", NULL, offsets, add_floats(graph, INTEGERS(1, part->count, 2), corners));
     Value sides = add_slice(graph, slots, 2, SLOT_W, SLOT_OBJECTNESS);
     Value multiples = head->new_coords ? NODE(graph, "Mul", NULL, sides, sides) : NODE(graph, "Exp", NULL, sides);

@@ -105,6 +105,10 @@ static void build_header(Message *header, const OnnxModel *model) {
     for (int i = 0; i < model->names->count; i++)
         json_add_string(names, NULL, strings_at(model->names, i));
     put_list(header, "names", names);
+    Tiling tiling = model->input.tiling;
+    if (tiling.count)
+        put_list(header, "tile",
+                 cJSON_CreateFloatArray((float[]){(float)tiling.width, (float)tiling.height, tiling.overlap}, 3));
     PixelRange range = model->input.range;
     if (range.high > range.low)
         put_list(header, "pixel_range", cJSON_CreateFloatArray((float[]){range.low, range.high}, 2));

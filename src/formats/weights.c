@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/write.h"
 #include "formats/pretrained.h"
+#include "formats/yolox_weights.h"
 #include "model/class_layers.h"
 
 #include <errno.h>
@@ -204,6 +205,8 @@ static bool read_open_weights(const Network *network, FILE *stream, const char *
     struct stat status;
     if (fstat(fileno(stream), &status) != 0 || !S_ISREG(status.st_mode))
         return fail("this is not a file; name a .weights file");
+    if (is_onnx_file(path))
+        return info->layers_loaded = network->layer_count, yolox_read(network, path, to, &info->checksum);
     if (is_safetensors_file(path))
         return pretrained_read(network, stream, training, to, &info->layers_loaded, &info->checksum);
     int32_t version[3];

@@ -6,12 +6,20 @@
 
 #define LETTERBOX_GREY 0.5f
 
+// A detector may see a large image in parts.
+typedef struct {
+    int count;         // in a typical image; 0 takes the image whole
+    int width, height; // the image's pixels that one input covers
+    float overlap;     // the least share of a side that two neighbours have in common
+} Tiling;
+
 // The network's input, and how an image is made to fit it for inference.
 typedef struct {
     int width, height, channels; // 1 or 3 channels
     Fit fit;
     bool antialias;
     PixelRange range;
+    Tiling tiling;
 } InputShape;
 
 typedef struct {

@@ -36,6 +36,8 @@ DecodeTarget training_target(const LoaderOptions *options, bool detector) {
     float zoom = detector ? 1 + augmentation->jitter : 1;
     DecodeTarget target = {input->channels, (int)((float)input->width * zoom), (int)((float)input->height * zoom),
                            .antialias = input->antialias, .fit = input->fit};
+    if (input->tiling.count) // Each image gets its own, and this is the most that it can be.
+        target.least_width = target.least_height = MAX_IMAGE_SIDE;
     if (!detector && has_zoom(augmentation)) {
         int least, most;
         zoom_limits(augmentation, input->width, &least, &most);
@@ -137,11 +139,30 @@ static Placement place_for_detector(Sample *sample, const Image *image) {
     float near_inset = random_uniform(random, outward, inward), far_inset = random_uniform(random, outward, inward);
     Interval x = jitter_edges(random, augmentation->jitter, near_inset, far_inset);
     Interval y = jitter_edges(random, augmentation->jitter, near_inset, far_inset);
-    if (augmentation->letter_box) {
+    if (augmentation->letter_box && sample->spread[0] == 0) {
         float excess = x.size * (float)image->width * height / (y.size * (float)image->height * width);
         widen(excess > 1 ? &y : &x, excess > 1 ? excess : 1 / excess);
     }
     return (Placement){{-x.start / x.size * width, width / x.size}, {-y.start / y.size * height, height / y.size}};
+}
+
+// Along one axis. A tile may reach a little past the image, or its borders would hardly be seen.
+static Interval slide_tile(Random *random, float size, int side, const float *object) {
+    float spare = (float)side - size, margin = (float)side / 8;
+    float least = MIN(spare, 0) - margin, most = MAX(spare, 0) + margin;
+    float start =
+        object ? random_uniform(random, 0, (float)side) - *object * size : random_uniform(random, least, most);
+    return (Interval){MIN(MAX(start, least), most), size};
+}
+
+// It keeps the zoom of an ordinary placement. Half of the tiles are put on an object, since those may be few.
+static void place_tile(Sample *sample, const Truth *truths, int count, Placement *placement) {
+    Random *random = &sample->random;
+    const Box *box = count > 0 && random_coin(random) ? &truths[random_below(random, (uint64_t)count)].box : NULL;
+    placement->x =
+        slide_tile(random, placement->x.size * sample->spread[0], sample->canvas.width, box ? &box->x : NULL);
+    placement->y =
+        slide_tile(random, placement->y.size * sample->spread[1], sample->canvas.height, box ? &box->y : NULL);
 }
 
 // Brings the near or the far edge of a mosaic's part to the meeting point. A letterbox's bars are slid out of sight.
@@ -194,7 +215,8 @@ static void add_boxes(Sample *sample, int part, const Placement *placement, cons
     for (const Truth *truth = truths; truth < truths + count; truth++) {
         Interval x = project(&placement->x, truth->box.x, truth->box.w, area.left, area.right);
         Interval y = project(&placement->y, truth->box.y, truth->box.h, area.top, area.bottom);
-        if (x.size < 1 || y.size < 1 ||
+        float whole = fabsf(truth->box.w * placement->x.size * truth->box.h * placement->y.size);
+        if (x.size < 1 || y.size < 1 || x.size * y.size < 0.999f * sample->augmentation->min_visible * whole ||
             (sample->mix == MIX_CUTMIX && part == 0 &&
              share_within(x, cut.left, cut.right) * share_within(y, cut.top, cut.bottom) > MOSTLY_HIDDEN))
             continue;
@@ -223,12 +245,15 @@ static bool second_canvas(Sample *sample, Image *canvas) {
     return ok;
 }
 
-// Looks at the image's size only.
-static Projection choose_projection(Sample *sample, const Image *image, Placement *placement) {
+// Looks at the image's size, and never at its pixels.
+static Projection choose_projection(Sample *sample, const Image *image, const Truth *truths, int count,
+                                    Placement *placement) {
     const Augmentation *augmentation = sample->augmentation;
     Random *random = &sample->random;
     const Image *canvas = &sample->canvas;
     *placement = sample->detector ? place_for_detector(sample, image) : place_for_classifier(sample, image);
+    if (sample->spread[0] > 0)
+        place_tile(sample, truths, count, placement);
     if (augmentation->flip && random_coin(random))
         mirror(&placement->x, canvas->width);
     if (sample->detector && sample->mix == MIX_MOSAIC) {
@@ -254,7 +279,7 @@ static void find_extent(const Projection *projection, Area area, int axis, int s
 Area sample_window(const void *context, const Image *image) {
     Sample trial = *(const Sample *)context; // It draws the numbers that sample_add() will draw again.
     Placement placement;
-    Projection projection = choose_projection(&trial, image, &placement);
+    Projection projection = choose_projection(&trial, image, NULL, 0, &placement);
     Area area = area_of_part(&trial, trial.part), window;
     find_extent(&projection, area, 0, image->width, &window.left, &window.right);
     find_extent(&projection, area, 1, image->height, &window.top, &window.bottom);
@@ -263,7 +288,7 @@ Area sample_window(const void *context, const Image *image) {
 
 bool sample_add(Sample *sample, const Image *image, const Truth *truths, int count) {
     Placement placement;
-    Projection projection = choose_projection(sample, image, &placement);
+    Projection projection = choose_projection(sample, image, truths, count, &placement);
     Image canvas = sample->canvas;
     int part = sample->part++;
     if (sample->detector) {
@@ -328,6 +353,7 @@ void describe_augmentation(const Augmentation *augmentation, bool detector, char
         {"angle", !detector, true, a->angle, 0},
         {"jitter", detector, true, a->jitter, 0},
         {"resize", detector, true, MAX(a->resize, 1), 1},
+        {"min_visible", detector, true, a->min_visible, 0},
         {"letter_box", detector, false, a->letter_box, 0},
         {"hue", true, true, a->hue, 0},
         {"saturation", true, true, a->saturation, 1},

@@ -17,6 +17,7 @@ typedef struct {
     Image canvas;
     Truth *truths;
     int max_truths, truth_count;
+    float spread[2]; // With tiles, how many of those the next image is wide and high; else zeros.
 
     Mix mix;
     Area cut;       // a cutmix's rectangle; its top left corner is a mosaic's meeting point

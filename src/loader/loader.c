@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { IDX_PIXELS_PER_TASK = 8192, SIZE_PROBES = 8, SHUFFLE_ROUNDS = 8 };
+enum { IDX_PIXELS_PER_TASK = 8192, SIZE_PROBES = 8, SHUFFLE_ROUNDS = 8, TILES_PER_IMAGE = 4 };
 
 struct Loader {
     LoaderOptions options;
@@ -73,6 +73,8 @@ static bool run_task(void *context, int task, int worker_index) {
     bool ok = true;
     for (int i = task * job->per_task; ok && i < MIN((task + 1) * job->per_task, job->count); i++)
         ok = job->load(job, worker, i);
+    decoder_release(&worker->decoder);
+    worker->held.image.pixels = NULL;
     usage->augment_seconds += clock_seconds() - usage->read_seconds - usage->decode_seconds - start;
     return ok;
 }
@@ -81,6 +83,7 @@ static bool run_job(Job *job) {
     const InputShape *input = &job->loader->options.input;
     bool tiny = job->loader->store.split->idx != NULL;
     job->per_task = tiny ? MAX(1, IDX_PIXELS_PER_TASK / input->width / input->height) : 1;
+    job->per_task = job->batch && input->tiling.count ? TILES_PER_IMAGE : job->per_task;
     job->loader->workers_used = MAX(job->loader->workers_used, team_size());
     return team_try("load", divide_up(job->count, job->per_task), run_task, job);
 }
@@ -104,10 +107,45 @@ static int choose_images(const Loader *loader, uint64_t number, Sample *sample, 
     uint64_t seed = loader->options.seed, size = (uint64_t)loader->store.split->size;
     sample->random = random_stream(seed, RANDOM_AUGMENT, number);
     int parts = sample_begin(sample);
+    number /= loader->options.input.tiling.count ? TILES_PER_IMAGE : 1; // so that one decoding serves several
     images[0] = shuffled(random_stream(seed, RANDOM_ORDER, number / size).key, (int)(number % size), (int)size);
     for (int part = 1; part < parts; part++)
         images[part] = (int)random_below(&sample->random, size);
     return parts;
+}
+
+// For tiles, an image is shrunk to the scale at which the network sees it. `spread` gets its size in tiles.
+static DecodeTarget target_for(DecodeTarget target, const InputShape *input, const Split *split, int index,
+                               Decoder *decoder, float spread[2]) {
+    StoredImage stored;
+    if (!input->tiling.count)
+        return target;
+    spread[0] = spread[1] = 1;
+    if (!read_image_header(decoder, split_path(split, index).text, &target, &stored))
+        return target;
+    bool is_turned = stored.orientation > 4;
+    spread[0] = (float)(is_turned ? stored.image.height : stored.image.width) / (float)input->tiling.width;
+    spread[1] = (float)(is_turned ? stored.image.width : stored.image.height) / (float)input->tiling.height;
+    target.least_width = (int)ceilf(MIN(spread[0] * (float)input->width, MAX_IMAGE_SIDE));
+    target.least_height = (int)ceilf(MIN(spread[1] * (float)input->height, MAX_IMAGE_SIDE));
+    target.fit = FIT_STRETCH;
+    return target;
+}
+
+// The next tile may be of the same image, so that stays with the worker until another is fetched.
+static Fetch fetch_for(Loader *loader, Sample *sample, int index, DecodeTarget target, Image *image) {
+    Worker *worker = sample->worker;
+    const InputShape *input = &loader->options.input;
+    Fetch fetch = FETCH_DONE;
+    if (!input->tiling.count || !worker->held.image.pixels || worker->held.index != index) {
+        decoder_release(&worker->decoder);
+        target = target_for(target, input, loader->store.split, index, &worker->decoder, worker->held.spread);
+        fetch = store_fetch(&loader->store, worker, index, target, &worker->held.image);
+        worker->held.index = fetch == FETCH_DONE ? index : -1;
+    }
+    *image = worker->held.image;
+    memcpy(sample->spread, worker->held.spread, sizeof sample->spread);
+    return fetch;
 }
 
 // A broken image gives way to the first readable one from a random place on. The store ends the search with a failure
@@ -120,18 +158,16 @@ static bool add_image(Loader *loader, Sample *sample, int index) {
     target.context = sample;
     int size = store->split->size;
     Image image;
-    Fetch fetch = store_fetch(store, sample->worker, index, target, &image);
+    Fetch fetch = fetch_for(loader, sample, index, target, &image);
     if (fetch == FETCH_BROKEN)
         index = (int)random_below(&sample->random, (uint64_t)size);
     while (fetch == FETCH_BROKEN) {
         index = (index + 1) % size;
-        fetch = store_fetch(store, sample->worker, index, target, &image);
+        fetch = fetch_for(loader, sample, index, target, &image);
     }
     int count;
     const Truth *truths = split_truths(store->split, index, &count);
-    bool ok = fetch == FETCH_DONE && sample_add(sample, &image, truths, count);
-    decoder_release(&sample->worker->decoder);
-    return ok;
+    return fetch == FETCH_DONE && sample_add(sample, &image, truths, count);
 }
 
 static bool load_sample(const Job *job, Worker *worker, int position) {
@@ -208,6 +244,14 @@ bool load_inference(Loader *loader, int first, int count, float *pixels, ImageSi
     return run_job(&(Job){loader, load_fitted, count, .first = first, .pixels = pixels, .sizes = sizes});
 }
 
+bool load_whole(Loader *loader, int index, Image *image) {
+    loader->workers_used = MAX(loader->workers_used, 1);
+    decoder_release(&loader->workers->decoder);
+    Fetch fetch = store_fetch(&loader->store, loader->workers, index, inference_target(&loader->options.input), image);
+    *image = fetch == FETCH_DONE ? *image : (Image){0};
+    return fetch != FETCH_FAILED;
+}
+
 LoaderUsage loader_usage(const Loader *loader) {
     LoaderUsage sum = {.cache_bytes = loader->store.cache_bytes, .skipped = (uint64_t)loader->store.broken_count};
     for (int i = 0; i < loader->workers_used; i++) {
@@ -252,7 +296,8 @@ size_t loader_full_cache_bytes(const Split *split, const LoaderOptions *options)
     size_t total = 0, count = 0;
     for (int i = 0; i < split->size; i += divide_up(split->size, SIZE_PROBES)) {
         Image image;
-        if (read_split_image(split, &worker, i, &target, &image)) {
+        DecodeTarget own = target_for(target, &options->input, split, i, &worker.decoder, worker.held.spread);
+        if (read_split_image(split, &worker, i, &own, &image)) {
             total += cache_cost(&image);
             count++;
         }

@@ -44,6 +44,9 @@ bool load_training(Loader *loader, const TrainingBatch *batch);
 // named once and has a size of 0: leave it out of the score.
 bool load_inference(Loader *loader, int first, int count, float *pixels, ImageSize *sizes);
 
+// One image at its own size, which lasts until the next call. A broken one has a size of 0.
+bool load_whole(Loader *loader, int index, Image *image);
+
 // Fills a batch with random pixels and labels, for timing a network without data. `number` chooses which.
 void load_random(const TrainingBatch *batch, const LoaderOptions *options, int classes, bool detector, int number);
 

@@ -14,6 +14,7 @@ typedef struct {
     float aspect, angle;
     // Detectors.
     float jitter, resize;
+    float min_visible; // A box that keeps less than this share of its area is dropped.
     bool letter_box;
 } Augmentation;
 

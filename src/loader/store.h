@@ -13,6 +13,11 @@ typedef struct {
     _Alignas(64) Decoder decoder;
     Buffer canvas, rows;
     LoaderUsage usage;
+    struct {
+        Image image;
+        int index;
+        float spread[2];
+    } held; // what it fetched last for training
 } Worker;
 
 enum { FILE_UNREAD, FILE_VALID, FILE_BROKEN, FILE_ABSENT };

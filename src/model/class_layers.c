@@ -1,13 +1,21 @@
 #include "model/class_layers.h"
 
 int class_layer_filters(const Layer *head, int classes) {
-    return head->head ? head->head->mask_count * (classes + 5) : classes;
+    return head->head && !head->head->anchor_free ? head->head->mask_count * (classes + 5) : classes;
 }
 
 const Layer *class_layer_of(const Layer *head) {
     if (!OP_TRAITS[head->operation.op].head || layer_is_inert(head))
         return NULL;
     const Layer *layer = head;
+    if (head->head && head->head->anchor_free) { // The classes are the last part of a route.
+        layer += head->sources[0] - head->index;
+        if (head->sources[0] == NETWORK_INPUT || layer->operation.op != OP_COPY ||
+            layer->sources[layer->source_count - 1] == NETWORK_INPUT)
+            return NULL;
+        layer += layer->sources[layer->source_count - 1] - layer->index;
+        return layer->filters == head->head->classes && layer->operation.window.groups == 1 ? layer : NULL;
+    }
     do { // past a pool or a dropout
         if (layer->source_count != 1 || layer->sources[0] == NETWORK_INPUT)
             return NULL;

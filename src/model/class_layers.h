@@ -1,4 +1,4 @@
-// The layers whose size depends on the number of classes. Each head has one, just before it.
+// The layers whose size depends on the number of classes. Each head has one.
 #pragma once
 
 #include "model/network.h"

@@ -38,7 +38,7 @@ static void read_mask(Head *head, Section *section) {
             head->mask[head->mask_count] = head->mask_count;
 }
 
-static Head *read_head(Layer *layer, Section *section, bool region) {
+static Head *read_head(Layer *layer, Section *section, bool region, bool anchor_free) {
     Head *head = layer->head = allocate(1, sizeof *head);
     layer->operation.head = head;
     if (!head) {
@@ -47,14 +47,20 @@ static Head *read_head(Layer *layer, Section *section, bool region) {
     }
     head->region = region;
     head->classes = section_int(section, "classes", 20, 1, MAX_CHANNELS);
-    read_anchors(head, section);
-    read_mask(head, section);
+    head->anchor_free = anchor_free;
+    if (anchor_free) {
+        head->anchor_count = head->mask_count = 1;
+        head->anchors[0][0] = head->anchors[0][1] = 1;
+    } else {
+        read_anchors(head, section);
+        read_mask(head, section);
+    }
     head->nms_kind = section_choice(section, "nms_kind", NMS_DEFAULT, NMS_KIND_NAMES, COUNT_OF(NMS_KIND_NAMES));
     head->beta_nms = read_weight(section, "beta_nms", 0.6f);
     head->scale_x_y = 1;
-    // The first four steer augmentation, and count only in the last head. Darknet reads the rest and does nothing.
-    ignore_keys(section, (const char *const[]){"jitter", "resize", "random", "max", "cls_normalizer", "uc_normalizer",
-                                               "absolute", "show_details", NULL});
+    // The first five steer augmentation, and count only in the last head. Darknet reads the rest and does nothing.
+    ignore_keys(section, (const char *const[]){"jitter", "resize", "random", "max", "min_visible", "cls_normalizer",
+                                               "uc_normalizer", "absolute", "show_details", NULL});
     return head;
 }
 
@@ -75,7 +81,7 @@ static void read_class_factors(Head *head, Section *section) {
 
 void read_yolo(Layer *layer, Section *section) {
     static const char *const losses[] = {"mse", "iou", "giou", "diou", "ciou"};
-    Head *head = read_head(layer, section, false);
+    Head *head = read_head(layer, section, false, false);
     if (!head)
         return;
     head->scale_x_y = read_weight(section, "scale_x_y", 1);
@@ -94,7 +100,7 @@ void read_yolo(Layer *layer, Section *section) {
 }
 
 void read_region(Layer *layer, Section *section) {
-    Head *head = read_head(layer, section, true);
+    Head *head = read_head(layer, section, true, false);
     if (!head)
         return;
     head->ignore_thresh = read_weight(section, "thresh", 0.5f);
@@ -107,12 +113,23 @@ void read_region(Layer *layer, Section *section) {
     head->rescore = section_flag(section, "rescore", false);
 }
 
+void read_yolox(Layer *layer, Section *section) {
+    read_head(layer, section, false, true);
+}
+
 // Gives its shape even after a fault, so that the other heads are checked too.
 Shape detector_shape(const Layer *layer, const Shape *in) {
     const Head *head = layer->head;
     int needed = head->mask_count * (head->classes + 5);
     if (in->c == needed)
         return in[0];
+    if (head->anchor_free) {
+        section_fault(layer->section, "classes",
+                      "this [yolox] gets %d channels, and needs %d: a box of 4, the objectness, and %d classes; "
+                      "set the filters of the layer that gives the classes",
+                      in->c, needed, head->classes);
+        return in[0];
+    }
     bool after_convolution = layer->index > 0 && layer[-1].operation.op == OP_CONVOLUTION;
     section_fault(after_convolution ? layer[-1].section : layer->section, "filters",
                   "filters=%d does not fit the [%s] at layer %d: %d anchors x (%d classes + 5) needs filters=%d", in->c,

@@ -115,7 +115,13 @@ static void read_last_head(Hyperparameters *hyper, const Network *network) {
         head--;
     hyper->augmentation.jitter = section_float(head->section, "jitter", 0.2f, 0, 0.99f);
     hyper->augmentation.resize = read_factor(head->section, "resize");
+    hyper->augmentation.min_visible = section_float(head->section, "min_visible", 0, 0, 1);
     hyper->max_truths = section_int(head->section, "max", 200, 1, MAX_IMAGE_BOXES);
+    Section *net = network->net;
+    hyper->tiling = (Tiling){section_int(net, "tiles", 0, 0, 1000000),
+                             section_int(net, "tile_width", network->input.w, 8, MAX_SIDE),
+                             section_int(net, "tile_height", network->input.h, 8, MAX_SIDE),
+                             section_float(net, "tile_overlap", 0.3f, 0, 0.9f)};
     float random = section_float(head->section, "random", 0, 0, 10);
     hyper->size_range = random == 1 ? 1.4f : random > 0 ? fmaxf(random, 1 / random) : 0;
 }

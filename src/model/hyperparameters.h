@@ -36,6 +36,7 @@ typedef struct {
 
     bool antialias;
     PixelRange pixel_range;
+    Tiling tiling;
     Augmentation augmentation;
     int max_truths;
     float size_range; // random: the input grows or shrinks by up to this factor; 0 keeps its size
@@ -44,6 +45,10 @@ typedef struct {
 
 // Reads the rest of the cfg, and then warns of its unknown keys.
 bool hyper_read(Hyperparameters *hyper, const Network *network);
+// The samples that show each training image about once.
+static inline double epoch_samples(const Hyperparameters *hyper, int images) {
+    return (double)images * MAX(hyper->tiling.count, 1);
+}
 // Makes the run this many steps long, and moves every step that the schedule names in proportion.
 void hyper_stretch(Hyperparameters *hyper, int max_batches);
 // Of settings that are allowed, but that nobody who trains is likely to mean.

@@ -316,6 +316,7 @@ static const LayerType LAYER_TYPES[] = {
      REFUSE("type", "sse", "ratio", "0", "noobj", "1", "thresh", "0")},
     {"yolo", NULL, OP_DETECT, read_yolo, detector_shape, NULL,
      REFUSE("iou_thresh_kind", "iou", "delta_normalizer", "1", "map", "", "embedding_layer", "")},
+    {"yolox", NULL, OP_DETECT, read_yolox, detector_shape, NULL, NULL},
     {"region", NULL, OP_DETECT, read_region, detector_shape, NULL,
      REFUSE("tree", "", "map", "", "coords", "4", "focal_loss", "0", "background", "0", "classfix", "0")},
 };
@@ -358,8 +359,9 @@ void layer_read(Layer *layer) {
     layer->rate_scale = section_float(section, "learning_rate", 1, 0, FLT_MAX);
     layer->dont_load = section_flag(section, "dontload", false);
     layer->stop_backward = section_int(section, "stopbackward", 0, 0, INT32_MAX);
-    // These are read only together with a safetensors file.
-    ignore_keys(section, (const char *const[]){"tensors", "torchvision_tensors", "input_mean", "input_std", NULL});
+    // These are read only together with a safetensors or ONNX file.
+    ignore_keys(section,
+                (const char *const[]){"tensors", "torchvision_tensors", "input_mean", "input_std", "onnx", NULL});
     refuse_keys(section, layer->type->refused);
     refuse_keys(section, REFUSED_EVERYWHERE);
 }

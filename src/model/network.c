@@ -95,6 +95,12 @@ static void add_head(Network *network, Layer *layer, float smoothing) {
     else if (network->head_count > 0 && classes != network->classes)
         section_fault(layer->section, "classes", "classes=%d, but an earlier head has classes=%d; make them equal",
                       classes, network->classes);
+    int levels = 0;
+    for (const Layer *other = network->layers; other <= layer; other++)
+        levels += other->head && other->head->anchor_free;
+    if (levels > 0 && (levels > MAX_LEVELS || levels != network->head_count + 1))
+        section_fault(layer->section, NULL, "a network with [yolox] has at most %d heads, and none of another kind",
+                      MAX_LEVELS);
     layer->operation.loss.smoothing = smoothing;
     network->head_count++;
     network->detector = detector;

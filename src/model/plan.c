@@ -270,7 +270,7 @@ static void find_lives(Planner *planner) {
         for (int j = 0; j < COUNT_OF(all); j++) {
             use(planner, all[j], false, i);
             if (OP_TRAITS[node->operation.op].head)
-                use(planner, all[j], false, end); // The host reads these after the pass.
+                use(planner, all[j], false, end); // The host reads these after the pass, and so may other heads.
             if (node->has_backward) {
                 use(planner, all[j], false, end - 1 - i);
                 use(planner, all[j], true, end - 1 - i);
@@ -363,6 +363,17 @@ static bool lay_out_tensors(Planner *planner) {
     return true;
 }
 
+static bool is_level(const Node *node) {
+    return node->operation.head && node->operation.head->anchor_free;
+}
+
+static void link_levels(Plan *plan) {
+    for (Node *node = plan->nodes; node < plan->nodes + plan->node_count; node++)
+        for (int i = 0; is_level(node) && i < plan->node_count; i++)
+            if (is_level(&plan->nodes[i]))
+                node->levels[node->level_count++] = (int)(&plan->nodes[i] - node);
+}
+
 static bool run_planner(Planner *planner, Shape *shapes) {
     const Network *network = planner->network;
     Shape input = {planner->plan->height, planner->plan->width, planner->plan->channels};
@@ -375,6 +386,7 @@ static bool run_planner(Planner *planner, Shape *shapes) {
     add_node(planner, NULL, (NodeSlices){.out = planner->outputs[NETWORK_INPUT].slice});
     for (int i = 0; i < network->layer_count;)
         i += add_layer_nodes(planner, &network->layers[i]);
+    link_levels(planner->plan);
     return lay_out_tensors(planner);
 }
 

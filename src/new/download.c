@@ -76,12 +76,16 @@ static bool download_once(const Download *download, const char *address, const c
 }
 
 bool fetch_weights(const Download *download, Path *path) {
-    const char *mirror = variable("HF_ENDPOINT");
+    const char *file = download->release_file, *mirror = variable(file ? "TRAINER_GITHUB" : "HF_ENDPOINT");
     Path folder, host, address;
-    if (!find_cache(&folder) || !path_format(path, "%s/%s.safetensors", folder.text, path_name(download->repository)) ||
-        !path_without_end_slashes(&host, mirror ? mirror : "https://huggingface.co") ||
-        !path_format(&address, "%s/%s/resolve/%s/model.safetensors", host.text, download->repository,
-                     download->revision))
+    if (!find_cache(&folder) ||
+        !path_format(path, "%s/%s%s", folder.text, file ? file : path_name(download->repository),
+                     file ? "" : ".safetensors") ||
+        !path_without_end_slashes(&host, mirror ? mirror
+                                         : file ? "https://github.com"
+                                                : "https://huggingface.co") ||
+        !path_format(&address, "%s/%s/%s/%s/%s", host.text, download->repository,
+                     file ? "releases/download" : "resolve", download->revision, file ? file : "model.safetensors"))
         return false;
     if (path_exists(path->text))
         return check_sha256(path->text, download) ||
@@ -91,6 +95,7 @@ bool fetch_weights(const Download *download, Path *path) {
     return download_once(download, address.text, path->text) ||
            fail("cannot download the weights: %s\nCheck the network and the free disk space. Or download this on "
                 "another computer:\n    %s\n"
-                "and save it here as\n    %s\nYou can also keep it anywhere, and name it with --weights.",
-                error_message(), address.text, path->text);
+                "and save it here as\n    %s\nYou can also keep it anywhere, and name it with --weights.%s",
+                error_message(), address.text, path->text,
+                file ? " Or use --from resnet18, whose weights come from another site." : "");
 }

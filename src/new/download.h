@@ -8,6 +8,7 @@ typedef struct {
     const char *sha256;
     size_t bytes;
     const char *licence;
+    const char *release_file; // If there is one, the repository is on GitHub, and the revision is a release.
 } Download;
 
 // Gives the file's path in the cache, and downloads it first if it is not there. Its SHA-256 is checked every time.

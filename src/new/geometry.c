@@ -8,7 +8,10 @@ enum {
     SMALL_OBJECT_PIXELS = 16,
     LEAST_CLASSIFIER_SIDE = 96,
     LEAST_DETECTOR_SIDE = 160,
-    MOST_DETECTOR_SIDE = 640
+    MOST_DETECTOR_SIDE = 640,
+    LEAST_OBJECT_PIXELS = 12, // Below this, a large image is tiled,
+    TILED_OBJECT_PIXELS = 24, // so that the small objects have this size.
+    TILE_SIDE = 352
 };
 // Ordinary photographs, up to 16:9, do well in a square. The centre of a wider one would miss too much.
 static const double MOST_SQUARE_ASPECT = 1.8, MOST_ASPECT = 8;
@@ -30,6 +33,31 @@ ImageSize choose_size(const Network *network, const Survey *survey) {
         aspect = length > MOST_SQUARE_ASPECT ? aspect : 1;
     }
     return (ImageSize){rounded_side(side * sqrt(aspect)), rounded_side(side / sqrt(aspect))};
+}
+
+Tiling choose_tiling(const Survey *survey, bool may_tile, ImageSize *size) {
+    double width = survey->short_side * fmax(survey->aspect, 1), height = width / survey->aspect,
+           side = sqrt(width * height);
+    double tile = fmax(TILE_SIDE * survey->small_box * side / TILED_OBJECT_PIXELS, TILE_SIDE); // never enlarged
+    if (!may_tile || survey->small_box * MOST_DETECTOR_SIDE >= LEAST_OBJECT_PIXELS || side < 1.5 * MOST_DETECTOR_SIDE)
+        return (Tiling){0, (int)fmin(fmax(width, 8), MAX_SIDE), (int)fmin(fmax(height, 8), MAX_SIDE), 0};
+    *size = (ImageSize){TILE_SIDE, TILE_SIDE};
+    tile = fmin(tile, MAX_SIDE);
+    return (Tiling){(int)ceil(pow(side / tile, 2)), (int)tile, (int)tile,
+                    (float)fmin(fmax(1.25 * survey->large_box * side / tile, 0.2), 0.5)};
+}
+
+void write_tiling(CfgEditor *editor, Tiling tiling) {
+    const char *const keys[] = {"tiles", "tile_width", "tile_height", "tile_overlap"};
+    for (int i = 0; i < COUNT_OF(keys); i++)
+        editor_remove(editor, 0, keys[i]);
+    if (tiling.count)
+        editor_append(editor, 0,
+                      "\n# The images are seen in tiles, and have about this many.\ntiles=%d\ntile_overlap=%.2f",
+                      tiling.count, (double)tiling.overlap);
+    editor_append(editor, 0, "%s# One input covers this many pixels of an image%s.\ntile_width=%d\ntile_height=%d",
+                  tiling.count ? "" : "\n", tiling.count ? "" : ". `predict --tile` keeps that scale", tiling.width,
+                  tiling.height);
 }
 
 bool check_size(const Network *network, ImageSize size) {
@@ -71,16 +99,17 @@ static void write_anchors(CfgEditor *editor, const Network *network, const Layer
     editor_set(editor, section, "mask", "%s", mask);
 }
 
-bool fit_anchors(CfgEditor *editor, const Network *network, const Survey *survey, uint64_t seed, double *mean_iou) {
+bool fit_anchors(CfgEditor *editor, const Network *network, const Survey *survey, ImageSize whole, uint64_t seed,
+                 double *mean_iou) {
     const Layer *end = network->layers + network->layer_count;
     int count = 0;
     for (const Layer *layer = network->layers; layer < end; layer++)
-        count += layer->head ? layer->head->mask_count : 0;
+        count += layer->head && !layer->head->anchor_free ? layer->head->mask_count : 0;
     *mean_iou = 0;
-    if (count > MAX_ANCHORS || round(survey->image_boxes * survey->images) < count)
+    if (count == 0 || count > MAX_ANCHORS || round(survey->image_boxes * survey->images) < count)
         return true;
     Anchors anchors;
-    if (!find_split_anchors(survey->data->train, network->input.w, network->input.h, count, seed, &anchors))
+    if (!find_split_anchors(survey->data->train, whole.width, whole.height, count, seed, &anchors))
         return false;
     for (const Layer *layer = network->layers; layer < end; layer++)
         if (layer->head)

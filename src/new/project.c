@@ -3,9 +3,12 @@
 #include "base/ledger.h"
 #include "base/text.h"
 #include "base/write.h"
+#include "eval/anchors.h"
 #include "formats/host_array.h"
 #include "formats/safetensors.h"
 #include "formats/weights.h"
+#include "formats/yolox_weights.h"
+#include "new/calibration.h"
 #include "new/data_file.h"
 #include "new/geometry.h"
 #include "new/models.h"
@@ -30,6 +33,7 @@ typedef struct {
     CfgEditor editor;
     Network *network; // the new one, as of the last reading of the editor
     Recipe recipe;
+    Tiling tiling;
     double anchor_fit;
     char *cfg_text, *data_text;
     float *parameters;
@@ -74,7 +78,10 @@ static bool open_model(Draft *draft) {
     const ProjectRequest *request = draft->request;
     if (!survey_data(request->data, TASK_ANY, request->seed, request->weights, &draft->survey))
         return false;
-    const Model *model = draft->model = find_model(request->from, draft->survey.detector);
+    // Only ResNet-18's cfgs can take safetensors, or darknet's weights.
+    const char *name =
+        request->from || !request->weights || is_onnx_file(request->weights) ? request->from : "resnet18";
+    const Model *model = draft->model = find_model(name, draft->survey.detector);
     if (!model)
         return false;
     draft->source.network = network_parse(model->cfg_name, model->cfg_text);
@@ -89,15 +96,16 @@ static bool load_source(Draft *draft) {
         if (!fetch_weights(model->weights, &cached))
             return false;
         weights = cached.text;
-        note("weights   %s, trained on ImageNet, under the licence %s", model->weights->repository,
-             model->weights->licence);
+        note("weights   %s, trained on %s, under the licence %s", model->weights->repository,
+             model->weights->release_file ? "COCO" : "ImageNet", model->weights->licence);
     } else {
         note("weights   %s", weights ? weights : model ? "random" : "random, since --weights names none");
     }
     const char *text = model ? model->cfg_text : draft->metadata ? json_string(draft->metadata, "cfg") : NULL;
     if (weights && !source_load(&draft->source, text, weights, &draft->survey.data->names))
         return false;
-    if (draft->source.classes_kept > 0 && !draft->survey.knows_weights && draft->survey.data->index.holds_out)
+    if (draft->source.classes_kept > 0 && !draft->source.is_folded && !draft->survey.knows_weights &&
+        draft->survey.data->index.holds_out)
         warn("%s has no record of its run. If it was trained on these images, the scores will be too high; start from "
              "the run's model file instead",
              weights);
@@ -119,6 +127,13 @@ static bool edit_shapes(Draft *draft) {
         return false;
     if (size.width == 0)
         size = draft->model ? choose_size(old, &draft->survey) : (ImageSize){old->input.w, old->input.h};
+    // A cfg that has tiles already keeps its size, and so the scale that it has learnt.
+    if (old->detector && section_int(old->net, "tiles", 0, 0, INT32_MAX) == 0)
+        write_tiling(editor,
+                     draft->tiling = choose_tiling(&draft->survey, draft->model && !draft->request->size.width, &size));
+    else if (old->detector)
+        draft->tiling.count = section_int(old->net, "tiles", 0, 0, INT32_MAX);
+    draft->survey.samples = (double)draft->survey.images * MAX(draft->tiling.count, 1);
     editor_set(editor, 0, "width", "%d", size.width);
     editor_set(editor, 0, "height", "%d", size.height);
     for (int i = draft->source.layers_loaded; i < old->layer_count; i++) // Random layers must not be frozen.
@@ -128,9 +143,15 @@ static bool edit_shapes(Draft *draft) {
     if (!read_edits(draft))
         return fail("the network cannot take %dx%d with %d classes; choose another --size\n%s", size.width, size.height,
                     draft->survey.data->classes, error_message());
-    if (!old->detector || draft->source.classes_kept > 0)
+    if (!old->detector)
         return true;
-    return fit_anchors(editor, draft->network, &draft->survey, draft->request->seed, &draft->anchor_fit);
+    // The anchors are in pixels of the network, and the boxes are shares of a whole image.
+    double spread = sqrt(MAX(draft->tiling.count, 1)), aspect = draft->tiling.count ? sqrt(draft->survey.aspect) : 1;
+    ImageSize whole = {(int)(size.width * spread * aspect), (int)(size.height * spread / aspect)};
+    warn_of_small_boxes(draft->survey.data->train, whole);
+    return (draft->source.classes_kept > 0 && (draft->source.classes_kept == draft->survey.data->classes ||
+                                               anchors_suit(draft->network, draft->survey.data->train, whole))) ||
+           fit_anchors(editor, draft->network, &draft->survey, whole, draft->request->seed, &draft->anchor_fit);
 }
 
 static bool edit_training(Draft *draft) {
@@ -156,7 +177,9 @@ static bool write_files(Draft *draft) {
     Path folder = path_folder(project->cfg.text);
     draft->cfg_text = editor_text(&draft->editor);
     draft->parameters = starting_parameters(&draft->source, network, draft->request->seed, draft->survey.image_boxes);
-    if (!draft->cfg_text || !draft->parameters || !start_ledger(folder.text))
+    if (!draft->cfg_text || !draft->parameters ||
+        (draft->source.is_folded && !calibrate(draft->network, draft->survey.data->train, draft->parameters)) ||
+        !start_ledger(folder.text))
         return false;
     if (!draft->keeps_data_file && !(draft->data_text = data_file_text(draft->survey.data, folder.text)))
         return false;
@@ -214,6 +237,10 @@ static void announce(const Draft *draft, const TrainerProject *result) {
     note("network   the %s %s, for %d class%s at %dx%d", result->detector ? "detector" : "classifier",
          config_path(draft->source.network->config), result->classes, result->classes == 1 ? "" : "es", result->width,
          result->height);
+    if (draft->tiling.count && draft->tiling.width)
+        note("tiles     the objects are too small for one input, so each image is seen in about %d tiles of %dx%d "
+             "pixels",
+             draft->tiling.count, draft->tiling.width, draft->tiling.height);
     if (frozen > 1)
         note("          layers 0 to %d are frozen", frozen - 1);
     if (draft->anchor_fit > 0)

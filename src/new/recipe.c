@@ -10,7 +10,8 @@ typedef struct {
 
 // By [fine_tunes][detector].
 static const Schedule SCHEDULES[2][2] = {{{60, 1000, 0.02}, {100, 2000, 0.004}}, {{10, 150, 0.01}, {25, 450, 0.01}}};
-static const double NEW_LAYERS_RATE = 0.003, ZOOM = 1.25;
+static const Schedule YOLOX_SCHEDULE = {25, 450, 0.002}; // Its filters all have one size, so this is the rate itself.
+static const double NEW_LAYERS_RATE = 0.003, YOLOX_CLASSES_RATE = 0.01, ZOOM = 1.25;
 static const double MOST_PASS_BYTES = 3e9; // suits a laptop's memory, and any GPU
 
 // Each output is kept before and after its batch norm, and some deltas are alive too.
@@ -29,18 +30,21 @@ static double two_digits(double value) {
 }
 
 Recipe choose_recipe(const Network *network, const Source *source, const Survey *survey, double epochs) {
-    Recipe recipe = {.batch = survey->images < 4000 ? 16 : survey->images < 32000 ? 32 : 64, .subdivisions = 1};
+    Recipe recipe = {.batch = survey->samples < 4000 ? 16 : survey->samples < 32000 ? 32 : 64, .subdivisions = 1};
     while (recipe.batch / recipe.subdivisions > 2 &&
            image_bytes_in_training(network) * recipe.batch / recipe.subdivisions > MOST_PASS_BYTES)
         recipe.subdivisions *= 2;
     // Adam moves every weight by about the rate, and publishers' weights differ several times in size.
     double weight = typical_weight(source, network);
     recipe.fine_tunes = weight > 0;
-    const Schedule *schedule = &SCHEDULES[recipe.fine_tunes][survey->detector];
-    recipe.learning_rate = two_digits(schedule->rate * (recipe.fine_tunes ? weight : 1));
-    double steps = ceil((epochs > 0 ? epochs : schedule->epochs) * survey->images / recipe.batch);
+    const Head *head = network->layers[network->layer_count - 1].head;
+    bool is_yolox = recipe.fine_tunes && head && head->anchor_free;
+    const Schedule *schedule = is_yolox ? &YOLOX_SCHEDULE : &SCHEDULES[recipe.fine_tunes][survey->detector];
+    recipe.learning_rate = two_digits(schedule->rate * (recipe.fine_tunes && !is_yolox ? weight : 1));
+    recipe.new_layers_rate = is_yolox ? YOLOX_CLASSES_RATE : NEW_LAYERS_RATE;
+    double steps = ceil((epochs > 0 ? epochs : schedule->epochs) * survey->samples / recipe.batch);
     recipe.steps = (int)fmin(epochs > 0 ? steps : fmax(steps, schedule->least_steps), INT32_MAX);
-    recipe.epochs = (double)recipe.steps * recipe.batch / survey->images;
+    recipe.epochs = (double)recipe.steps * recipe.batch / survey->samples;
     recipe.warm_up = MIN(recipe.steps / 10, 1000);
     return recipe;
 }
@@ -102,8 +106,9 @@ static void write_augmentation(CfgEditor *editor, const Network *network) {
 
 static void write_layer(CfgEditor *editor, const Layer *layer, bool is_new, const Recipe *recipe) {
     int section = layer->index + 1;
-    remove_keys(editor, section,
-                (const char *const[]){"tensors", "torchvision_tensors", "input_mean", "input_std", "dontload", NULL});
+    remove_keys(
+        editor, section,
+        (const char *const[]){"tensors", "torchvision_tensors", "input_mean", "input_std", "onnx", "dontload", NULL});
     if (layer->head && section_has(layer->section, "random"))
         editor_set(editor, section, "random", "0");
     if (!is_new || !recipe->fine_tunes)
@@ -111,7 +116,7 @@ static void write_layer(CfgEditor *editor, const Layer *layer, bool is_new, cons
     editor_remove(editor, section, "learning_rate");
     editor_append(editor, section,
                   "# This layer has more to learn, so it multiplies the learning rate.\nlearning_rate=%g",
-                  two_digits(fmax(NEW_LAYERS_RATE / recipe->learning_rate, 1)));
+                  two_digits(fmax(recipe->new_layers_rate / recipe->learning_rate, 1)));
 }
 
 void write_recipe(CfgEditor *editor, const Network *network, const Source *source, const Recipe *recipe) {

@@ -6,7 +6,7 @@
 
 typedef struct {
     int batch, subdivisions, steps, warm_up;
-    double epochs, learning_rate;
+    double epochs, learning_rate, new_layers_rate;
     bool fine_tunes; // or else it trains from random weights
 } Recipe;
 

@@ -11,6 +11,8 @@ typedef struct {
     double aspect;      // the median of width over height
     double small_box;   // A tenth of the boxes are smaller than this share of their image's side.
     double image_boxes; // the mean number in an image
+    double large_box;   // likewise, of the largest
+    double samples;     // of an epoch: the images, or their tiles
     bool knows_weights; // what the starting weights were trained on
 } Survey;
 

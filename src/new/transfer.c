@@ -5,7 +5,9 @@
 #include "dataset/names.h"
 #include "formats/host_array.h"
 #include "formats/weights.h"
+#include "formats/yolox_weights.h"
 #include "model/class_layers.h"
+#include "new/models.h"
 #include "run/beside.h"
 
 #include <stdlib.h>
@@ -56,6 +58,8 @@ static bool match_classes(Source *source, const char *weights, const Strings *na
         warn("%s", error_message());
         strings_free(&old);
     }
+    if (source->is_folded && network->classes == COCO_CLASSES && old.count == 0 && !add_coco_names(&old))
+        return false;
     bool ok = match_names(names, &old, source->old_classes);
     for (int i = 0; ok && i < names->count; i++) {
         if (old.count == 0 && network->classes == names->count)
@@ -68,6 +72,7 @@ static bool match_classes(Source *source, const char *weights, const Strings *na
 
 bool source_load(Source *source, const char *text, const char *weights, const Strings *names) {
     WeightsInfo info = {0};
+    source->is_folded = is_onnx_file(weights);
     if (!read_parameters(source, weights, &info)) {
         if (!info.other_classes || !resize_source(source, text, info.other_classes) ||
             !read_parameters(source, weights, &info))
@@ -132,7 +137,9 @@ static void start_class_layer(const Network *network, const Layer *head, const L
                               float *parameters) {
     for (size_t i = 0; i < layer->weight_count; i++)
         parameters[layer->parameters.weights + i] *= 0.01f;
-    if (!head->head)
+    for (int row = 0; head->head && head->head->anchor_free && row < layer->filters; row++)
+        parameters[layer->parameters.biases + row] = logit(fmin(1.0 / network->classes, 0.5));
+    if (!head->head || head->head->anchor_free)
         return;
     double slots = (double)head->in.h * head->in.w * head->head->mask_count * network->head_count;
     for (int row = 0; row < layer->filters; row++) {
@@ -145,7 +152,7 @@ static void start_class_layer(const Network *network, const Layer *head, const L
 
 // -1 for the row of a new class.
 static int old_row(const Source *source, const Layer *head, int row) {
-    if (!head->head)
+    if (!head->head || head->head->anchor_free)
         return source->old_classes[row];
     int slot = row / slot_size(head->head), value = row % slot_size(head->head);
     int old_slot = slot * (source->network->classes + SLOT_CLASSES);

@@ -10,6 +10,7 @@ typedef struct {
     int layers_loaded;
     int *old_classes; // for each class of the data, its number in this network; -1 for a new one
     int classes_kept;
+    bool is_folded; // Its batch norm changes nothing yet.
 } Source;
 
 // Gives every head this many classes, and the layer before it the filters for them.

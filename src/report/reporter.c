@@ -53,7 +53,7 @@ static void take_snapshot(Reporter *reporter, Snapshot now) {
     progress->average_loss = now.average_loss;
     progress->rate = now.rate;
     progress->images = (int64_t)now.seen;
-    progress->epochs = (double)now.seen / split_size(reporter->facts->data->train);
+    progress->epochs = (double)now.seen / reporter->facts->epoch_samples;
 }
 
 static bool find_yardstick(const RunFacts *facts, Yardstick *yardstick) {

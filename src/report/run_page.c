@@ -129,7 +129,7 @@ bool run_page_write(RunPage *page, const RunFacts *facts, const Snapshot *now, c
     json_add_string(figures, "reason", reason);
     json_add_number(figures, "written", read_clock(CLOCK_REALTIME));
     json_add_number(figures, "step", now->step);
-    json_add_number(figures, "epochs", (double)now->seen / split_size(facts->data->train));
+    json_add_number(figures, "epochs", (double)now->seen / facts->epoch_samples);
     json_add_number(figures, "best_step", now->best_step);
     json_add_number(figures, "best_score", now->best_score);
     add_sample(figures, "steps", &history->steps);

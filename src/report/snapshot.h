@@ -17,6 +17,7 @@ typedef struct {
     const Augmentation *augmentation;
     uint64_t seed;
     int batch, max_batches;
+    double epoch_samples;
     double walltime, deadline; // the job's seconds, and its end on clock_seconds(); infinity without a limit
     bool is_fold;
     // The report puts its figures into the run's record. The run saves that, and with `and_page` also shows it.

@@ -152,8 +152,9 @@ char *compare_runs(const char *const *paths, int count, const char *page) {
     json_add_string(figures, "page", "compare");
     bool ok = true;
     for (int i = 0; ok && i < count; i++) {
-        ok = add_path(runs, paths[i]) ||
-             fail("%s: there is no record of a run here; give a run's folder, or one of its files", paths[i]);
+        ok = add_path(runs, paths[i]) || fail("%s: there is no record of a run here; give a run's folder, or one of "
+                                              "its files. To score two models, add --data",
+                                              paths[i]);
         if (ok && cJSON_GetArraySize(runs) > MOST_RUNS)
             ok = fail("there are more than the limit of %d runs; name fewer", MOST_RUNS);
     }
@@ -161,7 +162,7 @@ char *compare_runs(const char *const *paths, int count, const char *page) {
         mark_images(runs);
         keep_differences(runs);
     }
-    ok = ok && (!page || page_write(page, figures));
+    ok = ok && (!page || (is_no_model(page) && page_write(page, figures)));
     EACH_JSON(run, runs) cJSON_DeleteItemFromObject(run, "curves");
     char *text = ok ? json_text(runs, false) : NULL;
     cJSON_Delete(figures);

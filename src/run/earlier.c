@@ -69,7 +69,7 @@ static bool keep_entry(void *context, const char *path, int type) {
     bool is_result = is_best || is_final || is_among("_last.weights .checkpoint .checkpoint.previous .folds", suffix) ||
                      (is_step && (!cJSON_HasObjectItem(files->record, "version") || is_free_or_own(path)));
     // A file of names may be the user's own, which the run found right and left alone.
-    bool describes = is_among(".names", suffix) || (is_in_record && has_extension(path, ".names .split .json"));
+    bool describes = is_among(".names", suffix) || (is_in_record && has_extension(path, ".names .split .json .csv"));
     bool moves = keeper->keeping == KEEP_RUN ? is_result || is_in_record
                                              : is_final || (is_best && keeper->keeping == KEEP_SCORED);
     if (is_result != keeper->takes_results || !(moves || is_best || describes))

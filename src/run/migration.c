@@ -147,6 +147,7 @@ static int by_image(const void *left, const void *right, void *entries) {
 }
 
 // `*fingerprint` is 0 without training images.
+// NOLINTNEXTLINE(misc-no-recursion): It calls itself once, without `holds_out`.
 static bool weigh_training(OldRun *run, bool in_walk_order, bool holds_out, uint64_t *fingerprint) {
     Split *train = NULL;
     *fingerprint = 0;

@@ -103,7 +103,7 @@ cJSON *model_metadata(const char *path) {
 }
 
 bool model_pictures(const cJSON *metadata, Pictures *pictures) {
-    for (Side side = 0; side < SIDE_TEST; side++) {
+    for (int side = 0; side < SIDE_TEST; side++) {
         const char *text = json_string(metadata, HASH_KEYS[side]);
         size_t count = strlen(text) / HASH_DIGITS;
         if (!RESERVE(pictures->items, pictures->capacity, pictures->count + count))

@@ -41,6 +41,7 @@ bool record_describe(cJSON *record, const Network *network, const RunFlags *flag
     cJSON *kept = json_add_object(record, "flags");
     json_add_number(kept, "epochs", flags->epochs);
     json_add_number(kept, "folds", flags->folds);
+    json_add_number(kept, "patience", flags->patience);
     json_add_string(kept, "cfg_max_batches", section_stated(network->net, "max_batches"));
     Overrides overrides = {json_add_object(kept, "set"), network->net};
     return !flags->set[0] || read_text_lines(flags->set, "--set", add_override, &overrides);
@@ -54,14 +55,17 @@ RunFlags record_flags(const cJSON *record, const Network *network, bool only_inp
         flags.epochs = json_number(kept, "epochs");
     if (!only_input && json_number(kept, "folds") > 1 && json_number(kept, "folds") <= MOST_FOLDS)
         flags.folds = (int)json_number(kept, "folds");
+    if (!only_input && json_number(kept, "patience") > 0)
+        flags.patience = (int)fmin(json_number(kept, "patience"), INT32_MAX);
     // A trial of a few steps goes on to the cfg's own end.
     bool was_trial = flags.epochs == 0 && strcmp(json_string(record, "state"), "finished") == 0 &&
                      json_number(record, "max_batches") < strtod(length, NULL);
     EACH_JSON(change, set) {
         const char *key = change->string ? change->string : "";
-        bool is_wanted = only_input
-                             ? is_listed("width height channels antialias letter_box pixel_range", key, strlen(key))
-                             : !was_trial || strcasecmp(key, "max_batches") != 0;
+        bool is_wanted = only_input ? is_listed("width height channels antialias letter_box pixel_range tiles "
+                                                "tile_width tile_height tile_overlap",
+                                                key, strlen(key))
+                                    : !was_trial || strcasecmp(key, "max_batches") != 0;
         if (is_wanted && strcmp(json_string(change, "cfg"), section_stated(network->net, key)) == 0)
             append_text(flags.set, sizeof flags.set, "%s=%s\n", key, json_string(change, "value"));
     }

@@ -14,7 +14,7 @@ enum { MOST_FOLDS = 100 };
 // The flags that a run remembers. Plain data, so that ranks can share it.
 typedef struct {
     double epochs;
-    int folds;
+    int folds, patience;
     char set[4096]; // a line for each KEY=VALUE
 } RunFlags;
 

@@ -28,6 +28,11 @@ bool starts_from(const RunFiles *files, const char *suffix) {
     return files->weights && same_file(files->weights, run_file(files, suffix).text);
 }
 
+bool starts_from_result(const RunFiles *files) {
+    return starts_from(files, "_best.weights") || starts_from(files, "_final.weights") ||
+           starts_from(files, MODEL_EXTENSION);
+}
+
 // The kernel drops the lock when the process ends, however it ends, so there is never a stale one.
 static bool take_lock(RunFiles *files) {
     Path path = run_file(files, ".lock"), parent = path_folder(path.text);
@@ -149,6 +154,7 @@ bool run_files_begin(RunFiles *files, const Data *data, const Network *network, 
         bool has_history = files->keeps_history && record_lists(files->record, ".csv");
         cJSON_Delete(files->record);
         files->record = cJSON_CreateObject();
+        json_add_string(files->record, "state", "running");
         if (has_history)
             record_add_file(files->record, ".csv");
     }

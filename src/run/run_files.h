@@ -9,6 +9,7 @@
 bool run_files_name(RunFiles *files, const char *folder, const char *base, const char *weights);
 #define run_file(files, suffix) path_with_suffix((files)->prefix.text, suffix)
 bool starts_from(const RunFiles *files, const char *suffix); // whether `weights` is that file of the run
+bool starts_from_result(const RunFiles *files);              // its best or final weights, or its model
 bool run_files_lock(RunFiles *files);
 void run_files_close(RunFiles *files);
 

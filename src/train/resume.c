@@ -92,9 +92,8 @@ bool describe_run(const Run *run, RunState *state) {
 // over it since.
 static bool has_same_start(const Run *run) {
     const RunFiles *files = &run->files;
-    bool from_result = starts_from(files, "_best.weights") || starts_from(files, "_final.weights");
     return run->saved.starting_weights == run->state.starting_weights || starts_from(files, "_last.weights") ||
-           (run->saved.starting_weights && from_result);
+           (run->saved.starting_weights && (starts_from_result(files) || run->settings.lacks_start));
 }
 
 bool begins_new_run(const Run *run) {

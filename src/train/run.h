@@ -15,6 +15,7 @@ typedef struct {
     const char *weights; // to start from, or NULL
     char *trace;         // or NULL
     bool fresh;          // Start at step 0, whatever the folder holds.
+    bool lacks_start;    // The weights that the cfg names are gone, which a checkpoint does not need.
     bool refuses_trained_weights;
     bool replaces_finished_run; // Other starting weights begin a new run, once the earlier one has finished.
     double began, walltime;     // on clock_seconds(); and the seconds from then, or infinity

@@ -31,6 +31,7 @@ bool run_plan(Run *run, Workload work, const RunSettings *settings, bool enforce
         .files = &run->files,
         .seed = work.seed,
         .batch = work.hyper->batch,
+        .epoch_samples = epoch_samples(work.hyper, split_size(work.data->train)),
         .max_batches = work.hyper->max_batches,
     };
     if (!run_files_name(&run->files, settings->folder, settings->base, settings->weights))

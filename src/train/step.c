@@ -55,8 +55,8 @@ bool stepper_plan(Stepper *stepper, Workload work, bool enforce_memory) {
                     "or make batch a multiple of their number",
                     config_path(network->config), hyper->batch, hyper->subdivisions, ranks()->count);
     PlanRequest largest = request_for(stepper, 0);
-    InputShape input = {largest.width, largest.height,   network->input.c,
-                        work.fit,      hyper->antialias, hyper->pixel_range};
+    InputShape input = {largest.width,    largest.height,     network->input.c, work.fit,
+                        hyper->antialias, hyper->pixel_range, hyper->tiling};
     stepper->loader_options = (LoaderOptions){input, hyper->augmentation, work.seed, .max_truths = hyper->max_truths};
     TrainingNeeds needs = {
         .engine = work.engine,
@@ -71,7 +71,7 @@ bool stepper_plan(Stepper *stepper, Workload work, bool enforce_memory) {
     for (State state = 0; state < STATE_COUNT; state++)
         needs.state_arrays += uses_state(hyper, state);
     if (needs.validates)
-        add_scoring_needs(&needs.host, network, work.data->valid);
+        add_scoring_needs(&needs.host, network, work.data->valid, &input);
     if (work.data && !add_data_needs(&needs.host, work.data, &stepper->loader_options))
         return false;
     if (hyper->automatic_subdivisions && !choose_subdivisions(stepper, &needs))

@@ -27,6 +27,21 @@ def detector_cfg(steps: int, net: str = "", head: str = "") -> str:
     )
 
 
+def yolox_cfg(steps: int, net: str = "") -> str:
+    """Two levels without anchors, on layers 3 and 5."""
+    text = (
+        f"[net]\n{net}\nwidth=64\nheight=64\nchannels=3\nbatch=8\nmax_batches={steps}\n"
+        "adam=1\nlearning_rate=.005\nburn_in=20\npower=1\npolicy=sgdr\n"
+        f"{convolution(8, 2)}{convolution(16, 2)}{convolution(32, 2)}{convolution(32)}"
+        f"{convolution(32, 2)}{convolution(32)}"
+    )
+    for source in (3, 5):
+        for filters in (5, 3):
+            text += f"[route]\nlayers={source}\n[convolutional]\nfilters={filters}\nactivation=linear\n"
+        text += "[route]\nlayers=-3,-1\n[yolox]\nclasses=3\njitter=.1\n"
+    return text
+
+
 def classifier_cfg(steps: int) -> str:
     return (
         f"[net]\nwidth=24\nheight=24\nchannels=3\nbatch=8\nmax_batches={steps}\nlearning_rate=.02\n"

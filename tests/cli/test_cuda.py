@@ -10,6 +10,7 @@ import unittest
 from pathlib import Path
 
 import scenes
+from launcher import largest_difference
 from support import ROOT, TINY_CFG, ProgramTest, clean_environment
 
 sys.path.insert(0, str(ROOT / "tests/cuda"))
@@ -47,6 +48,17 @@ class Arithmetic(EmulatedTest):
 
     def test_the_ops_agree_with_the_reference_in_mixed_precision(self):
         self.run_program(EMULATED / "check_ops", "mixed", "essential")
+
+    def test_a_head_without_anchors_trains_as_on_the_cpu(self):
+        scenes.make_data(self.folder, detector=True, train=8, valid=2)
+        self.write("labels/train/1.txt", "".join(f"{i % 3} {i / 100 + 0.1} .5 .1 .2\n" for i in range(80)))
+        self.write("scenes.cfg", scenes.yolox_cfg(3).replace("adam=1\n", "").replace("burn_in=20\n", ""))
+        job = ("train", "scenes.cfg", "--validate-every=0")
+        cpu = self.answer(*job, "--device=cpu", "--out=cpu")
+        for precision, order, most in (("fp32", "descending", 1e-4), ("mixed", "ascending", 0.03)):
+            gpu = self.answer(*job, "--device=cuda", "--precision", precision, "--out", precision, EMULATED_ORDER=order)
+            self.assertAlmostEqual(gpu["loss"] / cpu["loss"], 1, delta=most)
+            self.assertLess(largest_difference(self.folder / gpu["weights"], self.folder / cpu["weights"]), most)
 
     def test_graphs_queues_and_loss_scaling(self):
         for order in ("ascending", "descending"):

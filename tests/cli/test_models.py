@@ -9,6 +9,7 @@ import signal
 import struct
 
 import scenes
+from data_writers import noise, put
 from jobs import running, wait_until
 from support import TINY_CFG, TRAINER, ProgramTest, write_colour_folders, write_png
 
@@ -113,9 +114,9 @@ class Classifiers(ProgramTest):
         for name, source in (("red", "green"), ("green", "red"), ("a", "blue")):
             shutil.copytree(self.folder / "all/val" / source, other / name)
         self.trainer("train", "net.cfg", "--data=other", "--out=two", "--validate-every=0")
-        noise = random.Random(2)
+        chance = random.Random(2)
         for index in range(24):
-            pixels = bytes(noise.randrange(100) + 150 * (i % 3 == index % 3) for i in range(20 * 18 * 3))
+            pixels = bytes(chance.randrange(100) + 150 * (i % 3 == index % 3) for i in range(20 * 18 * 3))
             write_png(self.folder / "new" / ("red", "green", "blue")[index % 3] / f"{index}.png", 20, 18, pixels)
         shutil.copy(other / "green/0.png", self.folder / "new/red/seen.png")
         shutil.copy(other / "green/1.png", self.folder / "new/red/seen too.png")
@@ -128,6 +129,43 @@ class Classifiers(ProgramTest):
         self.trainer(*self.job[:3], "--out=three", "--seed=2")
         self.assertIn("different sets of validation images", self.trainer("compare", "out", "three").stderr)
         self.assertEqual(self.trainer("compare", "out", "out").stderr, "")
+
+    def test_the_order_of_two_models_does_not_change_which_copies_are_left_out(self):
+        for index in range(30):
+            noise(self.folder / f"photos/{index % 3}/{index}.png", index)
+            copy = self.folder / f"again/{index % 3}/{index}.png"
+            put(copy, "")
+            copy.write_bytes((self.folder / f"photos/{index % 3}/{index}.png").read_bytes() + b"saved again")
+        self.trainer("train", "net.cfg", "--data=photos", "--out=out")
+        models = ["out/net.safetensors", shutil.copy(self.folder / "out/net.safetensors", self.folder / "alone")]
+        for pair in (models, models[::-1]):
+            self.assertEqual(self.trainer_json("compare", *pair, "--data=again")["left_out"], 27)
+
+    def test_names_in_another_order_do_not_rename_the_answers(self):
+        self.trainer(*self.job)
+        self.write("other.names", "red\ngreen\nblue\n")
+        self.write("other.data", "names=other.names\n")
+        answer = self.trainer_json("predict", "out/net.safetensors", "all/val/red/0.png", "--data=other.data")
+        self.assertEqual(answer["name"], "red")
+
+    def test_a_run_cannot_replace_the_start_of_its_folds_or_a_model_by_an_export(self):
+        self.trainer(*self.job)
+        refused = self.trainer(*self.job, "out/net.safetensors", "--fresh", "--folds=2", status=1)
+        self.assertIn("start from a copy", refused.stderr)
+        self.assertIn(
+            "another schedule", self.trainer(*self.job, "--set=learning_rate=1", "--folds=2", status=1).stderr
+        )
+        self.trainer("export", "out/net.safetensors", "--out=out/net_final.weights", status=1)
+        self.trainer(*self.job, "--fresh")
+        self.assertEqual(self.trainer_json("eval", "out/net.1/net.safetensors")["images"], 6)
+
+    def test_flags_outlast_a_kill_before_the_first_checkpoint_and_patience_a_finish(self):
+        log = self.folder / "log"
+        job = ["env", "-C", self.folder, TRAINER, *self.job, "--epochs=9999", "--patience=1", "--validate-every=99999"]
+        with running(job, log) as process:
+            wait_until((self.folder / "out/net.csv").exists, process, log)
+        first = self.trainer_json(*self.job)
+        self.assertEqual((first["steps"], self.trainer_json(*self.job)["steps_trained"]), (200, 0))
 
     def test_a_name_that_is_not_utf8_gives_a_table_that_is(self):
         self.trainer(*self.job)
@@ -199,6 +237,22 @@ class Detectors(ProgramTest):
         self.assertAlmostEqual(scored["map50"], (before[0]["ap50"] + before[1]["ap50"]) / 2, places=6)
         said = self.trainer("detector", "map", "scenes.data", *self.weights).stdout
         self.assertAlmostEqual(float(said.split("0.50) = ")[1].split(",")[0]), scored["map50"] * 2 / 3, places=3)
+
+    def test_a_class_that_has_only_difficult_objects_has_no_false_boxes(self):
+        for path in (self.folder / "labels/valid").iterdir():
+            objects = ""
+            for label, x, y, w, h in scenes.read_boxes(path):
+                corners = zip(
+                    ("xmin", "ymin", "xmax", "ymax"),
+                    (80 * x - 40 * w, 60 * y - 30 * h, 80 * x + 40 * w, 60 * y + 30 * h),
+                )
+                box = "".join(f"<{key}>{value}</{key}>" for key, value in corners)
+                objects += f"<object><name>{scenes.NAMES[int(label)]}</name><difficult>{int(label == 0)}</difficult><bndbox>{box}</bndbox></object>"
+            self.write(f"voc/{path.stem}.xml", f"<annotation>{objects}</annotation>")
+            shutil.copy(self.folder / f"images/valid/{path.stem}.png", self.folder / "voc")
+        self.trainer("eval", "backup/scenes.safetensors", "--data=voc", "--all", "--save=seen")
+        results = [row["result"] for row in rows_of(self.folder / "seen/eval.csv") if row["name"] == "red"]
+        self.assertGreater(results.count("ignored"), 0.8 * len(results))
 
     def test_folds_find_an_object_without_a_label(self):
         self.write("labels/train/0.txt", "")

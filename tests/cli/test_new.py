@@ -143,6 +143,14 @@ class Projects(NewTest):
             self.assert_says(self.trainer("new", "a.cfg", *flags, status=1).stderr, phrase)
         self.assertNotIn("a.cfg", self.files())
 
+    def test_a_run_goes_on_without_its_starting_weights(self):
+        write_colour_folders(self.folder / "colours")
+        self.trainer("new", "a.cfg", "--data=colours", "--from=scratch", "--size=16", "--epochs=1")
+        self.trainer("train", "a.cfg")
+        (self.folder / "a.start.weights").unlink()
+        self.assertGreater(self.trainer_json("train", "a.cfg", "--epochs=2")["steps_trained"], 0)
+        self.assertIn("cannot find the starting", self.trainer("train", "a.cfg", "--fresh", status=1).stderr)
+
     def test_a_full_disk_leaves_no_file(self):
         write_colour_folders(self.folder / "colours")
         result = subprocess.run(
@@ -280,6 +288,14 @@ class Downloads(NewTest):
                 self.new(), phrase, f"{self.address}/timm/resnet18.a1_in1k/", str(self.cached), "--weights"
             )
             self.assertEqual(list(self.cached.parent.iterdir()), [])
+
+    def test_a_detectors_failed_download_names_both_other_ways(self):
+        scenes.make_data(self.folder, detector=True, train=4, valid=2)
+        environment = {"TRAINER_GITHUB": self.address, "XDG_CACHE_HOME": str(self.folder / "cache"), "no_proxy": "*"}
+        self.server.answer = (200, 1000)
+        said = self.trainer("new", "a.cfg", "--data=scenes.data", status=1, environment=environment).stderr
+        address = f"{self.address}/Megvii-BaseDetection/YOLOX/releases/download/0.1.1rc0/yolox_nano.onnx"
+        self.assert_says(said, "SHA-256", address, "--weights", "--from resnet18")
 
     def test_a_wrong_file_in_the_cache_is_refused_and_kept(self):
         self.write("cache/trainer/resnet18.a1_in1k.safetensors", "something else")

@@ -24,6 +24,10 @@ static inline void atomicAdd(double *sum, double value) {
     *sum += value;
 }
 
+static inline void atomicMin(unsigned long long *least, unsigned long long value) {
+    *least = value < *least ? value : *least;
+}
+
 cudaError_t queue_kernel(const cudaLaunchConfig_t &config, size_t argument_bytes, std::function<void()> thread);
 void require_device_memory(const void *start, size_t bytes, const char *what);
 

@@ -20,9 +20,10 @@ ONNX_PYTHON ?= .deps/onnx/bin/python
 
 ## For longer checks: Compare the shipped ImageNet networks with timm and torchvision, and fine-tune the real ResNet-18
 test-timm: $(PROGRAM) $(filter .deps/%,$(TIMM_PYTHON))
-	@$(TEST_ENVIRONMENT) PYTHONPATH="$(CURDIR)/tests/cli" $(TIMM_PYTHON) tests/run.py tests/exchange/test_timm.py
+	@$(TEST_ENVIRONMENT) PYTHONPATH="$(CURDIR)/tests/cli" $(TIMM_PYTHON) tests/run.py \
+	    tests/exchange/test_timm.py tests/exchange/test_simota.py
 
 ## For longer checks: Run exported models in ONNX Runtime, OpenCV and OpenVINO, and check mAP with pycocotools
 test-onnx: $(PROGRAM) $(filter .deps/%,$(ONNX_PYTHON))
 	@$(TEST_ENVIRONMENT) PYTHONPATH="$(CURDIR)/tests/cli" $(ONNX_PYTHON) tests/run.py \
-	    tests/exchange/test_onnx.py tests/exchange/test_scores.py
+	    tests/exchange/test_onnx.py tests/exchange/test_scores.py tests/exchange/test_yolox_file.py

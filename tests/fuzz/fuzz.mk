@@ -3,7 +3,7 @@
 #
 #   make fuzz FUZZ_PARSERS="cfg labels" FUZZ_SECONDS=60
 FUZZ_DATA_PARSERS := data yaml list names labels coco voc cvat labelme csv
-FUZZ_PARSERS ?= cfg $(FUZZ_DATA_PARSERS) split headers pnm idx exif weights checkpoint safetensors
+FUZZ_PARSERS ?= cfg $(FUZZ_DATA_PARSERS) split headers pnm idx exif weights checkpoint safetensors onnx
 FUZZ_SECONDS ?= 600
 FUZZ_BUILD := build/fuzz
 FUZZ_WORK := $(FUZZ_BUILD)/work
@@ -27,6 +27,7 @@ FUZZ_SEEDS_idx := data/fashion-mnist/t10k-labels-idx1-ubyte.gz $(FUZZ_WORK)/plai
 FUZZ_SEEDS_exif := $(FUZZ_WORK)/*.tiff
 FUZZ_SEEDS_weights := tests/fixtures/checkpoint-v1/*.weights
 FUZZ_SEEDS_checkpoint := tests/fixtures/checkpoint-v*/*.checkpoint
+FUZZ_SEEDS_onnx := tests/fuzz/seeds/small.onnx
 FUZZ_SEEDS_safetensors := $(FUZZ_WORK)/*.safetensors
 
 .PHONY: fuzz

@@ -3,6 +3,7 @@
 #include "dataset/data.h"
 #include "dataset/labels/labels.h"
 #include "dataset/names.h"
+#include "formats/host_array.h"
 #include "formats/safetensors.h"
 #include "image/read.h"
 #include "run/checkpoint.h"
@@ -124,6 +125,20 @@ static void fuzz_safetensors(const uint8_t *bytes, size_t size) {
     fclose(stream);
 }
 
+// The seed is the whole network of this cfg.
+static void fuzz_onnx(const uint8_t *bytes, size_t size) {
+    static Network *network;
+    static float *parameters;
+    if (!network && (network = network_parse(
+                         "small.cfg", "[net]\nwidth=4\nheight=4\nchannels=3\n[convolutional]\nfilters=1\n"
+                                      "size=2\nstride=2\nactivation=linear\nonnx=0\n[route]\nlayers=0,0\n"
+                                      "[convolutional]\nfilters=1\nbatch_normalize=1\nactivation=linear\nonnx=1\n")))
+        parameters = allocate(network->parameter_count, sizeof *parameters);
+    if (!parameters)
+        abort();
+    weights_read(network, as_file(bytes, size), false, host_array(parameters), &(WeightsInfo){0});
+}
+
 // With its checksum mended, or no change would get past that.
 static void fuzz_checkpoint(const uint8_t *bytes, size_t size) {
     uint8_t *copy = allocate(size, 1);
@@ -166,6 +181,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) { // NOLINT(readability-non-co
                    {"exif", fuzz_exif, ""},
                    {"weights", fuzz_weights, "input.weights"},
                    {"checkpoint", fuzz_checkpoint, "input.checkpoint"},
+                   {"onnx", fuzz_onnx, "input.onnx"},
                    {"safetensors", fuzz_safetensors, "input.safetensors"}};
     const char *name = getenv("FUZZ_PARSER");
     for (int i = 0; name && i < COUNT_OF(parsers); i++)

@@ -119,7 +119,7 @@ static void threads_shards_and_the_cache_change_no_pixel(void **state) {
     write_varied_set();
     LoaderOptions options = plain_options(24, 20);
     options.augmentation =
-        (Augmentation){true, true, true, true, 0.1f, 1.5f, 1.5f, 1, 5, 20, 60, 0.75f, 0, 0.3f, 1.5f, true};
+        (Augmentation){true, true, true, true, 0.1f, 1.5f, 1.5f, 1, 5, 20, 60, 0.75f, 0, 0.3f, 1.5f, 0.25f, true};
     expect_same_samples(true, options);
     remove_label_files("s");
     expect_same_samples(false, options);

@@ -129,6 +129,7 @@ static Call call_of(Device *device, Program *program, int index) {
                   .pass = &device->pass,
                   .batch = &device->batch,
                   .workspace = workspace,
+                  .arena = memory ? (const float *)memory->regions[ARENA].memory : NULL,
                   .in = {map_of(memory, &node->in[0].value), map_of(memory, &node->in[1].value)},
                   .in_delta = {map_of(memory, &node->in[0].delta), map_of(memory, &node->in[1].delta)},
                   .raw = map_of(memory, &node->raw),

@@ -135,7 +135,7 @@ static void detect_rows(void *context, int task, int worker) {
     ((LossSums *)job->head.sums)[task] = sums;
 }
 
-static void detect_backward(const Call *call) {
+static void anchors_backward(const Call *call) {
     enum { LEAST_TASK_FLOATS = 2048 }; // The work is scalar, so its tasks are shorter than those of row_blocks().
     const Map *in = &call->in[0];
     Blocks rows = blocks_for_tasks(in->n * in->h, TASK_TARGET, LEAST_TASK_FLOATS / (in->w * in->c), 1);
@@ -148,6 +148,10 @@ static void detect_backward(const Call *call) {
     for (int i = 0; i < rows.count; i++)
         sums = add_loss_sums(sums, ((const LossSums *)job.head.sums)[i]);
     *call->loss += (double)detection_loss(call->node->operation.head, sums) / call->plan->head_count;
+}
+
+static void detect_backward(const Call *call) {
+    (call->node->operation.head->anchor_free ? yolox_backward : anchors_backward)(call);
 }
 
 const OpKernels head_kernels[] = {{OP_SOFTMAX, classes_forward, classes_backward},

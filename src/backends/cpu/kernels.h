@@ -50,6 +50,7 @@ typedef struct Call {
     const Pass *pass;
     const Batch *batch;
     Workspace *workspace;
+    const float *arena; // for the tensors of other nodes
     Map in[2], in_delta[2], raw, out, out_delta;
     LayerArrays parameters, deltas;
     float *kept;                            // kept_floats() that last from the node's forward to its backward
@@ -97,4 +98,5 @@ typedef struct {
 enum { MOST_NARROW_CHANNELS = 8 };
 
 ISA_DECLARE(Kernels, cpu_kernels);
+NodeKernel yolox_backward;
 extern const OpKernels head_kernels[]; // The heads are scalar, and built once.

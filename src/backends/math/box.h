@@ -82,15 +82,16 @@ SHARED float head_logistic(const Head *head, float value) {
 // The size of one of all the head's anchors, as fractions of the image.
 SHARED Box anchor_box(const HeadInput *input, int anchor) {
     const Head *head = input->head;
-    Box box = {0, 0, head->anchors[anchor][0] / (float)(head->region ? input->width : input->network_width),
-               head->anchors[anchor][1] / (float)(head->region ? input->height : input->network_height)};
+    bool in_cells = head->region || head->anchor_free;
+    Box box = {0, 0, head->anchors[anchor][0] / (float)(in_cells ? input->width : input->network_width),
+               head->anchors[anchor][1] / (float)(in_cells ? input->height : input->network_height)};
     return box;
 }
 
 // A centre's place in its cell.
 SHARED float cell_offset(const Head *head, float value) {
     float scale = head->region ? 1 : head->scale_x_y;
-    return scale * head_logistic(head, value) - (scale - 1) / 2;
+    return head->anchor_free ? value : scale * head_logistic(head, value) - (scale - 1) / 2;
 }
 
 // A side as a multiple of its anchor's.

@@ -1,9 +1,9 @@
-// The settings of a [yolo] or [region] layer, under darknet's names.
+// The settings of a [yolo], [region] or [yolox] layer, under darknet's names.
 #pragma once
 
 #include "backends/math/shared.h"
 
-enum { MAX_ANCHORS = 32, MAX_COUNTED_CLASSES = 2048 };
+enum { MAX_ANCHORS = 32, MAX_LEVELS = 5, MAX_COUNTED_CLASSES = 2048 };
 
 typedef enum { BOX_LOSS_MSE, BOX_LOSS_IOU, BOX_LOSS_GIOU, BOX_LOSS_DIOU, BOX_LOSS_CIOU } BoxLoss;
 typedef enum { NMS_DEFAULT, NMS_GREEDY, NMS_DIOU } NmsKind;
@@ -11,6 +11,7 @@ typedef enum { NMS_DEFAULT, NMS_GREEDY, NMS_DIOU } NmsKind;
 // Each cell's channels are, for each masked anchor: tx, ty, tw, th, objectness, then the classes.
 typedef struct {
     bool region;
+    bool anchor_free; // [yolox]. It has one slot, whose "anchor" is its cell.
     int classes;
     int anchor_count, mask_count;  // A region's mask is all its anchors.
     float anchors[MAX_ANCHORS][2]; // width and height: network pixels for yolo, grid cells for region

@@ -68,7 +68,7 @@ static bool read_member(Labels *labels, JsonStream *stream, const char *key) {
     cJSON *value = json_take(stream);
     Path image;
     bool ok = value != NULL;
-    if (strcmp(key, "imagePath") == 0 && cJSON_IsString(value)) {
+    if (ok && strcmp(key, "imagePath") == 0 && cJSON_IsString(value)) {
         record->image = labels->images.count;
         ok = read_written_path(value->valuestring, &image) && strings_add(&labels->images, image.text);
         record->image = ok ? record->image : -1;

@@ -175,11 +175,16 @@ static bool are_numbers(const Strings *names) {
     return true;
 }
 
-// Where no image is scored, a file of names only says what to show, and may well be a translation.
+// Where no image is scored, a file of other names only says what to show, and may well be a translation.
 static bool has_known_names(const Scan *scan, const Strings *names) {
     const Strings *known = scan->request->known_names;
+    int *places = known ? allocate((size_t)names->count, sizeof *places) : NULL;
+    bool are_known = places && match_names(names, known, places);
+    for (int i = 0; are_known && i < names->count; i++)
+        are_known = places[i] >= 0;
+    free(places);
     return known && known->count > 0 && names->count > 0 &&
-           ((scan->by_paths && scan->fixed_classes == 0) || (scan->request->valid && !are_numbers(known)));
+           (are_known || (scan->by_paths && scan->fixed_classes == 0) || (scan->request->valid && !are_numbers(known)));
 }
 
 static bool take_known_names(const Scan *scan, Strings *names, int *places) {
@@ -194,8 +199,12 @@ static bool take_known_names(const Scan *scan, Strings *names, int *places) {
                                  "the name that it had in training, or remove it",
                                  scan->path, strings_at(names, i), list, known->count > SHOWN_NAMES ? " and more" : "");
     }
+    // A class that has only regions here is none of the data's, but the weights may know it.
+    int *direct = ok ? allocate((size_t)scan->classes.list.count, sizeof *direct) : NULL;
+    ok = direct && match_names(&scan->classes.list, known, direct);
     for (int i = 0; ok && i < scan->classes.list.count; i++)
-        places[i] = places[i] < 0 ? -1 : own[places[i]];
+        places[i] = places[i] < 0 ? direct[i] : own[places[i]];
+    free(direct);
     free(own);
     strings_free(names);
     return ok && strings_add_all(names, known);

@@ -43,7 +43,7 @@ static uint64_t stem_hash(uint64_t key, const char *name) {
 
 static bool open_scope(Joiner *joiner, uint64_t key) {
     const Scan *scan = joiner->scan;
-    if (map_get(&joiner->opened, key) >= 0)
+    if (!joiner->links || map_get(&joiner->opened, key) >= 0)
         return true;
     EACH_LINK(link, joiner, key) {
         for (int i = scan->folders[joiner->links[link].item].last_image; i >= 0; i = scan->images[i].previous)

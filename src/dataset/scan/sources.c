@@ -165,7 +165,7 @@ static bool add_name_list(Scan *scan, Strings *names, uint64_t key, int file, bo
 }
 
 static void state_sources(Scan *scan, const Description *description, int file) {
-    for (Side side = 0; side < SIDE_NONE; side++)
+    for (int side = 0; side < SIDE_NONE; side++)
         for (int i = 0; i < description->sources[side].count; i++) {
             const char *path = strings_at(&description->sources[side], i);
             int folder = find_path(scan, &scan->folder_places, path), list = find_path(scan, &scan->file_places, path);
