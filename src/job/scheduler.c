@@ -77,7 +77,12 @@ static JobLimit lsf_cores(void) {
     for (char *host = pairs ? strtok_r(pairs, " ", &position) : NULL; host; host = strtok_r(NULL, " ", &position))
         count_host(&slots, host, strtok_r(NULL, " ", &position));
     free(pairs);
-    return first_known(slots_here(slots, "LSB_MCPU_HOSTS"), read_count_variable("LSB_DJOB_NUMPROC"));
+    JobLimit granted = first_known(slots_here(slots, "LSB_MCPU_HOSTS"), read_count_variable("LSB_DJOB_NUMPROC"));
+    // With affinity[core(N)], each slot has N cores.
+    JobLimit bound = {is_set("LSB_BIND_CPU_LIST"), "LSB_BIND_CPU_LIST"};
+    for (const char *at = variable_text("LSB_BIND_CPU_LIST"); (at = strchr(at, ',')); at++)
+        bound.value++;
+    return bound.value > granted.value ? bound : granted;
 }
 
 static BatchJob slurm_job(void) {

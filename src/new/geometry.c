@@ -9,8 +9,7 @@ enum {
     LEAST_CLASSIFIER_SIDE = 96,
     LEAST_DETECTOR_SIDE = 160,
     MOST_DETECTOR_SIDE = 640,
-    LEAST_OBJECT_PIXELS = 12, // Below this, a large image is tiled,
-    TILED_OBJECT_PIXELS = 24, // so that the small objects have this size.
+    TILED_OBJECT_PIXELS = 20, // the size of the smallest objects, in a tile
     TILE_SIDE = 352
 };
 // Ordinary photographs, up to 16:9, do well in a square. The centre of a wider one would miss too much.
@@ -38,8 +37,8 @@ ImageSize choose_size(const Network *network, const Survey *survey) {
 Tiling choose_tiling(const Survey *survey, bool may_tile, ImageSize *size) {
     double width = survey->short_side * fmax(survey->aspect, 1), height = width / survey->aspect,
            side = sqrt(width * height);
-    double tile = fmax(TILE_SIDE * survey->small_box * side / TILED_OBJECT_PIXELS, TILE_SIDE); // never enlarged
-    if (!may_tile || survey->small_box * MOST_DETECTOR_SIDE >= LEAST_OBJECT_PIXELS || side < 1.5 * MOST_DETECTOR_SIDE)
+    double tile = fmax(TILE_SIDE * survey->tiny_box * side / TILED_OBJECT_PIXELS, TILE_SIDE); // never enlarged
+    if (!may_tile || survey->small_box * MOST_DETECTOR_SIDE >= SMALL_OBJECT_PIXELS || side < 1.5 * MOST_DETECTOR_SIDE)
         return (Tiling){0, (int)fmin(fmax(width, 8), MAX_SIDE), (int)fmin(fmax(height, 8), MAX_SIDE), 0};
     *size = (ImageSize){TILE_SIDE, TILE_SIDE};
     tile = fmin(tile, MAX_SIDE);

@@ -53,6 +53,7 @@ static bool measure_boxes(Survey *survey, const char *path) {
         ok = fail("%s: the training images have no boxes; add a row to their label files for each object", path);
     if (ok) {
         survey->small_box = quantile(sides, count, 0.1);
+        survey->tiny_box = quantile(sides, count, 0.03);
         survey->large_box = quantile(sides, count, 0.95);
         survey->image_boxes = (double)count / split->size;
     }

@@ -6,14 +6,14 @@
 typedef struct {
     Data *data;
     bool detector;
-    int images;         // for training
-    double short_side;  // the median, in pixels
-    double aspect;      // the median of width over height
-    double small_box;   // A tenth of the boxes are smaller than this share of their image's side.
-    double image_boxes; // the mean number in an image
-    double large_box;   // likewise, of the largest
-    double samples;     // of an epoch: the images, or their tiles
-    bool knows_weights; // what the starting weights were trained on
+    int images;                 // for training
+    double short_side;          // the median, in pixels
+    double aspect;              // the median of width over height
+    double small_box;           // A tenth of the boxes are smaller than this share of their image's side.
+    double image_boxes;         // the mean number in an image
+    double tiny_box, large_box; // as `small_box`, for 3% and 95% of them
+    double samples;             // of an epoch: the images, or their tiles
+    bool knows_weights;         // what the starting weights were trained on
 } Survey;
 
 // Opens the data, and decodes a few images. `weights` may be NULL. The caller closes `data`, even after a failure.

@@ -97,6 +97,7 @@ static void each_scheduler_gives_this_hosts_cores(void **state) {
         {"SLURM_JOB_ID=1;SLURM_JOB_CPUS_PER_NODE=72(x2),36", "Slurm", "SLURM_JOB_CPUS_PER_NODE", 72, 72},
         {"JOB_ID=1;NSLOTS=7", "SGE", "NSLOTS", 7, 7},
         {"JOB_ID=1;NSLOTS=17;PE_HOSTFILE=@/hosts", "SGE", "PE_HOSTFILE", 5, 5},
+        {"LSB_JOBID=1;LSB_DJOB_NUMPROC=1;LSB_BIND_CPU_LIST=4,5,6", "LSF", "LSB_BIND_CPU_LIST", 3, 3},
         {"LSB_JOBID=1;LSB_DJOB_NUMPROC=9", "LSF", "LSB_DJOB_NUMPROC", 9, 9},
         {"LSB_JOBID=1;LSB_DJOB_NUMPROC=19;LSB_MCPU_HOSTS=other 16 ^ 3 ", "LSF", "LSB_MCPU_HOSTS", 3, 3},
         {"LSB_JOBID=1;LSB_DJOB_NUMPROC=19;LSB_MCPU_HOSTS=alias 16 other 3", "LSF", "LSB_MCPU_HOSTS", 16, 16},

@@ -172,7 +172,7 @@ INLINE void run_rows(const Stretch *shared, Stage stage, bool pool, bool rectifi
     }
 }
 
-// Swish and mish get copies of their own: beside the other activations' calls, their constants would leave the
+// Swish, mish and relu6 get copies of their own: beside the other activations' calls, their constants would leave the
 // registers.
 INLINE void run_stage(const Stretch *stretch, Stage stage) {
     Activation kind = stretch->call->node->operation.activation;
@@ -183,6 +183,8 @@ INLINE void run_stage(const Stretch *stretch, Stage stage) {
         run_rows(stretch, stage, false, false, ACTIVATION_SWISH);
     else if (activates && kind == ACTIVATION_MISH)
         run_rows(stretch, stage, false, false, ACTIVATION_MISH);
+    else if (activates && kind == ACTIVATION_RELU6)
+        run_rows(stretch, stage, false, false, ACTIVATION_RELU6);
     else
         rectifier ? run_rows(stretch, stage, false, true, kind) : run_rows(stretch, stage, false, false, kind);
 }
