@@ -3,8 +3,7 @@
 #
 #   make bench BENCH="--workloads small vgg8 --rounds 3 --avx2 --compile --darknet"
 #   make bench PEER_PYTHON= BENCH="--baseline OTHER/trainer"
-#   make bench-finetune BENCH=FOLDER_OF_CLASSES
-#   make bench-recipe BENCH="--data $PWD/photos --variations default sgd"
+#   make bench-accuracy BENCH="--sets flowers --split val --new='--from resnet18'"
 #   make bench-floor FLOOR=my.cfg
 #   make bench-loader PHOTOGRAPHS=FOLDER_OF_JPEGS
 #   make bench-mpi BENCH="--rows weights"
@@ -16,7 +15,7 @@ PHOTOGRAPHS ?= /usr/share/darknet/data
 SCALING ?= bench/workloads/resnet18.cfg
 FETCHED_PEER := $(filter .deps/%,$(PEER_PYTHON))
 
-.PHONY: bench bench-coco bench-data-sets bench-finetune bench-recipe bench-floor bench-growth bench-inference \
+.PHONY: bench bench-accuracy bench-cliffs bench-coco bench-data-sets bench-floor bench-growth bench-inference \
         bench-loader bench-mpi bench-scaling bench-suspects bench-tiles bench-verdicts
 
 ## For benchmarks: Time training beside PyTorch
@@ -24,13 +23,18 @@ bench: setup $(FETCHED_PEER)
 	+@$(PARALLEL_MAKE) all
 	$(PYTHON) bench/compare.py --trainer "$(abspath $(PROGRAM))" --peer-python "$(PEER_PYTHON)" $(BENCH)
 
-## For benchmarks: Time `trainer new` and `trainer train` on class folders, beside PyTorch with timm
-bench-finetune: $(PROGRAM) $(filter .deps/%,$(TIMM_PYTHON))
-	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) bench/finetune.py --peer-python "$(TIMM_PYTHON)" $(BENCH)
+## For benchmarks: Score and time `trainer new` and `trainer train` on every shared data set, beside PyTorch
+bench-accuracy: $(PROGRAM) $(filter .deps/%,$(TIMM_PYTHON))
+	$(if $(filter .deps/%,$(TIMM_PYTHON)),$(TIMM_PYTHON) -m pip install -q onnx pycocotools)
+	$(PYTHON) bench/accuracy.py "$(abspath $(PROGRAM))" --peer-python "$(abspath $(TIMM_PYTHON))" $(BENCH)
 
-## For benchmarks: Time `trainer predict` on a folder beside ONNX Runtime
+## For benchmarks: Time `trainer predict` on a folder beside ONNX Runtime and OpenVINO
 bench-inference: $(PROGRAM) $(filter .deps/%,$(ONNX_PYTHON))
 	$(ONNX_PYTHON) bench/inference.py "$(abspath $(PROGRAM))" "$(PHOTOGRAPHS)" $(BENCH)
+
+## For benchmarks: Find the layers and keys that are far slower than their work explains
+bench-cliffs: $(PROGRAM)
+	$(PYTHON) bench/cliffs.py "$(abspath $(PROGRAM))" $(BENCH)
 
 ## For benchmarks: Time the reading of a COCO file of 450 MB
 bench-coco: $(PROGRAM)
@@ -47,10 +51,6 @@ bench-suspects: $(PROGRAM)
 ## For benchmarks: Score a detector on large images, in tiles
 bench-tiles: $(PROGRAM) $(FETCHED_PEER)
 	$(PEER_PYTHON) bench/tiles.py --trainer "$(PROGRAM)" $(BENCH)
-
-## For benchmarks: Score variations of the recipe that `trainer new` writes
-bench-recipe: $(PROGRAM)
-	$(TEST_ENVIRONMENT) PYTHONPATH=tests/cli $(PYTHON) bench/recipe.py $(BENCH)
 
 ## For benchmarks: Compare each layer's time with the least that this machine could take
 bench-floor: $(PROGRAM) $(BUILD)/bench/ceilings

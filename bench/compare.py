@@ -1,4 +1,4 @@
-"""Times trainer beside PyTorch on the networks in workloads/, and prints one table.
+"""Times trainer beside PyTorch on the networks of networks.py, and prints one table.
 
 The contenders take turns, round after round, so that a slow spell of the machine falls on all of them. Each ratio is
 taken within a round, against whichever of PyTorch's two layouts was better in that round.
@@ -14,15 +14,18 @@ import shlex
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import darknet_peer
+from networks import SHIPPED, cfg_of
 
 HERE = Path(__file__).parent
 # Timed steps: enough for a second or more of each.
 WORKLOADS = {"small": 200, "vgg8": 10, "resnet18": 4, "yolov4-tiny": 4, "yolo-fastest": 5}
+WORKLOADS.update(dict.fromkeys(SHIPPED, 4))
 SCALING_WORKLOAD = "vgg8"
 LAYOUTS = ("nchw", "nhwc")
 PEER_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
@@ -50,16 +53,12 @@ def measure(command: list[str], environment: dict[str, str]) -> Timing:
     return Timing(row["images_per_second"], row["peak_rss_mib"], row.get("torch", ""))
 
 
-def cfg_of(workload: str) -> Path:
-    return HERE / "workloads" / f"{workload}.cfg" if workload in WORKLOADS else Path(workload)
-
-
 def contenders(workload: str, options: argparse.Namespace) -> dict[str, list[str]]:
-    job = [str(cfg_of(workload)), "--steps", str(options.steps or WORKLOADS.get(workload, 3)), "--device", "cpu"]
+    job = [str(cfg_of(workload, options.folder)), "--steps", str(options.steps or WORKLOADS.get(workload, 3)), "--device", "cpu"]
     ours = [options.trainer, "bench", *job, "--json", *(["--isa", "avx2"] if options.avx2 else [])]
     peer = [options.peer_python, str(HERE / "torch_peer.py"), *job, "--threads", str(options.threads)]
     commands = {"trainer": [*ours, "--threads", str(options.threads)]}
-    if options.baseline:
+    if options.baseline and workload != "yolox-nano":  # An older build may lack its head.
         commands["baseline"] = [options.baseline, *commands["trainer"][1:]]
     if options.bf16:
         commands["bf16"] = [*peer, "--layout", "nhwc", "--precision", "bf16"]
@@ -80,9 +79,9 @@ def time_workload(workload: str, options: argparse.Namespace) -> Timings:
             timings[name].append(measure(command, PEER_AVX2 if options.avx2 else {}))
         speeds = ", ".join(f"{name} {timings[name][-1].speed:.1f}" for name, _ in commands)
         print(f"{workload}, round {turn + 1} of {options.rounds}, images/s: {speeds}", file=sys.stderr)
-    cfg = cfg_of(workload)
+    cfg = cfg_of(workload, options.folder)
     # Once, since a step can take a minute. That darknet is older than the detectors' layers, and would misread them.
-    if options.darknet and "[yolo]" not in cfg.read_text():
+    if options.darknet and "[yolo" not in cfg.read_text():
         timings["darknet"].append(measure([sys.executable, str(HERE / "darknet_peer.py"), str(cfg)], {}))
     return timings
 
@@ -105,7 +104,7 @@ def table_row(workload: str, timings: Timings, options: argparse.Namespace) -> d
     speed = statistics.median(timing.speed for timing in timings["trainer"])
     memory, peer_memory = (statistics.median(timing.memory for timing in side) for side in (timings["trainer"], peer))
     row = {
-        "network": cfg_of(workload).stem,
+        "network": Path(workload).stem,
         "images/s": f"{speed:.1f}",
         "PyTorch": f"{statistics.median(timing.speed for timing in peer):.1f}",
         "ratio (range)": spread(ratios(timings, peer)),
@@ -114,8 +113,8 @@ def table_row(workload: str, timings: Timings, options: argparse.Namespace) -> d
         "memory ratio": f"{memory / peer_memory:.2f}",
     }
     for name in ("baseline", "bf16"):
-        if timings[name]:
-            row[f"over {name}"] = spread(ratios(timings, timings[name]))
+        if getattr(options, name):
+            row[f"over {name}"] = spread(ratios(timings, timings[name])) if timings[name] else "-"
     if options.compile:
         row["over torch.compile"] = spread(ratios(timings, better_layout(timings, "compiled")))
     if options.darknet:
@@ -144,7 +143,8 @@ def print_results(results: dict[str, Timings], options: argparse.Namespace) -> N
 def print_baseline_ratios(results: dict[str, Timings]) -> None:
     for workload, timings in results.items():
         speed = statistics.median(timing.speed for timing in timings["trainer"])
-        print(f"{workload}: {speed:.1f} images/s, {spread(ratios(timings, timings['baseline']))} the baseline")
+        gain = f", {spread(ratios(timings, timings['baseline']))} the baseline" if timings["baseline"] else ""
+        print(f"{workload}: {speed:.1f} images/s{gain}")
 
 
 def main() -> None:
@@ -164,13 +164,15 @@ def main() -> None:
     if options.rounds < 1 or options.threads < 1:
         parser.error("--rounds and --threads must be at least 1")
     for workload in options.workloads:
-        if not cfg_of(workload).is_file():
+        if workload not in WORKLOADS and not Path(workload).is_file():
             parser.error(f"{workload} is neither a cfg nor one of {', '.join(WORKLOADS)}")
     if options.darknet and not Path(darknet_peer.LIBRARY).exists():
         parser.error(f"there is no {darknet_peer.LIBRARY}; install Debian's darknet package")
     if not options.peer_python and not options.baseline:
         parser.error("give --peer-python or --baseline")
-    results = {workload: time_workload(workload, options) for workload in options.workloads}
+    with tempfile.TemporaryDirectory() as name:
+        options.folder = Path(name)
+        results = {workload: time_workload(workload, options) for workload in options.workloads}
     if options.peer_python:
         print_results(results, options)
     else:

@@ -1,8 +1,11 @@
-"""Times `trainer predict` on a folder of 640x480 JPEGs, decoding included, beside ONNX Runtime's bare pass.
+"""Times `trainer predict` on a folder of 640x480 JPEGs, decoding included, beside bare passes of other programs.
 
 Trainer's time is that of a long folder less that of a short one, so that starting up and loading the weights count for
-neither side. ONNX Runtime gets the network from `trainer export`, and the better of batch 1 and 8.
+no side. ONNX Runtime and OpenVINO get the network from `trainer export`, in fp32, and the better of batch 1 and 8.
+The last column is the whole command for one image.
 """
+
+# mypy: disable-error-code="import-not-found, import-untyped"
 
 from __future__ import annotations
 
@@ -12,14 +15,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
 import numpy
 import onnxruntime
+import openvino
+from networks import SHIPPED, cfg_of
 
-HERE = Path(__file__).parent
-WORKLOADS = {"resnet18": 192, "yolov4-tiny": 96, "yolo-fastest": 384}  # images: a second or two of each
+# Images: a second or two of each.
+WORKLOADS = {"resnet18": 96, "yolov4-tiny": 64, "yolo-fastest": 256, **dict.fromkeys(SHIPPED, 192)}
 SHORT_FOLDER = 16
 PEER_SECONDS = 0.7
 
@@ -45,7 +51,7 @@ def seconds_of(*command: str | Path) -> float:
 
 def random_weights(trainer: str, cfg: Path, folder: Path) -> Path:
     """Trains for one step, on one picture in each class."""
-    data, detector = folder / cfg.stem, "[yolo]" in cfg.read_text()
+    data, detector = folder / cfg.stem, "[yolo" in cfg.read_text()
     for label in range(2 if detector else 1000):
         (data / str(label)).mkdir(parents=True)
         (data / str(label) / "a.jpg").hardlink_to(folder / "0.jpg")
@@ -56,37 +62,53 @@ def random_weights(trainer: str, cfg: Path, folder: Path) -> Path:
     return folder / f"{cfg.stem}_final.weights"
 
 
-def peer_speed(model: Path, batch: int, threads: int) -> float:
+def passes_of_peers(model: Path, batch: int, threads: int) -> dict[str, Callable[[], object]]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # so that it does not slow the next program
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     images = numpy.random.default_rng(1).random((batch, *session.get_inputs()[0].shape[1:]), numpy.float32)
+    core = openvino.Core()
+    network = core.read_model(model)
+    network.reshape(list(images.shape))
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    return {
+        "ONNX Runtime": lambda: session.run(None, {"images": images}),
+        "OpenVINO": lambda: request.infer(images, share_inputs=True, share_outputs=True),
+    }
+
+
+def passes_per_second(run: Callable[[], object]) -> float:
     for _ in range(2):
-        session.run(None, {"images": images})
+        run()
     start, passes = time.monotonic(), 0
     while time.monotonic() - start < PEER_SECONDS:
-        session.run(None, {"images": images})
+        run()
         passes += 1
-    return passes * batch / (time.monotonic() - start)
+    return passes / (time.monotonic() - start)
 
 
 def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
-    cfg, model = HERE / "workloads" / f"{name}.cfg", folder / f"{name}.onnx"
+    cfg, model = cfg_of(name, folder), folder / f"{name}.onnx"
     weights = random_weights(options.trainer, cfg, folder)
     seconds_of(options.trainer, "export", cfg, weights, "--out", model)
     # With random weights every box scores about 0.25. This threshold leaves few, as a trained detector does.
     flags = ["--device=cpu", f"--threads={options.threads}", "--thresh=0.9", "--json"]
-    ours, theirs = [], []
+    peers = {batch: passes_of_peers(model, batch, options.threads) for batch in (1, 8)}
+    ratios: dict[str, list[float]] = {peer: [] for peer in peers[1]}
+    speeds, latencies = [], []
     for _ in range(options.rounds):
-        short, long = (
-            seconds_of(options.trainer, "predict", cfg, weights, folder / str(count), *flags)
-            for count in (SHORT_FOLDER, SHORT_FOLDER + WORKLOADS[name])
+        one, short, long = (
+            seconds_of(options.trainer, "predict", cfg, weights, folder / str(images), *flags)
+            for images in ("0.jpg", SHORT_FOLDER, SHORT_FOLDER + WORKLOADS[name])
         )
-        ours.append(WORKLOADS[name] / (long - short))
-        theirs.append(max(peer_speed(model, batch, options.threads) for batch in (1, 8)))
-    ratios = [a / b for a, b in zip(ours, theirs)]
-    print(f"| {name} | {statistics.median(ours):.0f} | {statistics.median(theirs):.0f} | ", end="")
-    print(f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}) |", flush=True)
+        speeds.append(WORKLOADS[name] / (long - short))
+        latencies.append(1000 * one)
+        for peer, own in ratios.items():
+            own.append(speeds[-1] / max(batch * passes_per_second(runs[peer]) for batch, runs in peers.items()))
+    cells = " | ".join(f"{statistics.median(own):.2f} ({min(own):.2f} to {max(own):.2f})" for own in ratios.values())
+    print(f"| {name} | {statistics.median(speeds):.0f} | {cells} | {statistics.median(latencies):.0f} |", flush=True)
 
 
 def main() -> None:
@@ -97,8 +119,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
-    print(f"ONNX Runtime {onnxruntime.__version__}; {options.threads} threads; medians of {options.rounds} rounds\n")
-    print("| network | images/s | ONNX Runtime | ratio (range) |\n|---|---|---|---|")
+    print(f"ONNX Runtime {onnxruntime.__version__}; OpenVINO {openvino.__version__}; ", end="")
+    print(f"{options.threads} threads; medians of {options.rounds} rounds\n")
+    print("| network | images/s | over ONNX Runtime | over OpenVINO | one image, ms |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         write_folders(options.photographs, Path(name))
         for workload in options.workloads:

@@ -22,6 +22,7 @@ from torch.nn import functional
 ACTIVATIONS = {
     "linear": nn.Identity,
     "relu": lambda: nn.ReLU(inplace=True),
+    "relu6": lambda: nn.ReLU6(inplace=True),
     "leaky": lambda: nn.LeakyReLU(0.1, inplace=True),
     "logistic": nn.Sigmoid,
     "mish": nn.Mish,
@@ -68,6 +69,8 @@ class Network(nn.Module):
             for module in self.blocks[-1].modules():
                 if isinstance(module, (nn.Conv2d, nn.Linear)):
                     self.forward_flop += 2 * module.weight.numel() * x[0, 0].numel()
+        frozen = max((i + 1 for i, section in enumerate(self.sections) if number(section, "stopbackward")), default=0)
+        self.blocks[:frozen].requires_grad_(False).eval()
         self.kept = {i for sources in self.sources for i in sources}
 
     @staticmethod
@@ -97,7 +100,7 @@ class Network(nn.Module):
             return nn.Dropout(float(section.get("probability", 0.5)))
         if kind == "upsample":
             return nn.Upsample(scale_factor=number(section, "stride", 2))
-        if kind in ("route", "shortcut", "scale_channels", "softmax", "yolo", "cost"):
+        if kind in ("route", "shortcut", "scale_channels", "softmax", "yolo", "yolox", "cost"):
             return activation
         raise SystemExit(f"section [{kind}] is not supported")
 
@@ -126,7 +129,7 @@ class Network(nn.Module):
             outputs.append(x if index in self.kept else None)
             if section["type"] == "softmax":
                 losses.append(functional.cross_entropy(x.flatten(1), labels))
-            elif section["type"] == "yolo":
+            elif section["type"] in ("yolo", "yolox"):
                 losses.append(x.float().square().mean())
         return torch.stack(losses).sum()
 

@@ -55,6 +55,7 @@ bool begin_host_call(Trainer *trainer) {
              budget->scheduler ? "the job may be killed" : "the threads will wait for each other");
         trainer->warned_of_budget = true;
     }
+    set_memory_limit(budget->memory);
     limit_decoding(budget->memory / 8 / (size_t)budget->threads, budget->memory / 3); // until a plan knows better
     return team_start(budget->threads > 1 && threads_may_be_refused(budget->threads));
 }

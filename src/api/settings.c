@@ -12,10 +12,11 @@ InputShape input_shape(const Trainer *trainer) {
     Tiling tiling = trainer->hyper.tiling;
     tiling.count = MAX(tiling.count, trainer->options.tile && trainer->network->detector);
     Fit detectors_fit = letter_box ? FIT_LETTERBOX : FIT_STRETCH;
+    Fit classifiers_fit = trainer->hyper.augmentation.whole_image ? FIT_STRETCH : FIT_COVER;
     return (InputShape){input.w,
                         input.h,
                         input.c,
-                        trainer->network->detector ? detectors_fit : FIT_COVER,
+                        trainer->network->detector ? detectors_fit : classifiers_fit,
                         trainer->hyper.antialias,
                         trainer->hyper.pixel_range,
                         tiling};

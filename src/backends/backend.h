@@ -8,7 +8,7 @@
 #include "backends/math/update.h"
 #include "base/plugin.h"
 
-enum { BACKEND_VERSION = 8 }; // Raise it when a type here changes, so that a stale plug-in is refused.
+enum { BACKEND_VERSION = 9 }; // Raise it when a type here changes, so that a stale plug-in is refused.
 
 enum {
     TENSOR_ALIGNMENT = 256,  // bytes; of each buffer in the arena
@@ -223,8 +223,8 @@ typedef struct {
     bool (*write_state)(Device *device, State state, size_t offset, size_t count, const float *values);
     bool (*read_state)(Device *device, State state, size_t offset, size_t count, float *values);
 
-    // The bytes that preparing this plan would take, arena included, without taking them.
-    size_t (*footprint)(Device *device, const Plan *plan);
+    // The bytes that preparing all these plans would take, arena included, without taking them.
+    size_t (*footprint)(Device *device, const Plan *plans, int count);
     // Optional: the host's address space that it would also map, and hardly touch. It may map `spare` more, for speed.
     size_t (*address_bytes)(Device *device, const Plan *plan, size_t spare);
     // Takes all that the plan's passes need. Programs share one arena and one workspace, which grow to fit the largest,

@@ -124,10 +124,11 @@ bool find_split_anchors(const Split *split, int width, int height, int anchor_co
 static int used_anchors(const Network *network, BoxSize sizes[MAX_ANCHORS], Section **section) {
     int count = 0;
     for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++)
-        for (int i = 0; layer->head && !layer->head->anchor_free && i < layer->head->mask_count && count < MAX_ANCHORS;
+        for (int i = 0;
+             layer->head && !layer->head->traits.cell_is_anchor && i < layer->head->mask_count && count < MAX_ANCHORS;
              i++) {
             const float *anchor = layer->head->anchors[layer->head->mask[i]];
-            bool cells = layer->head->region;
+            bool cells = layer->head->traits.sizes_in_cells;
             sizes[count++] = (BoxSize){anchor[0] * (cells ? (float)network->input.w / (float)layer->in.w : 1),
                                        anchor[1] * (cells ? (float)network->input.h / (float)layer->in.h : 1)};
             *section = layer->section;

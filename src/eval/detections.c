@@ -8,7 +8,7 @@
 // A yolo input at or below this cannot give a probability above `probability`. It errs low, since it only saves
 // exponentials: what passes is tested again.
 static float input_floor(const Head *head, float probability) {
-    if (head->region)
+    if (head->kind == HEAD_REGION)
         return -INFINITY;
     probability *= 0.999f;
     if (head->new_coords)
@@ -53,7 +53,7 @@ static bool add_slot(Detections *detections, const HeadInput *input, int cell, i
     if (is_full(detections))
         threshold = detections->items[0].confidence;
     // Only a region without softmax can have a "probability" above 1.
-    if (!(objectness > threshold) && (!head->region || head->softmax))
+    if (!(objectness > threshold) && (head->kind != HEAD_REGION || head->softmax))
         return true;
     Box box = decode_box(input, cell, slot);
     if (!isfinite(box.x + box.y + box.w * box.h))

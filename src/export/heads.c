@@ -48,7 +48,8 @@ static bool add_boxes(Graph *graph, const Network *network, const Layer *layer, 
     Value cell =
         add_floats(graph, INTEGERS(1, 1, 2), (float[]){scale / (float)input.width, scale / (float)input.height});
     Value centres = add_slice(graph, slots, 2, SLOT_X, SLOT_W);
-    Value offsets = NODE(graph, "Mul", NULL, head->anchor_free ? centres : squashed(graph, head, centres), cell);
+    Value offsets =
+        NODE(graph, "Mul", NULL, head->traits.cell_is_anchor ? centres : squashed(graph, head, centres), cell);
     part->centres = NODE(graph, "Add", NULL, offsets, add_floats(graph, INTEGERS(1, part->count, 2), corners));
     Value sides = add_slice(graph, slots, 2, SLOT_W, SLOT_OBJECTNESS);
     Value multiples = head->new_coords ? NODE(graph, "Mul", NULL, sides, sides) : NODE(graph, "Exp", NULL, sides);
@@ -64,7 +65,9 @@ static bool add_head(Graph *graph, const Network *network, const Layer *layer, V
     Value slots = add_reshape(graph, cells, INTEGERS(0, part->count, slot_size(head)));
     Value objectness = squashed(graph, head, add_slice(graph, slots, 2, SLOT_OBJECTNESS, SLOT_CLASSES));
     Value classes = add_slice(graph, slots, 2, SLOT_CLASSES, slot_size(head));
-    classes = !head->region ? squashed(graph, head, classes) : head->softmax ? softmax(graph, classes, 2) : classes;
+    classes = head->kind != HEAD_REGION ? squashed(graph, head, classes)
+              : head->softmax           ? softmax(graph, classes, 2)
+                                        : classes;
     part->scores = NODE(graph, "Mul", NULL, classes, objectness);
     return add_boxes(graph, network, layer, slots, part);
 }

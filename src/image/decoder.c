@@ -143,8 +143,9 @@ void levels_finish(const Levels *levels, const DecodeTarget *target, Decoder *de
     enum { FEW_LEVELS = 32, FAR_OUTSIDE = 128 };
     float first = (levels->least - levels->low) * levels->scale, last = (levels->most - levels->low) * levels->scale;
     bool lost = last - first < FEW_LEVELS || first < -FAR_OUTSIDE || last > 256 + FAR_OUTSIDE;
-    if (lost && target->range.high <= target->range.low)
-        decoder->flattened = (PixelRange){levels->least, levels->most};
+    decoder->is_deep = levels->least <= levels->most;
+    decoder->values = (PixelRange){levels->least, levels->most};
+    decoder->is_flat = lost && levels->least < levels->most && target->range.high <= target->range.low;
 }
 
 int exif_orientation(const uint8_t *bytes, size_t size) {

@@ -12,12 +12,14 @@ typedef struct {
 typedef struct {
     Buffer file, pixels, spare, filter;
     size_t file_size;
-    size_t need;          // the most that the last image takes while it is decoded
-    bool measuring;       // Decoding stops, and fails, as soon as `need` is known.
-    bool is_large;        // It holds the one place for a large image.
-    bool starved;         // A failure came from a lack of memory, and is no fault of the image.
-    int read_error;       // the errno of a file that could not be read, or 0
-    PixelRange flattened; // The last image's values, if it had over 8 bits and they fill little of their range.
+    size_t need;    // the most that the last image takes while it is decoded
+    bool measuring; // Decoding stops, and fails, as soon as `need` is known.
+    bool is_large;  // It holds the one place for a large image.
+    bool starved;   // A failure came from a lack of memory, and is no fault of the image.
+    int read_error; // the errno of a file that could not be read, or 0
+    bool is_deep,
+        is_flat;       // The last image had over 8 bits; and without a range, its values fill little of their type's.
+    PixelRange values; // its least and its most, if it was deep
 } Decoder;
 
 // Given the size of the decoded image, says which of its pixels will be looked at.

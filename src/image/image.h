@@ -24,7 +24,7 @@ typedef struct {
     float low, high;
 } PixelRange;
 
-// How an image is resized to a shape other than its own. Classifiers cover.
+// How an image is resized to a shape other than its own.
 typedef enum { FIT_COVER, FIT_STRETCH, FIT_LETTERBOX } Fit;
 
 static inline size_t image_bytes(const Image *image) {

@@ -109,8 +109,8 @@ static bool read_stored(Decoder *decoder, const uint8_t *bytes, size_t size, con
 
 void warn_if_flattened(const Decoder *decoder, const char *path) {
     static atomic_bool warned;
-    PixelRange values = decoder->flattened;
-    if (values.high > values.low && !atomic_exchange(&warned, true))
+    PixelRange values = decoder->values;
+    if (decoder->is_flat && !atomic_exchange(&warned, true))
         warn("%s: this image has 16 or 32 bits, and loses its detail in 8: its values are from %g to %g. Other images "
              "may have the same fault. Give the range of all your images in [net], as in pixel_range=%g,%g",
              path, (double)values.low, (double)values.high, (double)values.low, (double)values.high);
@@ -120,7 +120,7 @@ bool decode_image(Decoder *decoder, const uint8_t *bytes, size_t size, const Dec
     if (target->channels != 1 && target->channels != 3)
         return fail("an image has 1 or 3 channels, not %d; set channels=1 or channels=3", target->channels);
     StoredImage stored;
-    decoder->flattened = (PixelRange){0};
+    decoder->is_deep = decoder->is_flat = false;
     if (!read_stored(decoder, bytes, size, target, &stored))
         return false;
     *image = stored.image;

@@ -19,7 +19,7 @@ typedef struct {
 } Placement;
 
 static bool has_zoom(const Augmentation *augmentation) {
-    return augmentation->min_crop > 0 || augmentation->max_crop > 0;
+    return !augmentation->whole_image && (augmentation->min_crop > 0 || augmentation->max_crop > 0);
 }
 
 // A key that is not given has darknet's default.
@@ -102,10 +102,19 @@ static Interval slide(Random *random, float scaled, int window, int side) {
     return (Interval){-copysignf(offset, slack) * stretch, scaled * stretch};
 }
 
+// Somewhere inside the canvas.
+static Interval shrunk(Random *random, float shrink, int side) {
+    return slide(random, rintf((float)side * (1 - random_uniform(random, 0, shrink))), side, side);
+}
+
 static Placement place_for_classifier(Sample *sample, const Image *image) {
     const Augmentation *augmentation = sample->augmentation;
     Random *random = &sample->random;
     int width = sample->canvas.width, height = sample->canvas.height, window_width = width, window_height = height;
+    if (augmentation->whole_image) {
+        Interval x = shrunk(random, augmentation->shrink, width);
+        return (Placement){x, shrunk(random, augmentation->shrink, height)};
+    }
     float across = (float)image->width * random_scale(random, augmentation->aspect), down = (float)image->height;
     float scale = MAX((float)width / across, (float)height / down);
     if (has_zoom(augmentation)) {
@@ -256,6 +265,8 @@ static Projection choose_projection(Sample *sample, const Image *image, const Tr
         place_tile(sample, truths, count, placement);
     if (augmentation->flip && random_coin(random))
         mirror(&placement->x, canvas->width);
+    if (augmentation->flip_vertical && random_coin(random))
+        mirror(&placement->y, canvas->height);
     if (sample->detector && sample->mix == MIX_MOSAIC) {
         meet(&placement->x, sample->cut.left, canvas->width, sample->part & 1, augmentation->letter_box);
         meet(&placement->y, sample->cut.top, canvas->height, sample->part & 2, augmentation->letter_box);
@@ -286,21 +297,44 @@ Area sample_window(const void *context, const Image *image) {
     return window;
 }
 
-bool sample_add(Sample *sample, const Image *image, const Truth *truths, int count) {
+static Area area_of_box(const Placement *placement, Box box, Area within) {
+    Interval x = project(&placement->x, box.x, box.w, within.left, within.right);
+    Interval y = project(&placement->y, box.y, box.h, within.top, within.bottom);
+    return (Area){(int)x.start, (int)y.start, (int)ceilf(x.start + x.size), (int)ceilf(y.start + y.size)};
+}
+
+// A difficult object or a crowd must not be learnt as background, so it is painted over. Objects in it stay.
+static void hide_regions(const Sample *sample, const Image *image, const Projection *projection,
+                         const Placement *placement, const Truth *truths, int count, int regions, const Image *canvas) {
+    for (int i = count; i < count + regions; i++) {
+        Area hidden = area_of_box(placement, truths[i].box, area_of_part(sample, sample->part - 1));
+        for (int y = hidden.top; y < hidden.bottom; y++)
+            for (int x = hidden.left; x < hidden.right; x++)
+                memcpy(pixel_at(canvas, x, y), projection->outside, (size_t)canvas->channels);
+    }
+    for (int i = 0; regions > 0 && i < count; i++) {
+        Area object = area_of_box(placement, truths[i].box, area_of_part(sample, sample->part - 1));
+        if (object.right > object.left && object.bottom > object.top)
+            sample->kernels->paint(image, projection, object, canvas);
+    }
+}
+
+bool sample_add(Sample *sample, const Image *image, const Truth *truths, int count, int regions) {
     Placement placement;
     Projection projection = choose_projection(sample, image, truths, count, &placement);
     Image canvas = sample->canvas;
     int part = sample->part++;
-    if (sample->detector) {
+    if (sample->detector || sample->augmentation->whole_image)
         find_mean_colour(image, projection.outside);
+    if (sample->detector)
         add_boxes(sample, part, &placement, truths, count);
-    } else {
+    else
         add_label(sample, part, truths->label);
-    }
     bool blends = sample->mix == MIX_MIXUP && part == 1;
     if (blends && !second_canvas(sample, &canvas))
         return false;
     sample->kernels->paint(image, &projection, area_of_part(sample, part), &canvas);
+    hide_regions(sample, image, &projection, &placement, truths, count, regions, &canvas);
     if (blends)
         sample->kernels->average(sample->canvas.pixels, canvas.pixels, image_bytes(&canvas));
     return true;
@@ -341,15 +375,19 @@ bool sample_finish(Sample *sample) {
 
 void describe_augmentation(const Augmentation *augmentation, bool detector, char *text, size_t capacity) {
     const Augmentation *a = augmentation;
+    const bool crops = !detector && !a->whole_image;
     const struct {
         const char *key;
         bool applies, has_value;
         double value, off;
     } keys[] = {
         {"flip", true, false, a->flip, 0},
-        {"min_crop", !detector, true, a->min_crop, 0},
-        {"max_crop", !detector, true, a->max_crop, 0},
-        {"aspect", !detector, true, a->aspect, 1},
+        {"flip_vertical", true, false, a->flip_vertical, 0},
+        {"shrink", a->whole_image, true, a->shrink, 0},
+        {"balance", true, false, a->balance, 0},
+        {"min_crop", crops, true, a->min_crop, 0},
+        {"max_crop", crops, true, a->max_crop, 0},
+        {"aspect", crops, true, a->aspect, 1},
         {"angle", !detector, true, a->angle, 0},
         {"jitter", detector, true, a->jitter, 0},
         {"resize", detector, true, MAX(a->resize, 1), 1},

@@ -28,7 +28,8 @@ typedef struct {
 // Sets `mix` and `cut`, and returns how many images the sample takes: at most MAX_MIXED_LABELS.
 int sample_begin(Sample *sample);
 // Both fail only when memory runs out.
-bool sample_add(Sample *sample, const Image *image, const Truth *truths, int count);
+bool sample_add(Sample *sample, const Image *image, const Truth *truths, int count,
+                int regions); // The regions follow the truths.
 bool sample_finish(Sample *sample);
 // The WindowFinder for the next image of a sample, which is its context.
 Area sample_window(const void *context, const Image *image);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { IDX_PIXELS_PER_TASK = 8192, SIZE_PROBES = 8, SHUFFLE_ROUNDS = 8, TILES_PER_IMAGE = 4 };
+enum { IDX_PIXELS_PER_TASK = 8192, SIZE_PROBES = 8, SHUFFLE_ROUNDS = 8, TILES_PER_IMAGE = 4, MOST_COPIES = 20 };
 
 struct Loader {
     LoaderOptions options;
@@ -16,10 +16,34 @@ struct Loader {
     Store store;
     Worker *workers;
     int workers_used;
+    int *repeated, repeated_count; // The images that an epoch has again, to balance the classes.
 };
 
 static bool is_detector(const Split *split) {
     return split->index->detector;
+}
+
+static bool list_repeats(Loader *loader, const Split *split) {
+    int *copies = copies_for_balance(split), count;
+    loader->repeated = copies ? allocate((size_t)split->size, sizeof(int)) : NULL;
+    for (int i = 0; loader->repeated && i < split->size; i++)
+        for (int left = copies[split_truths(split, i, &count)->label]; left > 1; left--)
+            loader->repeated[loader->repeated_count++] = i;
+    free(copies);
+    return loader->repeated != NULL;
+}
+
+// The copies of a class are never more than an average class has images, so all repeats are fewer than the images.
+int *copies_for_balance(const Split *split) {
+    int classes = 0, present = 0, count;
+    for (int i = 0; i < split->size; i++)
+        classes = MAX(classes, split_truths(split, i, &count)->label + 1);
+    int *copies = allocate((size_t)classes, sizeof *copies);
+    for (int i = 0; copies && i < split->size; i++)
+        present += copies[split_truths(split, i, &count)->label]++ == 0;
+    for (int i = 0; copies && i < classes; i++)
+        copies[i] = copies[i] ? MIN(MAX(split->size / MAX(present, 1) / copies[i], 1), MOST_COPIES) : 1;
+    return copies;
 }
 
 Loader *loader_open(const Split *split, const LoaderOptions *options) {
@@ -34,7 +58,8 @@ Loader *loader_open(const Split *split, const LoaderOptions *options) {
     loader->options = *options;
     loader->workers = workers_open();
     loader->target = training_target(options, is_detector(split));
-    if (loader->workers && store_open(&loader->store, split, channels, options->cache_bytes))
+    if (loader->workers && store_open(&loader->store, split, channels, options->cache_bytes) &&
+        (!options->augmentation.balance || list_repeats(loader, split)))
         return loader;
     loader_close(loader);
     return NULL;
@@ -45,6 +70,7 @@ void loader_close(Loader *loader) {
         return;
     store_close(&loader->store);
     workers_close(loader->workers);
+    free(loader->repeated);
     free(loader);
 }
 
@@ -108,7 +134,9 @@ static int choose_images(const Loader *loader, uint64_t number, Sample *sample, 
     sample->random = random_stream(seed, RANDOM_AUGMENT, number);
     int parts = sample_begin(sample);
     number /= loader->options.input.tiling.count ? TILES_PER_IMAGE : 1; // so that one decoding serves several
-    images[0] = shuffled(random_stream(seed, RANDOM_ORDER, number / size).key, (int)(number % size), (int)size);
+    uint64_t round = size + (uint64_t)loader->repeated_count;
+    images[0] = shuffled(random_stream(seed, RANDOM_ORDER, number / round).key, (int)(number % round), (int)round);
+    images[0] = images[0] < (int)size ? images[0] : loader->repeated[images[0] - (int)size];
     for (int part = 1; part < parts; part++)
         images[part] = (int)random_below(&sample->random, size);
     return parts;
@@ -153,8 +181,9 @@ static Fetch fetch_for(Loader *loader, Sample *sample, int index, DecodeTarget t
 static bool add_image(Loader *loader, Sample *sample, int index) {
     Store *store = &loader->store;
     DecodeTarget target = loader->target;
-    // A detector needs the mean of the whole image, and the filter changes its size.
-    target.find_window = sample->detector || target.antialias ? NULL : sample_window;
+    // The border needs the mean of the whole image, and the filter changes its size.
+    target.find_window =
+        sample->detector || sample->augmentation->whole_image || target.antialias ? NULL : sample_window;
     target.context = sample;
     int size = store->split->size;
     Image image;
@@ -167,7 +196,7 @@ static bool add_image(Loader *loader, Sample *sample, int index) {
     }
     int count;
     const Truth *truths = split_truths(store->split, index, &count);
-    return fetch == FETCH_DONE && sample_add(sample, &image, truths, count);
+    return fetch == FETCH_DONE && sample_add(sample, &image, truths, count, split_entry(store->split, index)->regions);
 }
 
 static bool load_sample(const Job *job, Worker *worker, int position) {
@@ -278,7 +307,9 @@ void loader_limit_waiting(Loader *loader, const atomic_bool *stop, double deadli
 bool loader_measure(const Split *split, const LoaderOptions *options, bool training, size_t *bytes,
                     DecodingNeeds *needs) {
     DecodeTarget target = training ? training_target(options, is_detector(split)) : inference_target(&options->input);
-    *bytes += (size_t)split->size * (sizeof(Image *) + sizeof(atomic_uchar)) + MAX_THREADS * sizeof(Worker);
+    *bytes +=
+        (size_t)split->size * (sizeof(Image *) + sizeof(atomic_uchar) + options->augmentation.balance * sizeof(int)) +
+        MAX_THREADS * sizeof(Worker);
     return measure_decoding(split, &target, needs);
 }
 

@@ -50,5 +50,8 @@ bool load_whole(Loader *loader, int index, Image *image);
 // Fills a batch with random pixels and labels, for timing a network without data. `number` chooses which.
 void load_random(const TrainingBatch *batch, const LoaderOptions *options, int classes, bool detector, int number);
 
+// For each of a classifier's classes, up to the last that has images: how often balance=1 uses each image. Free it.
+int *copies_for_balance(const Split *split);
+
 // Where `position` goes in the shuffle of `count` things that `key` picks. It needs no table.
 int shuffled(uint64_t key, int position, int count);

@@ -3,15 +3,18 @@
 
 #include "image/fit.h"
 
-// Darknet's keys. Start from NO_AUGMENTATION: the factors are off at 1, the rest at 0.
+// The cfg's keys. Start from NO_AUGMENTATION: the factors are off at 1, the rest at 0.
 typedef struct {
-    bool flip, mixup, cutmix, mosaic;
+    bool flip, flip_vertical, mixup, cutmix, mosaic;
     float hue, saturation, exposure;
     int blur;           // 1 blurs a detector's background; more is the width of the kernel
     int gaussian_noise; // its standard deviation, in levels of 255
     // Classifiers. With neither crop given there is no zoom, and the image covers the network.
     int min_crop, max_crop;
     float aspect, angle;
+    bool whole_image; // It is stretched over the network, and nothing is cut off. The crops and `aspect` do not apply.
+    float shrink;     // Each of its sides then becomes up to this share shorter.
+    bool balance;     // The images of rare classes come several times in an epoch.
     // Detectors.
     float jitter, resize;
     float min_visible; // A box that keeps less than this share of its area is dropped.

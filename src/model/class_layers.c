@@ -1,14 +1,29 @@
 #include "model/class_layers.h"
 
+#include "backends/math/box.h"
+
+// The rows that come before the classes in each of the class layer's slots.
+static int box_rows(const Layer *head) {
+    return head->head && !head->head->traits.has_class_branch ? SLOT_CLASSES : 0;
+}
+
 int class_layer_filters(const Layer *head, int classes) {
-    return head->head && !head->head->anchor_free ? head->head->mask_count * (classes + 5) : classes;
+    return (head->head ? head->head->mask_count : 1) * (box_rows(head) + classes);
+}
+
+ClassRow class_row(const Layer *head, int classes, int row) {
+    return (ClassRow){row / (box_rows(head) + classes), row % (box_rows(head) + classes) - box_rows(head)};
+}
+
+int class_row_number(const Layer *head, int classes, ClassRow row) {
+    return row.slot * (box_rows(head) + classes) + box_rows(head) + row.label;
 }
 
 const Layer *class_layer_of(const Layer *head) {
     if (!OP_TRAITS[head->operation.op].head || layer_is_inert(head))
         return NULL;
     const Layer *layer = head;
-    if (head->head && head->head->anchor_free) { // The classes are the last part of a route.
+    if (head->head && head->head->traits.has_class_branch) { // The classes are the last part of a route.
         layer += head->sources[0] - head->index;
         if (head->sources[0] == NETWORK_INPUT || layer->operation.op != OP_COPY ||
             layer->sources[layer->source_count - 1] == NETWORK_INPUT)

@@ -9,7 +9,13 @@ const Layer *class_layer_of(const Layer *head);
 bool is_class_layer(const Network *network, const Layer *layer);
 // That layer's filters for a number of classes.
 int class_layer_filters(const Layer *head, int classes);
-// The key that gives them.
+// What one of its rows gives. A label of -1 is the objectness, and lower ones are the box.
+typedef struct {
+    int slot, label;
+} ClassRow;
+ClassRow class_row(const Layer *head, int classes, int row);
+int class_row_number(const Layer *head, int classes, ClassRow row);
+// The key that gives its filters.
 static inline const char *filters_key(const Layer *layer) {
     return layer->operation.op == OP_CONNECTED ? "output" : "filters";
 }

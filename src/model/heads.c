@@ -28,7 +28,7 @@ static void read_anchors(Head *head, Section *section) {
 }
 
 static void read_mask(Head *head, Section *section) {
-    head->mask_count = head->region ? 0 : section_ints(section, "mask", head->mask, MAX_ANCHORS);
+    head->mask_count = head->kind == HEAD_REGION ? 0 : section_ints(section, "mask", head->mask, MAX_ANCHORS);
     for (int i = 0; i < head->mask_count; i++)
         if (head->mask[i] < 0 || head->mask[i] >= head->anchor_count)
             section_fault(section, "mask", "mask names anchor %d, but num=%d gives anchors 0 to %d", head->mask[i],
@@ -38,17 +38,22 @@ static void read_mask(Head *head, Section *section) {
             head->mask[head->mask_count] = head->mask_count;
 }
 
-static Head *read_head(Layer *layer, Section *section, bool region, bool anchor_free) {
+static const HeadTraits HEAD_TRAITS[HEAD_KINDS] = {
+    [HEAD_REGION] = {.sizes_in_cells = true},
+    [HEAD_YOLOX] = {.cell_is_anchor = true, .sizes_in_cells = true, .has_class_branch = true, .joins_levels = true},
+};
+
+static Head *read_head(Layer *layer, Section *section, HeadKind kind) {
     Head *head = layer->head = allocate(1, sizeof *head);
     layer->operation.head = head;
     if (!head) {
         section_fault(section, NULL, "%s", error_message());
         return NULL;
     }
-    head->region = region;
+    head->kind = kind;
+    head->traits = HEAD_TRAITS[kind];
     head->classes = section_int(section, "classes", 20, 1, MAX_CHANNELS);
-    head->anchor_free = anchor_free;
-    if (anchor_free) {
+    if (head->traits.cell_is_anchor) {
         head->anchor_count = head->mask_count = 1;
         head->anchors[0][0] = head->anchors[0][1] = 1;
     } else {
@@ -81,7 +86,7 @@ static void read_class_factors(Head *head, Section *section) {
 
 void read_yolo(Layer *layer, Section *section) {
     static const char *const losses[] = {"mse", "iou", "giou", "diou", "ciou"};
-    Head *head = read_head(layer, section, false, false);
+    Head *head = read_head(layer, section, HEAD_YOLO);
     if (!head)
         return;
     head->scale_x_y = read_weight(section, "scale_x_y", 1);
@@ -100,7 +105,7 @@ void read_yolo(Layer *layer, Section *section) {
 }
 
 void read_region(Layer *layer, Section *section) {
-    Head *head = read_head(layer, section, true, false);
+    Head *head = read_head(layer, section, HEAD_REGION);
     if (!head)
         return;
     head->ignore_thresh = read_weight(section, "thresh", 0.5f);
@@ -114,7 +119,7 @@ void read_region(Layer *layer, Section *section) {
 }
 
 void read_yolox(Layer *layer, Section *section) {
-    read_head(layer, section, false, true);
+    read_head(layer, section, HEAD_YOLOX);
 }
 
 // Gives its shape even after a fault, so that the other heads are checked too.
@@ -123,7 +128,7 @@ Shape detector_shape(const Layer *layer, const Shape *in) {
     int needed = head->mask_count * (head->classes + 5);
     if (in->c == needed)
         return in[0];
-    if (head->anchor_free) {
+    if (head->traits.has_class_branch) {
         section_fault(layer->section, "classes",
                       "this [yolox] gets %d channels, and needs %d: a box of 4, the objectness, and %d classes; "
                       "set the filters of the layer that gives the classes",

@@ -85,6 +85,7 @@ static void read_augmentation(Hyperparameters *hyper, Section *net) {
     Augmentation *augmentation = &hyper->augmentation;
     *augmentation = NO_AUGMENTATION;
     augmentation->flip = section_flag(net, "flip", true);
+    augmentation->flip_vertical = section_flag(net, "flip_vertical", false);
     augmentation->hue = section_float(net, "hue", 0, 0, 1);
     augmentation->saturation = read_factor(net, "saturation");
     augmentation->exposure = read_factor(net, "exposure");
@@ -107,6 +108,12 @@ static void read_augmentation(Hyperparameters *hyper, Section *net) {
                       "pixel_range takes the value of black and then a higher one, such as 7000,8000");
     hyper->resize_step = section_int(net, "resize_step", 32, 1, MAX_SIDE);
     hyper->max_truths = augmentation->mixup || augmentation->cutmix || augmentation->mosaic ? MAX_MIXED_LABELS : 1;
+}
+
+static void read_classifiers_keys(Augmentation *augmentation, Section *net) {
+    augmentation->whole_image = section_flag(net, "whole_image", false);
+    augmentation->shrink = section_float(net, "shrink", 0, 0, 0.9f);
+    augmentation->balance = section_flag(net, "balance", false);
 }
 
 static void read_last_head(Hyperparameters *hyper, const Network *network) {
@@ -137,6 +144,8 @@ bool hyper_read(Hyperparameters *hyper, const Network *network) {
     read_augmentation(hyper, network->net);
     if (network->detector)
         read_last_head(hyper, network);
+    else
+        read_classifiers_keys(&hyper->augmentation, network->net);
     refuse_keys(network->net, REFUSE("adversarial_lr", "0", "attention", "0", "contrastive", "0", "track", "0",
                                      "time_steps", "1", "weights_reject_freq", "0", "equidistant_point", "0",
                                      "badlabels_rejection_percentage", "0", "num_sigmas_reject_badlabels", "0"));

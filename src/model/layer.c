@@ -56,12 +56,12 @@ void layer_meaning(const Layer *layer, char text[MEANING_TEXT_BYTES]) {
     size_t size = MEANING_TEXT_BYTES;
     locale_t users = uselocale(plain_numbers());
     text[0] = '\0';
-    for (int i = 0; head && !head->anchor_free && i < head->mask_count; i++)
+    for (int i = 0; head && !head->traits.cell_is_anchor && i < head->mask_count; i++)
         append_text(text, size, "%s%g,%g", i ? "," : "anchors=", (double)head->anchors[head->mask[i]][0],
                     (double)head->anchors[head->mask[i]][1]);
-    if (head && head->region)
+    if (head && head->kind == HEAD_REGION)
         append_text(text, size, " softmax=%d", head->softmax);
-    else if (head && !head->anchor_free)
+    else if (head && !head->traits.cell_is_anchor)
         append_text(text, size, " scale_x_y=%g new_coords=%d", (double)head->scale_x_y, head->new_coords);
     else if (operation->op == OP_UPSAMPLE)
         append_text(text, size, "scale=%g", (double)operation->scale);

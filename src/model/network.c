@@ -97,7 +97,7 @@ static void add_head(Network *network, Layer *layer, float smoothing) {
                       classes, network->classes);
     int levels = 0;
     for (const Layer *other = network->layers; other <= layer; other++)
-        levels += other->head && other->head->anchor_free;
+        levels += other->head && other->head->traits.joins_levels;
     if (levels > 0 && (levels > MAX_LEVELS || levels != network->head_count + 1))
         section_fault(layer->section, NULL, "a network with [yolox] has at most %d heads, and none of another kind",
                       MAX_LEVELS);

@@ -364,7 +364,7 @@ static bool lay_out_tensors(Planner *planner) {
 }
 
 static bool is_level(const Node *node) {
-    return node->operation.head && node->operation.head->anchor_free;
+    return node->operation.head && node->operation.head->traits.joins_levels;
 }
 
 static void link_levels(Plan *plan) {

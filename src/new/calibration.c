@@ -45,8 +45,8 @@ static bool measure(Calibration *calibration, const Split *images, int *measured
     const Backend *backend = runner->engine->backend;
     Device *device = runner->engine->device;
     Shape in = calibration->network->input;
-    Loader *loader =
-        loader_open(images, &(LoaderOptions){.input = {in.w, in.h, in.c, FIT_STRETCH, true, images->index->range}});
+    Loader *loader = loader_open(
+        images, &(LoaderOptions){.input = {in.w, in.h, in.c, FIT_STRETCH, true, .range = images->index->range}});
     bool ok = loader != NULL;
     for (int i = 0, count = MIN(MEASURED_IMAGES, images->size); ok && i < count; i++) {
         Batch batch;

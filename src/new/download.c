@@ -50,10 +50,27 @@ static bool download_to(const Download *download, const char *address, const cha
     if (!path_format(&partial, "%s.partial", path))
         return false;
     note("download  %s, from %s", format_bytes((double)download->bytes).text, address);
-    const char *const curl[] = {
-        "curl",  "--fail",       "--location", "--silent",       "--show-error", "--globoff", "--connect-timeout",
-        "20",    "--speed-time", "120",        "--max-filesize", bytes,          "--output",  partial.text,
-        "--url", address,        NULL};
+    const char *const curl[] = {"curl",
+                                "--fail",
+                                "--location",
+                                "--silent",
+                                "--show-error",
+                                "--globoff",
+                                "--retry",
+                                "2",
+                                "--retry-max-time",
+                                "300",
+                                "--connect-timeout",
+                                "20",
+                                "--speed-time",
+                                "120",
+                                "--max-filesize",
+                                bytes,
+                                "--output",
+                                partial.text,
+                                "--url",
+                                address,
+                                NULL};
     bool ok = run_tool(curl, MOST_DOWNLOAD_SECONDS, &result) && check_sha256(partial.text, download) &&
               move_file(partial.text, path);
     if (!ok)
@@ -75,6 +92,28 @@ static bool download_once(const Download *download, const char *address, const c
     return ok;
 }
 
+// Hugging Face's own programs keep a large file under its SHA-256.
+static bool is_in_hubs_cache(const Download *download, Path *path) {
+    const char *cache = variable("HF_HUB_CACHE"), *own = variable("HF_HOME"), *shared = variable("XDG_CACHE_HOME");
+    const char *name = path_name(download->repository), *root = cache    ? cache
+                                                                : own    ? own
+                                                                : shared ? shared
+                                                                         : variable("HOME");
+    const char *below = cache ? "" : own ? "/hub" : shared ? "/huggingface/hub" : "/.cache/huggingface/hub";
+    Path found;
+    bool has_copy = root &&
+                    path_format(&found, "%s%s/models--%.*s--%s/blobs/%s", root, below,
+                                (int)(name - download->repository - 1), download->repository, name, download->sha256) &&
+                    path_exists(found.text) && check_sha256(found.text, download);
+    *path = has_copy ? found : *path;
+    return has_copy;
+}
+
+static bool may_download(void) {
+    const char *offline = variable("HF_HUB_OFFLINE");
+    return !offline || !is_listed("1 on yes true", offline, strlen(offline)) || fail("HF_HUB_OFFLINE is set");
+}
+
 bool fetch_weights(const Download *download, Path *path) {
     const char *file = download->release_file, *mirror = variable(file ? "TRAINER_GITHUB" : "HF_ENDPOINT");
     Path folder, host, address;
@@ -92,7 +131,8 @@ bool fetch_weights(const Download *download, Path *path) {
                fail("%s: this is not the published file: %s. Delete it to download it again, or name it with --weights "
                     "to use it anyway",
                     path->text, error_message());
-    return download_once(download, address.text, path->text) ||
+    return (!file && is_in_hubs_cache(download, path)) ||
+           (may_download() && download_once(download, address.text, path->text)) ||
            fail("cannot download the weights: %s\nCheck the network and the free disk space. Or download this on "
                 "another computer:\n    %s\n"
                 "and save it here as\n    %s\nYou can also keep it anywhere, and name it with --weights.%s",

@@ -12,8 +12,7 @@ enum {
     TILED_OBJECT_PIXELS = 20, // the size of the smallest objects, in a tile
     TILE_SIDE = 352
 };
-// Ordinary photographs, up to 16:9, do well in a square. The centre of a wider one would miss too much.
-static const double MOST_SQUARE_ASPECT = 1.8, MOST_ASPECT = 8;
+static const double MOST_ASPECT = 8;
 
 static int rounded_side(double pixels) {
     return SIZE_STEP * (int)fmax(round(pixels / SIZE_STEP), 1);
@@ -29,7 +28,6 @@ ImageSize choose_size(const Network *network, const Survey *survey) {
     } else {
         // Pretrained layers expect large objects, so tiny images gain from being enlarged, but only so far.
         side = fmin(side, fmax(2 * images_side, LEAST_CLASSIFIER_SIDE));
-        aspect = length > MOST_SQUARE_ASPECT ? aspect : 1;
     }
     return (ImageSize){rounded_side(side * sqrt(aspect)), rounded_side(side / sqrt(aspect))};
 }
@@ -83,14 +81,15 @@ static void write_anchors(CfgEditor *editor, const Network *network, const Layer
     const Head *head = layer->head;
     int first = first_anchor(network, layer), section = layer->index + 1;
     char sizes[24 * MAX_ANCHORS] = "", mask[4 * MAX_ANCHORS] = "";
-    double unit = head->region ? (double)network->input.w / layer->in.w : 1;
+    double unit = head->traits.sizes_in_cells ? (double)network->input.w / layer->in.w : 1;
     locale_t users = uselocale(plain_numbers());
-    for (int i = head->region ? first : 0; i < (head->region ? first + head->mask_count : count); i++)
+    for (int i = head->kind == HEAD_REGION ? first : 0;
+         i < (head->kind == HEAD_REGION ? first + head->mask_count : count); i++)
         append_text(sizes, sizeof sizes, "%s%.5g,%.5g", sizes[0] ? ", " : "",
                     fmax(roundf(anchors->sizes[i].w), 1) / unit, fmax(roundf(anchors->sizes[i].h), 1) / unit);
     uselocale(users);
     editor_set(editor, section, "anchors", "%s", sizes);
-    if (head->region)
+    if (head->kind == HEAD_REGION)
         return;
     for (int i = 0; i < head->mask_count; i++)
         append_text(mask, sizeof mask, "%s%d", i ? "," : "", first + i);
@@ -103,7 +102,7 @@ bool fit_anchors(CfgEditor *editor, const Network *network, const Survey *survey
     const Layer *end = network->layers + network->layer_count;
     int count = 0;
     for (const Layer *layer = network->layers; layer < end; layer++)
-        count += layer->head && !layer->head->anchor_free ? layer->head->mask_count : 0;
+        count += layer->head && !layer->head->traits.cell_is_anchor ? layer->head->mask_count : 0;
     *mean_iou = 0;
     if (count == 0 || count > MAX_ANCHORS || round(survey->image_boxes * survey->images) < count)
         return true;

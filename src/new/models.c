@@ -10,6 +10,7 @@ EMBED(RESNET18_CFG, "cfg/resnet18.cfg");
 EMBED(RESNET18_YOLO_CFG, "cfg/resnet18-yolo.cfg");
 EMBED(RESNET50_CFG, "cfg/resnet50.cfg");
 EMBED(MOBILENETV2_CFG, "cfg/mobilenetv2.cfg");
+EMBED(EFFICIENTNET_B0_CFG, "cfg/efficientnet-b0.cfg");
 EMBED(YOLOX_NANO_CFG, "cfg/yolox-nano.cfg");
 EMBED(SMALL_CLASSIFIER_CFG, "cfg/resnet.cfg");
 EMBED(SMALL_DETECTOR_CFG, "cfg/detector.cfg");
@@ -32,7 +33,12 @@ static const Download MOBILENETV2 = {"timm/mobilenetv2_100.ra_in1k",
                                      14184144,
                                      "Apache-2.0",
                                      NULL};
-
+static const Download EFFICIENTNET_B0 = {"timm/efficientnet_b0.ra_in1k",
+                                         "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a",
+                                         "d569899762ea9b1384ee07f4af64805cf8caa1c55f9253ebb1080dc40e87a2cd",
+                                         21355344,
+                                         "Apache-2.0",
+                                         NULL};
 static const Download YOLOX_NANO = {"Megvii-BaseDetection/YOLOX",
                                     "0.1.1rc0",
                                     "c789161ed43c8269fcd4e67c67eeeb4e80c622da2eb296a20bc6007bd18a0b7d",
@@ -57,6 +63,7 @@ bool add_coco_names(Strings *names) {
 
 // The first of each kind is the default.
 static const Model MODELS[] = {
+    {"efficientnet-b0", false, "efficientnet-b0.cfg", EFFICIENTNET_B0_CFG, &EFFICIENTNET_B0},
     {"resnet18", false, "resnet18.cfg", RESNET18_CFG, &RESNET18},
     {"yolox-nano", true, "yolox-nano.cfg", YOLOX_NANO_CFG, &YOLOX_NANO},
     {"resnet18", true, "resnet18-yolo.cfg", RESNET18_YOLO_CFG, &RESNET18},
@@ -68,7 +75,7 @@ static const Model MODELS[] = {
 };
 
 const char *model_names(void) {
-    return "resnet18, resnet50, mobilenetv2, yolox-nano, resnet18-yolo or scratch";
+    return "efficientnet-b0, resnet18, resnet50, mobilenetv2, yolox-nano, resnet18-yolo or scratch";
 }
 
 bool is_model_name(const char *name) {

@@ -68,15 +68,18 @@ static bool open_users_cfg(Draft *draft) {
         text ? network_parse(request->from, text) : network_read(request->from, NULL);
     if (network && network->head_count == 0)
         return fail("%s: the network has no head; end it with [softmax], [cost], [yolo] or [region]", request->from);
+    float range[2] = {0, 0};
+    if (network)
+        section_floats(network->net, "pixel_range", range, 2);
     return network &&
-           survey_data(request->data, network->detector ? TASK_DETECTOR : TASK_CLASSIFIER, request->seed,
-                       request->weights, &draft->survey) &&
+           survey_data(request->data, network->detector ? TASK_DETECTOR : TASK_CLASSIFIER,
+                       (PixelRange){range[0], range[1]}, request->seed, request->weights, &draft->survey) &&
            editor_open(&draft->editor, request->from, text);
 }
 
 static bool open_model(Draft *draft) {
     const ProjectRequest *request = draft->request;
-    if (!survey_data(request->data, TASK_ANY, request->seed, request->weights, &draft->survey))
+    if (!survey_data(request->data, TASK_ANY, (PixelRange){0}, request->seed, request->weights, &draft->survey))
         return false;
     // Only ResNet-18's cfgs can take safetensors, or darknet's weights.
     const char *name =
@@ -166,6 +169,10 @@ static bool edit_training(Draft *draft) {
                   "finished.\nstart_weights=%s",
                   weights.text);
     draft->recipe = choose_recipe(draft->network, &draft->source, &draft->survey, draft->request->epochs);
+    double pixels =
+        (double)draft->recipe.steps * draft->recipe.batch * draft->network->input.w * draft->network->input.h;
+    if (!test_changes(&draft->survey, &draft->source, pixels, draft->request->seed, draft->recipe.is_safe))
+        return false;
     write_recipe(editor, draft->network, &draft->source, &draft->recipe);
     return read_edits(draft);
 }
@@ -243,6 +250,11 @@ static void announce(const Draft *draft, const TrainerProject *result) {
              draft->tiling.count, draft->tiling.width, draft->tiling.height);
     if (frozen > 1)
         note("          layers 0 to %d are frozen", frozen - 1);
+    if (recipe->range.high > recipe->range.low)
+        note("pixels    the values from %.7g to %.7g become black to white", (double)recipe->range.low,
+             (double)recipe->range.high);
+    if (recipe->balances)
+        note("balance   some classes are rare, so their images are used more often");
     if (draft->anchor_fit > 0)
         note("anchors   fitted to the boxes, which they overlap with a mean IoU of %.2f", draft->anchor_fit);
     note("schedule  %g epochs: %d steps of %d images, with %s at a rate of %g after %d steps of warm-up",

@@ -2,16 +2,20 @@
 
 #include "model/class_layers.h"
 
+#include <string.h>
+
 typedef struct {
     double epochs;
-    int least_steps;
+    int least_steps, least_batch;
     double rate; // In fine-tuning, it is for weights of size 1.
 } Schedule;
 
 // By [fine_tunes][detector].
-static const Schedule SCHEDULES[2][2] = {{{60, 1000, 0.02}, {100, 2000, 0.004}}, {{10, 150, 0.01}, {25, 450, 0.01}}};
-static const Schedule YOLOX_SCHEDULE = {25, 450, 0.002}; // Its filters all have one size, so this is the rate itself.
-static const double NEW_LAYERS_RATE = 0.003, YOLOX_CLASSES_RATE = 0.01, ZOOM = 1.25;
+static const Schedule SCHEDULES[2][2] = {{{60, 1000, 16, 0.02}, {100, 2000, 16, 0.004}},
+                                         {{10, 150, 16, 0.01}, {25, 450, 16, 0.01}}};
+// Its filters all have one size, so this is the rate itself.
+static const Schedule YOLOX_SCHEDULE = {22, 900, 8, 0.002};
+static const double NEW_LAYERS_RATE = 0.003, YOLOX_CLASSES_RATE = 0.01;
 static const double MOST_PASS_BYTES = 3e9; // suits a laptop's memory, and any GPU
 
 // Each output is kept before and after its batch norm, and some deltas are alive too.
@@ -30,22 +34,28 @@ static double two_digits(double value) {
 }
 
 Recipe choose_recipe(const Network *network, const Source *source, const Survey *survey, double epochs) {
-    Recipe recipe = {.batch = survey->samples < 4000 ? 16 : survey->samples < 32000 ? 32 : 64, .subdivisions = 1};
-    while (recipe.batch / recipe.subdivisions > 2 &&
-           image_bytes_in_training(network) * recipe.batch / recipe.subdivisions > MOST_PASS_BYTES)
-        recipe.subdivisions *= 2;
+    Recipe recipe = {.subdivisions = 1};
     // Adam moves every weight by about the rate, and publishers' weights differ several times in size.
     double weight = typical_weight(source, network);
     recipe.fine_tunes = weight > 0;
     const Head *head = network->layers[network->layer_count - 1].head;
-    bool is_yolox = recipe.fine_tunes && head && head->anchor_free;
+    bool is_yolox = recipe.fine_tunes && head && head->kind == HEAD_YOLOX;
     const Schedule *schedule = is_yolox ? &YOLOX_SCHEDULE : &SCHEDULES[recipe.fine_tunes][survey->detector];
+    recipe.batch = survey->samples < 1000    ? schedule->least_batch
+                   : survey->samples < 4000  ? 16
+                   : survey->samples < 32000 ? 32
+                                             : 64;
+    while (recipe.batch / recipe.subdivisions > 2 &&
+           image_bytes_in_training(network) * recipe.batch / recipe.subdivisions > MOST_PASS_BYTES)
+        recipe.subdivisions *= 2;
     recipe.learning_rate = two_digits(schedule->rate * (recipe.fine_tunes && !is_yolox ? weight : 1));
     recipe.new_layers_rate = is_yolox ? YOLOX_CLASSES_RATE : NEW_LAYERS_RATE;
     double steps = ceil((epochs > 0 ? epochs : schedule->epochs) * survey->samples / recipe.batch);
     recipe.steps = (int)fmin(epochs > 0 ? steps : fmax(steps, schedule->least_steps), INT32_MAX);
     recipe.epochs = (double)recipe.steps * recipe.batch / survey->samples;
     recipe.warm_up = MIN(recipe.steps / 10, 1000);
+    recipe.range = survey->data->index.range;
+    recipe.balances = survey->has_rare_classes;
     return recipe;
 }
 
@@ -76,32 +86,36 @@ static void write_schedule(CfgEditor *editor, const Recipe *recipe) {
                   recipe->fine_tunes ? "adam=1\ndecay=0" : "momentum=0.9\ndecay=0.0005");
 }
 
-static void set_default(CfgEditor *editor, const Network *network, const char *comment, const char *key,
-                        const char *value) {
-    if (!section_has(network->net, key))
-        editor_append(editor, 0, "%s%s=%s", comment, key, value);
+// A cfg that turns a change off keeps it off, since its author may know more than a sample shows.
+static void write_change(CfgEditor *editor, const Network *network, bool is_safe, const char *key, const char *value) {
+    bool is_factor = strcmp(value, "1") != 0;
+    if (is_safe && section_has(network->net, key))
+        return;
+    editor_remove(editor, 0, key);
+    editor_append(editor, 0, "%s=%s", key, is_safe ? value : is_factor ? "1" : "0");
 }
 
-// Colour and mirroring stay as the cfg has them, since its author may know what they do to the classes.
-static void write_augmentation(CfgEditor *editor, const Network *network) {
-    Shape input = network->input;
-    remove_keys(
-        editor, 0,
-        (const char *const[]){"min_crop", "max_crop", "aspect", "mosaic", "mixup", "cutmix", "antialias", NULL});
+static void write_augmentation(CfgEditor *editor, const Network *network, const Recipe *recipe) {
+    const bool *is_safe = recipe->is_safe;
+    remove_keys(editor, 0,
+                (const char *const[]){"min_crop", "max_crop", "aspect", "mosaic", "mixup", "cutmix", "antialias",
+                                      "whole_image", "shrink", "balance", "pixel_range",
+                                      is_safe[CHANGE_COLOUR] ? NULL : "hue", NULL});
     editor_append(editor, 0, "\n# Images are filtered when they shrink, in training and in prediction.\nantialias=1");
-    // Darknet's zoom cuts a square, and would stretch it over a wide input.
-    if (!network->detector && input.w == input.h)
-        editor_append(editor, 0,
-                      "# In training, the shorter side is scaled to between these sizes, and a random square is "
-                      "used.\nmin_crop=%d\nmax_crop=%d",
-                      input.w, (int)(input.w * ZOOM));
+    if (recipe->range.high > recipe->range.low)
+        editor_append(editor, 0, "# These values of the images become black and white.\npixel_range=%.7g,%.7g",
+                      (double)recipe->range.low, (double)recipe->range.high);
     if (!network->detector)
-        editor_append(editor, 0, "aspect=1.2");
-    set_default(editor, network,
-                "# Set flip=0 if a mirrored image has a different meaning, as with letters and digits.\n", "flip", "1");
-    set_default(editor, network, "# Colours become up to this many times as strong, and as bright.\n", "saturation",
-                "1.3");
-    set_default(editor, network, "", "exposure", "1.3");
+        editor_append(editor, 0,
+                      "# The network sees all of each image. In training, each side becomes up to `shrink` shorter.\n"
+                      "whole_image=1\nshrink=0.2");
+    if (recipe->balances)
+        editor_append(editor, 0, "# The images of rare classes are used more often.\nbalance=1");
+    editor_append(editor, 0, "\n# A change is on only where a test on your images showed that it keeps their classes.");
+    write_change(editor, network, is_safe[CHANGE_MIRROR], "flip", "1");
+    write_change(editor, network, is_safe[CHANGE_UPSIDE_DOWN], "flip_vertical", "1");
+    write_change(editor, network, is_safe[CHANGE_BRIGHTNESS], "exposure", "1.3");
+    write_change(editor, network, is_safe[CHANGE_COLOUR], "saturation", "1.3");
 }
 
 static void write_layer(CfgEditor *editor, const Layer *layer, bool is_new, const Recipe *recipe) {
@@ -121,7 +135,7 @@ static void write_layer(CfgEditor *editor, const Layer *layer, bool is_new, cons
 
 void write_recipe(CfgEditor *editor, const Network *network, const Source *source, const Recipe *recipe) {
     write_schedule(editor, recipe);
-    write_augmentation(editor, network);
+    write_augmentation(editor, network, recipe);
     for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++) {
         bool is_new = layer->array_count > 0 && (!keeps_layer(source, layer) || is_class_layer(network, layer));
         write_layer(editor, layer, is_new, recipe);

@@ -1,13 +1,14 @@
 // How a new network is trained. docs/performance.md has the measurements behind each choice.
 #pragma once
 
-#include "new/survey.h"
-#include "new/transfer.h"
+#include "new/changes.h"
 
 typedef struct {
     int batch, subdivisions, steps, warm_up;
     double epochs, learning_rate, new_layers_rate;
     bool fine_tunes; // or else it trains from random weights
+    PixelRange range;
+    bool balances, is_safe[CHANGE_COUNT];
 } Recipe;
 
 // `network` has the new size and classes. `epochs` is 0 to have them chosen.

@@ -1,6 +1,8 @@
 #include "new/survey.h"
 
 #include "base/memory.h"
+#include "loader/loader.h"
+#include "loader/range.h"
 #include "loader/store.h"
 #include "run/beside.h"
 
@@ -78,10 +80,32 @@ static bool split_data(Data *data, uint64_t seed, const char *weights, bool *is_
     return ok;
 }
 
-bool survey_data(const char *path, DataTask task, uint64_t seed, const char *weights, Survey *survey) {
-    DataRequest request = {task, .train = true, .valid = true, .hold_out = true};
+static bool choose_range(Index *index) {
+    PixelRange range;
+    bool is_flat;
+    if (!measure_range(index, &range, &is_flat))
+        return false;
+    if (is_flat || index->range.high <= index->range.low)
+        index->range = range;
+    return true;
+}
+
+static bool find_rare_classes(Survey *survey) {
+    const Split *split = survey->data->train;
+    int *copies = copies_for_balance(split), count;
+    bool ok = copies != NULL;
+    for (int i = 0; ok && i < split->size; i++)
+        survey->has_rare_classes |= copies[split_truths(split, i, &count)->label] > 1;
+    free(copies);
+    return ok;
+}
+
+bool survey_data(const char *path, DataTask task, PixelRange range, uint64_t seed, const char *weights,
+                 Survey *survey) {
+    DataRequest request = {task, .train = true, .valid = true, .hold_out = true, .range = range};
     *survey = (Survey){.data = data_index(path, &request, NULL)};
-    if (!survey->data || !split_data(survey->data, seed, weights, &survey->knows_weights))
+    if (!survey->data || !choose_range(&survey->data->index) ||
+        !split_data(survey->data, seed, weights, &survey->knows_weights))
         return false;
     bool detector = survey->detector = survey->data->index.detector;
     if (!detector && survey->data->classes < 2)
@@ -89,5 +113,5 @@ bool survey_data(const char *path, DataTask task, uint64_t seed, const char *wei
                     "more classes, and a detector needs a label file for each image",
                     path, strings_at(&survey->data->names, 0));
     survey->images = split_size(survey->data->train);
-    return measure_images(survey) && (!detector || measure_boxes(survey, path));
+    return measure_images(survey) && (detector ? measure_boxes(survey, path) : find_rare_classes(survey));
 }

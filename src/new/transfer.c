@@ -1,6 +1,5 @@
 #include "new/transfer.h"
 
-#include "backends/math/box.h"
 #include "base/memory.h"
 #include "dataset/names.h"
 #include "formats/host_array.h"
@@ -137,29 +136,23 @@ static void start_class_layer(const Network *network, const Layer *head, const L
                               float *parameters) {
     for (size_t i = 0; i < layer->weight_count; i++)
         parameters[layer->parameters.weights + i] *= 0.01f;
-    for (int row = 0; head->head && head->head->anchor_free && row < layer->filters; row++)
-        parameters[layer->parameters.biases + row] = logit(fmin(1.0 / network->classes, 0.5));
-    if (!head->head || head->head->anchor_free)
+    if (!head->head)
         return;
     double slots = (double)head->in.h * head->in.w * head->head->mask_count * network->head_count;
     for (int row = 0; row < layer->filters; row++) {
-        int value = row % slot_size(head->head);
-        if (value >= SLOT_OBJECTNESS)
+        int label = class_row(head, network->classes, row).label;
+        if (label >= -1)
             parameters[layer->parameters.biases + row] =
-                logit(value == SLOT_OBJECTNESS ? image_boxes / slots : 1.0 / network->classes);
+                logit(label < 0 ? image_boxes / slots : 1.0 / network->classes);
     }
 }
 
 // -1 for the row of a new class.
-static int old_row(const Source *source, const Layer *head, int row) {
-    if (!head->head || head->head->anchor_free)
-        return source->old_classes[row];
-    int slot = row / slot_size(head->head), value = row % slot_size(head->head);
-    int old_slot = slot * (source->network->classes + SLOT_CLASSES);
-    if (value < SLOT_CLASSES)
-        return old_slot + value;
-    int label = source->old_classes[value - SLOT_CLASSES];
-    return label < 0 ? -1 : old_slot + SLOT_CLASSES + label;
+static int old_row(const Source *source, const Layer *head, int number) {
+    ClassRow row = class_row(head, head->head ? head->head->classes : head->out.c, number);
+    if (row.label >= 0 && (row.label = source->old_classes[row.label]) < 0)
+        return -1;
+    return class_row_number(head, source->network->classes, row);
 }
 
 // `head` is NULL for a layer that does not depend on the classes.

@@ -63,7 +63,7 @@ RunFlags record_flags(const cJSON *record, const Network *network, bool only_inp
     EACH_JSON(change, set) {
         const char *key = change->string ? change->string : "";
         bool is_wanted = only_input ? is_listed("width height channels antialias letter_box pixel_range tiles "
-                                                "tile_width tile_height tile_overlap",
+                                                "tile_width tile_height tile_overlap whole_image",
                                                 key, strlen(key))
                                     : !was_trial || strcasecmp(key, "max_batches") != 0;
         if (is_wanted && strcmp(json_string(change, "cfg"), section_stated(network->net, key)) == 0)

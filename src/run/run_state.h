@@ -26,6 +26,6 @@ typedef struct {
     // Validation.
     int64_t validated_step, best_step, validations_since_best;
     int64_t skipped_step;                 // whose validation did not fit into a whole job, or 0
-    double best_score, best_second_score; // The second decides between equal scores.
+    double best_score, best_second_score; // The second decides between equal scores, or alone: see is_best().
     TrainerScore score;                   // the last; a checkpoint keeps its figures, but not its tables
 } RunState;

@@ -326,7 +326,7 @@ static bool take_memory(Check *check) {
             return false;
         floats = largest_array(check, &channels);
         check->result->images = request.batch;
-        size_t bytes = check->cpu.backend->footprint(check->cpu.device, &check->runners[CPU].plan);
+        size_t bytes = check->cpu.backend->footprint(check->cpu.device, &check->runners[CPU].plan, 1);
         if (bytes + (SIDES * floats + 3 * parameters) * sizeof(float) <= check->request->spare_bytes)
             break;
         if (request.batch == 1)

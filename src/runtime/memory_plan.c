@@ -17,10 +17,6 @@ bool add_data_needs(HostNeeds *needs, const Data *data, const LoaderOptions *opt
            (!data->valid || loader_measure(data->valid, options, false, &needs->bytes, &needs->decoding));
 }
 
-static size_t device_bytes(const Runner *runner) {
-    return runner->engine->backend->footprint(runner->engine->device, &runner->plan);
-}
-
 static size_t address_bytes(const Runner *runner, size_t spare) {
     const Engine *engine = runner->engine;
     return engine->backend->address_bytes ? engine->backend->address_bytes(engine->device, &runner->plan, spare) : 0;
@@ -80,7 +76,8 @@ static size_t share_spare(const Runner *runner, const Budget *budget, const Deco
 
 bool plan_inference_memory(const Runner *runner, const Budget *budget, const HostNeeds *host, size_t *spare) {
     const Engine *engine = runner->engine;
-    size_t on_device = engine->network->parameter_count * sizeof(float) + device_bytes(runner);
+    size_t on_device =
+        engine->network->parameter_count * sizeof(float) + engine->backend->footprint(engine->device, &runner->plan, 1);
     MemoryPlan need = place(engine, host, on_device, plan_output_floats(&runner->plan) * sizeof(float));
     need.untouched += address_bytes(runner, 0);
     if (!fits(engine, budget, host, need))
@@ -89,7 +86,7 @@ bool plan_inference_memory(const Runner *runner, const Budget *budget, const Hos
     return true;
 }
 
-// Validation runs inside the training plan's arena, and adds its floating-point batch and its outputs. Returns false
+// Validation shares the device's memory with training. The host holds its outputs, and a GPU's batch. Returns false
 // where the batch cannot be planned, and then estimates from one image.
 static bool estimate(const TrainingNeeds *needs, int batch, MemoryPlan *memory) {
     Engine *engine = needs->engine;
@@ -99,12 +96,13 @@ static bool estimate(const TrainingNeeds *needs, int batch, MemoryPlan *memory) 
     bool planned = runner_plan(&training, engine, request);
     if (planned && needs->validates)
         planned = runner_plan(&validation, engine, (PlanRequest){.batch = batch});
-    size_t on_device = planned ? device_bytes(&training) : 0, untouched = planned ? address_bytes(&training, 0) : 0;
-    size_t on_host = 0;
+    const Plan plans[] = {training.plan, validation.plan};
+    size_t on_device = planned ? engine->backend->footprint(engine->device, plans, 1 + needs->validates) : 0;
+    size_t untouched = planned ? address_bytes(&training, 0) : 0, on_host = 0;
     if (planned && needs->validates) {
         Shape input = engine->network->input;
-        on_device = MAX(on_device, device_bytes(&validation));
-        on_host += (plan_output_floats(&validation.plan) + (size_t)batch * input.h * input.w * input.c) * sizeof(float);
+        size_t pixels = engine->info.free_memory ? (size_t)batch * input.h * input.w * input.c : 0;
+        on_host += (plan_output_floats(&validation.plan) + pixels) * sizeof(float);
     }
     runner_free(&training);
     runner_free(&validation);

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "job/scheduler.h"
+#include "loader/range.h"
 #include "report/announce.h"
 #include "train/resume.h"
 
@@ -161,7 +162,8 @@ static bool start_first_rank(Run *run) {
         return false;
     if (!run_find_start(run, &weights))
         return false;
-    if (!take_memory(run))
+    const char *cfg = config_path(run->work.engine->network->config);
+    if ((!run->checkpoint.text[0] && !check_range(&run->work.data->index, cfg)) || !take_memory(run))
         return false;
     announce_run(&run->facts, run->work.hyper->size_range > 0);
     if (ranks()->count > 1)

@@ -44,6 +44,17 @@ class Peaks(ProgramTest):
         ending = self.run_in(needed, *job, "--fresh")
         self.assertEqual((ending.status, ending.peak <= needed), (0, True), ending)
 
+    def test_labels_that_do_not_fit_are_refused_within_the_limit(self):
+        scenes.make_data(self.folder, detector=True, train=1, valid=1)
+        self.write("scenes.cfg", scenes.detector_cfg(2))
+        rows = "".join(f"0 {0.1 + i % 50 / 64} {0.1 + i // 50 / 80} 0.05 0.05\n" for i in range(3000))
+        for index in range(600):
+            self.write(f"many/{index}.txt", rows)
+            memory.write_blank_png(self.folder / f"many/{index}.png", 8, 0)
+        ending = self.run_in(64, "train", "scenes.cfg", "--data", "many", "--threads", 2)
+        self.assertEqual((ending.status, ending.peak <= 64), (1, True), ending)
+        self.assert_says(ending.said, "more than the 64 MiB of memory", "ask for more memory")
+
     def test_threads_that_cannot_start_are_an_error(self):
         ending = self.run_in(4096, *self.tiny_job(), "--threads", 200, limit=200)
         self.assertEqual(ending.status, 1)

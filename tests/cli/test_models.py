@@ -247,7 +247,8 @@ class Detectors(ProgramTest):
                     (80 * x - 40 * w, 60 * y - 30 * h, 80 * x + 40 * w, 60 * y + 30 * h),
                 )
                 box = "".join(f"<{key}>{value}</{key}>" for key, value in corners)
-                objects += f"<object><name>{scenes.NAMES[int(label)]}</name><difficult>{int(label == 0)}</difficult><bndbox>{box}</bndbox></object>"
+                objects += f"<object><name>{scenes.NAMES[int(label)]}</name><difficult>{int(label == 0)}</difficult>"
+                objects += f"<bndbox>{box}</bndbox></object>"
             self.write(f"voc/{path.stem}.xml", f"<annotation>{objects}</annotation>")
             shutil.copy(self.folder / f"images/valid/{path.stem}.png", self.folder / "voc")
         self.trainer("eval", "backup/scenes.safetensors", "--data=voc", "--all", "--save=seen")

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -203,9 +204,11 @@ class Endings(RanksTest):
         self.fails([[*job, "--set", "batch=2"]] * 3, "some of the 3 ranks without images")
 
     def test_the_first_rank_cannot_save(self):
-        job = [*self.tiny_job(), "--keep-every", 10]
-        (self.folder / "out/net_10.weights").mkdir(parents=True)
-        self.fails([job] * 2, "cannot save step 10")
+        job = [*self.tiny_job(), *ENDLESS, "--keep-every", 10]
+        launcher = self.start([job] * 2, {"OMPI_MCA_odls_base_sigkill_timeout": "0"})
+        self.wait_until((self.folder / "out/net_10.weights").exists)
+        resource.prlimit(self.pid(0), resource.RLIMIT_FSIZE, (1000, 1000))
+        self.assert_says(self.ends(launcher, 1), "cannot save step")
 
     def test_another_rank_cannot_read_its_images(self):
         job = [*self.tiny_job(), *ENDLESS]

@@ -74,7 +74,7 @@ class Gpus(RanksTest):
 
     def test_a_lost_sum_ends_both_ranks_without_spinning(self):
         lost = {**TWO_CARDS, "EMULATED_NCCL_LOSES_SUM": "3", "OMPI_MCA_odls_base_sigkill_timeout": "0"}
-        said = self.ends(self.start([self.job()] * 2, lost), 1)
+        said = self.ends(self.start([[*self.job(), "--validate-every=0"]] * 2, lost), 1)
         self.assertIn("NCCL error", said)
         self.assertNotIn("misuse", said)
         self.assertTrue(0 < self.counts()["vain_queries"] < 5000)

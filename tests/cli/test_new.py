@@ -255,7 +255,8 @@ class Safetensors(NewTest):
 class Publisher(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         status, promised = self.server.answer
-        self.send_response(status)
+        self.server.requests += 1
+        self.send_response(404 if status == 429 and self.server.requests > 1 else status)
         self.send_header("Content-Length", str(promised))
         self.end_headers()
         self.wfile.write(bytes(1000))
@@ -274,10 +275,11 @@ class Downloads(NewTest):
         self.addCleanup(self.server.server_close)
         self.addCleanup(self.server.shutdown)
         self.address = f"http://127.0.0.1:{self.server.server_port}"
-        self.cached = self.folder / "cache/trainer/resnet18.a1_in1k.safetensors"
+        self.cached = self.folder / "cache/trainer/efficientnet_b0.ra_in1k.safetensors"
+        self.server.requests = 0
 
-    def new(self):
-        environment = {"HF_ENDPOINT": self.address, "XDG_CACHE_HOME": str(self.folder / "cache"), "no_proxy": "*"}
+    def new(self, **environment):
+        environment |= {"HF_ENDPOINT": self.address, "XDG_CACHE_HOME": str(self.folder / "cache"), "no_proxy": "*"}
         said = self.trainer("new", "a.cfg", "--data", "colours", status=1, environment=environment).stderr
         self.assertEqual(self.files(), ["cache", "colours"])
         return said
@@ -285,7 +287,7 @@ class Downloads(NewTest):
     def test_a_failed_download_gives_the_address_and_the_place_and_leaves_no_file(self):
         for self.server.answer, phrase in (((404, 1000), "404"), ((200, 5000), "curl"), ((200, 1000), "SHA-256")):
             self.assert_says(
-                self.new(), phrase, f"{self.address}/timm/resnet18.a1_in1k/", str(self.cached), "--weights"
+                self.new(), phrase, f"{self.address}/timm/efficientnet_b0.ra_in1k/", str(self.cached), "--weights"
             )
             self.assertEqual(list(self.cached.parent.iterdir()), [])
 
@@ -297,7 +299,13 @@ class Downloads(NewTest):
         address = f"{self.address}/Megvii-BaseDetection/YOLOX/releases/download/0.1.1rc0/yolox_nano.onnx"
         self.assert_says(said, "SHA-256", address, "--weights", "--from resnet18")
 
+    def test_the_hub_is_asked_again_after_too_many_requests_and_never_when_offline(self):
+        self.server.answer = (429, 1000)
+        self.assert_says(self.new(), "404")
+        self.assert_says(self.new(HF_HUB_OFFLINE="1"), "HF_HUB_OFFLINE", "--weights")
+        self.assertEqual(self.server.requests, 2)
+
     def test_a_wrong_file_in_the_cache_is_refused_and_kept(self):
-        self.write("cache/trainer/resnet18.a1_in1k.safetensors", "something else")
+        self.write(str(self.cached), "something else")
         self.assert_says(self.new(), "not the published file")
         self.assertEqual(self.cached.read_text(), "something else")

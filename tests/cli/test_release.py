@@ -88,5 +88,5 @@ class Checkpoints(WithInputs):
         self.assertEqual(run["steps"], 210)
         self.assertTrue(0.35 < run["map50"] < 0.53, run["map50"])
         self.assertFalse(best.exists())
-        self.trainer(*self.DETECTOR, "--set=max_batches=270", "--validate-every=270")
+        self.trainer(*self.DETECTOR, "--set=max_batches=270", "--validate-every=270", "--patience=9")
         self.assertEqual(struct.unpack_from("<Q", best.read_bytes(), 12)[0], 270 * 4)

@@ -76,20 +76,23 @@ class Tiles(ProgramTest):
         count = sum(len(json.loads(line)["detections"]) for line in said.splitlines())
         self.assertAlmostEqual(count, 4 * SIDE * SIDE, delta=3)
 
-    def test_a_model_of_small_images_covers_a_large_one(self):
+    def test_a_model_of_small_images_covers_a_large_one_and_goes_on_learning_from_tiles(self):
         scenes.make_data(self.folder, detector=True, train=200)
-        self.write("scenes.cfg", scenes.yolox_cfg(1200, self.scale))
+        self.write("scenes.cfg", scenes.yolox_cfg(1200, self.scale).replace(".005", ".01"))
         model = self.trainer_json("train", "scenes.cfg")["model"]
         self.assertLess(self.trainer_json("eval", model, "--data=large")["map50"], 0.3)
         self.assert_finds_each_once(model, "--tile")
+        self.write("net.cfg", scenes.yolox_cfg(400, f"tiles={SIDE * SIDE}\n{self.scale}").replace(".005", ".003"))
+        run = self.trainer_json("train", "net.cfg", "backup/scenes_final.weights", "--data=large")
+        self.assertEqual(run["steps_trained"], 400)
+        self.assert_finds_each_once(run["model"])
 
     def test_training_on_tiles_does_not_depend_on_the_threads(self):
         self.write("net.cfg", scenes.yolox_cfg(1, f"tiles={SIDE * SIDE}\n{self.scale}"))
-        job = ["train", "net.cfg", "--data=large", "--epochs=75"]
-        runs = [self.trainer_json(*job, "--threads", count, "--out", count) for count in (1, 3)]
-        self.assertEqual(runs[0]["steps"], 75 * SIDE * SIDE)
+        job = ["train", "net.cfg", "--data=large"]
+        runs = [self.trainer_json(*job, "--epochs=3", "--threads", count, "--out", count) for count in (1, 3)]
+        self.assertEqual(runs[0]["steps"], 3 * SIDE * SIDE)
         self.assertEqual(*((self.folder / run["weights"]).read_bytes() for run in runs))
-        self.assert_finds_each_once(runs[0]["model"])
 
     def test_new_chooses_tiles_for_small_objects_or_says_that_they_are_too_small(self):
         for index in range(3):

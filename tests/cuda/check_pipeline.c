@@ -201,8 +201,11 @@ static void usage_is_reported_and_matches_the_footprint(void **state) {
     DeviceUsage before, after;
     run.engine.backend->usage(run.engine.device, &before);
     prepare(&run, &run.runner, true, 64);
+    Runner validation; // It needs less of some buffers, and more of others.
+    prepare(&run, &validation, false, 64);
     run.engine.backend->usage(run.engine.device, &after);
-    size_t footprint = run.engine.backend->footprint(run.engine.device, &run.runner.plan);
+    size_t footprint = run.engine.backend->footprint(run.engine.device, (Plan[]){run.runner.plan, validation.plan}, 2);
+    runner_free(&validation);
     bool emulated = strstr(run.engine.info.name, "Emulated") != NULL;
     finish(&run);
     if (!emulated)

@@ -9,6 +9,7 @@ import numpy as np
 import timm
 import torch
 import torchvision
+from huggingface_hub import hf_hub_download
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from support import ROOT, ProgramTest
@@ -80,12 +81,22 @@ class Networks(ProgramTest):
         for name in ("resnet18", "resnet50"):
             self.assert_agrees(name, *self.published(name, f"{name}.a1_in1k"))
 
-    def test_mobilenet_gives_timms_probabilities(self):
-        self.assert_agrees("mobilenetv2", *self.with_random_weights(timm.create_model("mobilenetv2_100")))
+    def test_the_published_light_networks_give_timms_probabilities(self):
+        self.assert_agrees("mobilenetv2", *self.published("mobilenetv2", "mobilenetv2_100.ra_in1k"))
+        self.assert_agrees("efficientnet-b0", *self.published("efficientnet-b0", "efficientnet_b0.ra_in1k"))
+
+    def test_a_copy_in_the_hubs_own_cache_is_used(self):
+        self.published("mobilenetv2", "mobilenetv2_100.ra_in1k")
+        hf_hub_download("timm/mobilenetv2_100.ra_in1k", "model.safetensors", cache_dir=self.folder / "own/hub")
+        offline = {"HF_HUB_OFFLINE": "1", "XDG_CACHE_HOME": str(self.folder / "empty")}
+        job = ["new", "b.cfg", "--data=set", "--from=mobilenetv2"]
+        self.trainer(*job, environment={**offline, "HF_HOME": str(self.folder / "other")}, status=1)
+        self.trainer(*job, environment={**offline, "HF_HOME": str(self.folder / "own")})
 
     def test_torchvisions_names_are_read(self):
         self.assert_agrees("resnet18", *self.with_random_weights(torchvision.models.resnet18()))
         self.assert_agrees("mobilenetv2", *self.with_random_weights(torchvision.models.mobilenet_v2()))
+        self.assert_agrees("efficientnet-b0", *self.with_random_weights(torchvision.models.efficientnet_b0()))
 
     def test_a_large_picture_is_shrunk_as_pytorch_shrinks_it(self):
         model, weights = self.published("resnet18", "resnet18.a1_in1k")
@@ -103,6 +114,6 @@ class TwoCommands(ProgramTest):
                 (self.folder / "clothes" / split / str(label)).mkdir(parents=True, exist_ok=True)
                 Image.fromarray(grey).save(self.folder / "clothes" / split / str(label) / f"{index}.png")
         self.assert_says(
-            self.trainer("new", "a.cfg", "--data", "clothes").stdout, "timm/resnet18.a1_in1k", "Apache-2.0"
+            self.trainer("new", "a.cfg", "--data", "clothes").stdout, "timm/efficientnet_b0.ra_in1k", "Apache-2.0"
         )
         self.assertGreater(self.trainer_json("train", "a.cfg")["top1"], 0.7)

@@ -39,7 +39,7 @@ static void fuzz_cfg(const uint8_t *bytes, size_t size) {
         const Network *kept = engine.network;
         engine.network = network;
         if (runner_plan(&runner, &engine, (PlanRequest){true, hyper.batch, largest.h, largest.w, hyper.max_truths, 0}))
-            engine.backend->footprint(engine.device, &runner.plan);
+            engine.backend->footprint(engine.device, &runner.plan, 1);
         runner_free(&runner);
         engine.network = kept;
     }

@@ -80,8 +80,8 @@ static double ascent(BoxLoss kind, Rectangle p, Rectangle t, int part) {
 
 static Rectangle anchor_shape(const Scene *scene, int anchor) {
     const ReferenceHead *pass = scene->pass;
-    double width = scene->head->region ? pass->width : pass->network_width;
-    double height = scene->head->region ? pass->height : pass->network_height;
+    double width = scene->head->kind == HEAD_REGION ? pass->width : pass->network_width;
+    double height = scene->head->kind == HEAD_REGION ? pass->height : pass->network_height;
     return (Rectangle){{0, 0, scene->head->anchors[anchor][0] / width, scene->head->anchors[anchor][1] / height}};
 }
 
@@ -94,7 +94,7 @@ static Prediction predict(const Scene *scene, int row, int column, int slot) {
     p.in = pass->input + start;
     p.delta = pass->delta + start;
     p.box = anchor_shape(scene, p.anchor);
-    double s = head->region ? 1 : head->scale_x_y;
+    double s = head->kind == HEAD_REGION ? 1 : head->scale_x_y;
     for (int axis = X; axis <= Y; axis++) {
         p.offsets[axis] = s * (head->new_coords ? p.in[axis] : sigmoid(p.in[axis])) - (s - 1) / 2;
         p.box.v[axis] = axis == X ? (column + p.offsets[X]) / pass->width : (row + p.offsets[Y]) / pass->height;
@@ -106,7 +106,7 @@ static Prediction predict(const Scene *scene, int row, int column, int slot) {
 
 static double probability(const Head *head, const Prediction *p, int label) {
     double value = p->in[CLASSES + label], total = 0;
-    if (!head->region)
+    if (head->kind != HEAD_REGION)
         return head->new_coords ? value : sigmoid(value);
     for (int other = 0; other < head->classes; other++)
         total += exp(p->in[CLASSES + other]);
@@ -169,7 +169,7 @@ static void background(const Scene *scene, const Prediction *p) {
             nearest = &scene->truths[i];
             best = iou(p->box, rectangle(nearest->box));
         }
-    if (head->region) {
+    if (head->kind == HEAD_REGION) {
         p->delta[OBJECTNESS] = best > head->ignore_thresh ? 0 : -head->noobject_scale * o * o * (1 - o);
         Rectangle prior = anchor_shape(scene, p->anchor);
         prior.v[X] = (p->column + 0.5) / scene->pass->width;
@@ -193,7 +193,7 @@ static void place_truth(Scene *scene, const Truth *truth) {
     int column = (int)(truth->box.x * (double)scene->pass->width), best = 0;
     double fits[MAX_ANCHORS] = {0};
     for (int anchor = 0; anchor < head->anchor_count; anchor++) {
-        bool predicted = head->region && !head->bias_match;
+        bool predicted = head->kind == HEAD_REGION && !head->bias_match;
         Rectangle shape = predicted ? predict(scene, row, column, anchor).box : anchor_shape(scene, anchor);
         shape.v[X] = shape.v[Y] = 0;
         fits[anchor] = iou(shape, (Rectangle){{0, 0, truth->box.w, truth->box.h}});
@@ -201,9 +201,9 @@ static void place_truth(Scene *scene, const Truth *truth) {
     }
     for (int slot = 0; slot < head->mask_count; slot++) {
         Prediction p = predict(scene, row, column, slot);
-        if (head->region && p.anchor == best)
+        if (head->kind == HEAD_REGION && p.anchor == best)
             region_positive(scene, &p, truth);
-        if (!head->region && (p.anchor == best || fits[p.anchor] > head->iou_thresh)) {
+        if (head->kind != HEAD_REGION && (p.anchor == best || fits[p.anchor] > head->iou_thresh)) {
             yolo_positive(scene, &p, truth);
             scene->overlap_loss += 1 - (head->iou_loss == BOX_LOSS_GIOU ? giou : iou)(p.box, rectangle(truth->box));
             scene->positives++;
@@ -219,8 +219,8 @@ static double finish(const Head *head, double *delta, size_t slots) {
         for (int label = 0; label < head->classes; label++)
             wanted += delta[CLASSES + label] > 0;
         for (int part = X; part <= H; part++)
-            delta[part] /= !head->region && head->iou_thresh < 1 && wanted > 0 ? wanted : 1;
-        int first = head->region || head->iou_loss == BOX_LOSS_MSE ? X : OBJECTNESS;
+            delta[part] /= head->kind != HEAD_REGION && head->iou_thresh < 1 && wanted > 0 ? wanted : 1;
+        int first = head->kind == HEAD_REGION || head->iou_loss == BOX_LOSS_MSE ? X : OBJECTNESS;
         for (int part = first; part < CLASSES + head->classes; part++)
             squares += delta[part] * delta[part];
     }
@@ -244,7 +244,7 @@ double reference_head_delta(const ReferenceHead *pass) {
             place_truth(&scene, &scene.truths[i]);
     }
     double squares = finish(head, pass->delta, slots);
-    if (head->region || head->iou_loss == BOX_LOSS_MSE)
+    if (head->kind == HEAD_REGION || head->iou_loss == BOX_LOSS_MSE)
         return squares;
     return head->obj_normalizer * squares + head->iou_normalizer * scene.overlap_loss / fmax(1, scene.positives);
 }

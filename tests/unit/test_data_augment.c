@@ -83,6 +83,7 @@ static void boxes_follow_their_objects(void **state) {
         options.augmentation.resize = 1.5f;
         options.augmentation.letter_box = variant & 1;
         options.augmentation.mosaic = variant & 2;
+        options.augmentation.flip_vertical = variant != 0;
         Feed *feed = load_all(true, &options);
         int several = 0, on_right = 0;
         for (int i = 0; i < FEED_SAMPLES; i++) {
@@ -100,6 +101,23 @@ static void boxes_follow_their_objects(void **state) {
         assert_in_range(on_right, 60, 160);
         feed_close(feed);
     }
+}
+
+static void a_difficult_region_is_hidden_but_for_the_objects_in_it(void **state) {
+    (void)state;
+    write_target(40, 20, (Area){0, 0, 30, 20});
+    write_text("s/a/1.xml",
+               "<annotation><object><name>a</name><bndbox><xmin>0</xmin><ymin>0</ymin><xmax>10</xmax><ymax>10</ymax>"
+               "</bndbox></object><object><name>a</name><difficult>1</difficult><bndbox><xmin>0</xmin><ymin>0</ymin>"
+               "<xmax>20</xmax><ymax>20</ymax></bndbox></object></annotation>");
+    LoaderOptions options = plain_options(40, 20);
+    Feed *feed = load_all(true, &options);
+    Image image = feed_image(feed, 0);
+    assert_int_equal(feed->truth_counts[0], 1);
+    assert_int_equal(*pixel_at(&image, 5, 5), 255);
+    assert_in_range(*pixel_at(&image, 15, 15), 190, 192); // the image's mean
+    assert_int_equal(*pixel_at(&image, 25, 15), 255);
+    feed_close(feed);
 }
 
 static void unaugmented_boxes_keep_their_order_up_to_max(void **state) {
@@ -226,6 +244,7 @@ static void the_keys_in_force_are_listed(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(boxes_follow_their_objects),
+        scratch_test(a_difficult_region_is_hidden_but_for_the_objects_in_it),
         scratch_test(unaugmented_boxes_keep_their_order_up_to_max),
         scratch_test(a_mixed_targets_weights_match_its_pixels),
         scratch_test(zoom_aspect_and_angle_span_their_ranges),

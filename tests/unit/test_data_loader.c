@@ -118,8 +118,23 @@ static void threads_shards_and_the_cache_change_no_pixel(void **state) {
     (void)state;
     write_varied_set();
     LoaderOptions options = plain_options(24, 20);
-    options.augmentation =
-        (Augmentation){true, true, true, true, 0.1f, 1.5f, 1.5f, 1, 5, 20, 60, 0.75f, 0, 0.3f, 1.5f, 0.25f, true};
+    options.augmentation = (Augmentation){.flip = true,
+                                          .flip_vertical = true,
+                                          .mixup = true,
+                                          .cutmix = true,
+                                          .mosaic = true,
+                                          .hue = 0.1f,
+                                          .saturation = 1.5f,
+                                          .exposure = 1.5f,
+                                          .blur = 1,
+                                          .gaussian_noise = 5,
+                                          .min_crop = 20,
+                                          .max_crop = 60,
+                                          .aspect = 0.75f,
+                                          .jitter = 0.3f,
+                                          .resize = 1.5f,
+                                          .min_visible = 0.25f,
+                                          .letter_box = true};
     expect_same_samples(true, options);
     remove_label_files("s");
     expect_same_samples(false, options);

@@ -127,7 +127,11 @@ static Head random_yolo(Random *random) {
 }
 
 static Head random_region(Random *random) {
-    Head head = {.region = true, .classes = CLASSES, .anchor_count = ANCHORS, .mask_count = ANCHORS};
+    Head head = {.kind = HEAD_REGION,
+                 .traits.sizes_in_cells = true,
+                 .classes = CLASSES,
+                 .anchor_count = ANCHORS,
+                 .mask_count = ANCHORS};
     for (int i = 0; i < ANCHORS; i++) {
         head.mask[i] = i;
         head.anchors[i][0] = random_uniform(random, 0.4f, 3);

@@ -34,7 +34,12 @@ static void yolo_is_decoded(void **state) {
 
 static void region_and_new_coords_are_decoded(void **state) {
     (void)state;
-    Head head = {.region = true, .softmax = true, .classes = 2, .anchor_count = 1, .mask_count = 1};
+    Head head = {.kind = HEAD_REGION,
+                 .traits.sizes_in_cells = true,
+                 .softmax = true,
+                 .classes = 2,
+                 .anchor_count = 1,
+                 .mask_count = 1};
     head.anchors[0][0] = head.anchors[0][1] = 0.5f;
     const float logits[] = {0, 0, 0, 0, 0, 100, 100 + logf(3)};
     Detections found = {0};

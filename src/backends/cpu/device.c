@@ -208,14 +208,18 @@ static size_t need_of(const Program *program, int region) {
     return bytes[region];
 }
 
-static size_t footprint(Device *device, const Plan *plan) {
-    Program *program = measure(device, plan);
-    if (!program)
-        return plan->arena_bytes; // Preparing will report the lack of memory.
-    size_t bytes = 0;
+static size_t footprint(Device *device, const Plan *plans, int count) {
+    size_t most[REGION_COUNT] = {0}, bytes = 0;
+    for (const Plan *plan = plans; plan < plans + count; plan++) {
+        Program *program = measure(device, plan);
+        if (!program)
+            return plan->arena_bytes; // Preparing will report the lack of memory.
+        for (int i = 0; i < REGION_COUNT; i++)
+            most[i] = MAX(most[i], need_of(program, i));
+        free(program);
+    }
     for (int i = 0; i < REGION_COUNT; i++)
-        bytes += need_of(program, i);
-    free(program);
+        bytes += most[i];
     return bytes;
 }
 

@@ -151,7 +151,9 @@ static void anchors_backward(const Call *call) {
 }
 
 static void detect_backward(const Call *call) {
-    (call->node->operation.head->anchor_free ? yolox_backward : anchors_backward)(call);
+    static NodeKernel *const losses[HEAD_KINDS] = {
+        [HEAD_YOLO] = anchors_backward, [HEAD_REGION] = anchors_backward, [HEAD_YOLOX] = yolox_backward};
+    losses[call->node->operation.head->kind](call);
 }
 
 const OpKernels head_kernels[] = {{OP_SOFTMAX, classes_forward, classes_backward},

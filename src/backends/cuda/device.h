@@ -160,7 +160,7 @@ bool write_tensor(Device *device, const Tensor *tensor, const float *values);
 bool read_loss_scale(Device *device, float *scale);
 
 // program.c
-size_t program_footprint(Device *device, const Plan *plan);
+size_t program_footprint(Device *device, const Plan *plans, int count);
 Program *prepare_program(Device *device, const Plan *plan);
 void release_program(Device *device, Program *program);
 

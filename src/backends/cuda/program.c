@@ -66,24 +66,51 @@ static Needs measure(const Device *device, const Plan *plan, NodeState *states) 
     return needs;
 }
 
-size_t program_footprint(Device *device, const Plan *plan) {
-    Needs needs = measure(device, plan, NULL);
-    return plan->arena_bytes + SLOT_COUNT * batch_bytes(plan) + needs.tables + needs.filters + needs.scratch +
-           needs.workspace + needs.readback;
+enum { SHARED_BUFFERS = 5 + SLOT_COUNT };
+
+// All programs share these buffers, and each is as large as the largest claim on it.
+typedef struct {
+    struct {
+        Buffer *buffer;
+        size_t bytes;
+    } on[SHARED_BUFFERS];
+} Claims;
+
+// The estimate and the allocation both go by this list.
+static Claims claims_of(Device *device, const Plan *plan, Needs needs) {
+    Claims claims = {{{&device->arena, plan->arena_bytes},
+                      {&device->filters, needs.filters},
+                      {&device->scratch, needs.scratch},
+                      {&device->workspace, needs.workspace},
+                      {&device->readback, needs.readback}}};
+    for (int slot = 0, i = SHARED_BUFFERS - SLOT_COUNT; slot < SLOT_COUNT; slot++, i++)
+        claims.on[i].buffer = &device->slots[slot].uploaded, claims.on[i].bytes = batch_bytes(plan);
+    return claims;
+}
+
+size_t program_footprint(Device *device, const Plan *plans, int count) {
+    size_t most[SHARED_BUFFERS] = {0}, bytes = 0;
+    for (const Plan *plan = plans; plan < plans + count; plan++) {
+        Needs needs = measure(device, plan, NULL);
+        Claims claims = claims_of(device, plan, needs);
+        bytes += needs.tables;
+        for (int i = 0; i < SHARED_BUFFERS; i++)
+            most[i] = MAX(most[i], claims.on[i].bytes);
+    }
+    for (int i = 0; i < SHARED_BUFFERS; i++)
+        bytes += most[i];
+    return bytes;
 }
 
 static bool take_memory(Device *device, Program *program) {
-    const Plan *plan = program->plan;
-    Needs needs = measure(device, plan, program->nodes);
+    Needs needs = measure(device, program->plan, program->nodes);
+    Claims claims = claims_of(device, program->plan, needs);
     device->filters_owner = NULL;
-    bool ok = grow_buffer(device, &device->arena, plan->arena_bytes) &&
-              grow_buffer(device, &device->filters, needs.filters) &&
-              grow_buffer(device, &device->scratch, needs.scratch) &&
-              grow_buffer(device, &device->workspace, needs.workspace) &&
-              grow_buffer(device, &device->readback, needs.readback);
-    for (int slot = 0; slot < SLOT_COUNT; slot++)
-        ok = ok && grow_buffer(device, &device->slots[slot].uploaded, batch_bytes(plan)) &&
-             grow_pinned_buffer(device, &device->slots[slot].pinned, batch_bytes(plan));
+    bool ok = true;
+    for (int i = 0; ok && i < SHARED_BUFFERS; i++)
+        ok = grow_buffer(device, claims.on[i].buffer, claims.on[i].bytes);
+    for (int slot = 0; ok && slot < SLOT_COUNT; slot++)
+        ok = grow_pinned_buffer(device, &device->slots[slot].pinned, batch_bytes(program->plan));
     return ok && CUDA(cudaMalloc((void **)&program->tables, needs.tables));
 }
 

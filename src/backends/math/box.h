@@ -82,7 +82,7 @@ SHARED float head_logistic(const Head *head, float value) {
 // The size of one of all the head's anchors, as fractions of the image.
 SHARED Box anchor_box(const HeadInput *input, int anchor) {
     const Head *head = input->head;
-    bool in_cells = head->region || head->anchor_free;
+    bool in_cells = head->traits.sizes_in_cells;
     Box box = {0, 0, head->anchors[anchor][0] / (float)(in_cells ? input->width : input->network_width),
                head->anchors[anchor][1] / (float)(in_cells ? input->height : input->network_height)};
     return box;
@@ -90,8 +90,8 @@ SHARED Box anchor_box(const HeadInput *input, int anchor) {
 
 // A centre's place in its cell.
 SHARED float cell_offset(const Head *head, float value) {
-    float scale = head->region ? 1 : head->scale_x_y;
-    return head->anchor_free ? value : scale * head_logistic(head, value) - (scale - 1) / 2;
+    float scale = head->kind == HEAD_REGION ? 1 : head->scale_x_y;
+    return head->traits.cell_is_anchor ? value : scale * head_logistic(head, value) - (scale - 1) / 2;
 }
 
 // A side as a multiple of its anchor's.
@@ -118,7 +118,7 @@ typedef struct {
 
 SHARED ClassScale class_scale_of(const Head *head, const float *values) {
     ClassScale scale = {values[SLOT_CLASSES], 0};
-    if (head->region && head->softmax) {
+    if (head->kind == HEAD_REGION && head->softmax) {
         for (int label = 1; label < head->classes; label++)
             scale.largest = greater(scale.largest, values[SLOT_CLASSES + label]);
         for (int label = 0; label < head->classes; label++)
@@ -129,7 +129,7 @@ SHARED ClassScale class_scale_of(const Head *head, const float *values) {
 
 SHARED float class_probability(const Head *head, const float *values, ClassScale scale, int label) {
     float value = values[SLOT_CLASSES + label];
-    if (head->region)
+    if (head->kind == HEAD_REGION)
         return head->softmax ? expf(value - scale.largest) / scale.total : value;
     return head_logistic(head, value);
 }

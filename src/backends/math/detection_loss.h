@@ -35,7 +35,7 @@ SHARED LossSums add_loss_sums(LossSums a, LossSums b) {
 
 // A pass's share of the update's loss: the sum over passes, divided by the update's images, is darknet's logged figure.
 SHARED float detection_loss(const Head *head, LossSums sums) {
-    if (head->region || head->iou_loss == BOX_LOSS_MSE)
+    if (head->kind == HEAD_REGION || head->iou_loss == BOX_LOSS_MSE)
         return sums.squares;
     float overlap_loss = sums.positives > 0 ? sums.overlap_loss / sums.positives : 0;
     return head->obj_normalizer * sums.squares + head->iou_normalizer * overlap_loss;
@@ -79,7 +79,7 @@ SHARED float best_overlap(const Slot *slot, int *nearest) {
 // How well an anchor suits a truth in this cell. Without bias_match, a region compares the shape that it predicts.
 SHARED float anchor_fit(const Slot *slot, int anchor, Box truth) {
     const HeadInput *input = &slot->image->input;
-    bool predicted = slot->head->region && !slot->head->bias_match;
+    bool predicted = slot->head->kind == HEAD_REGION && !slot->head->bias_match;
     Box shape = predicted ? decode_box(input, slot->cell, anchor) : anchor_box(input, anchor);
     return shape_iou(shape.w, shape.h, truth.w, truth.h);
 }
@@ -89,7 +89,7 @@ SHARED bool slot_takes(const Slot *slot, Box truth) {
         return false;
     int own = slot->head->mask[slot->index];
     float fit = anchor_fit(slot, own, truth);
-    if (!slot->head->region && slot->head->iou_thresh < 1 && fit > slot->head->iou_thresh)
+    if (slot->head->kind != HEAD_REGION && slot->head->iou_thresh < 1 && fit > slot->head->iou_thresh)
         return true;
     // Of equally good anchors, the first wins.
     for (int anchor = 0; anchor < slot->head->anchor_count; anchor++) {
@@ -279,5 +279,5 @@ SHARED LossSums detection_delta(const HeadImage *image, int cell, int index) {
     for (int i = 0; i < size; i++)
         delta[i] = 0;
     Slot slot = {image, head, cell, cell / width, cell % width, index, slot_values(&image->input, cell, index), delta};
-    return head->region ? region_delta(&slot) : yolo_delta(&slot);
+    return head->kind == HEAD_REGION ? region_delta(&slot) : yolo_delta(&slot);
 }

@@ -8,10 +8,20 @@ enum { MAX_ANCHORS = 32, MAX_LEVELS = 5, MAX_COUNTED_CLASSES = 2048 };
 typedef enum { BOX_LOSS_MSE, BOX_LOSS_IOU, BOX_LOSS_GIOU, BOX_LOSS_DIOU, BOX_LOSS_CIOU } BoxLoss;
 typedef enum { NMS_DEFAULT, NMS_GREEDY, NMS_DIOU } NmsKind;
 
+typedef enum { HEAD_YOLO, HEAD_REGION, HEAD_YOLOX, HEAD_KINDS } HeadKind;
+
+// What the code outside a head's own arithmetic must know of its kind. model/heads.c has a row for each.
+typedef struct {
+    bool cell_is_anchor;   // It has one slot and no anchors, and the box's centre is not squashed.
+    bool sizes_in_cells;   // and not in pixels of the network
+    bool has_class_branch; // A layer of its own gives the classes, as the last part of a route.
+    bool joins_levels;     // All heads of this kind share one loss.
+} HeadTraits;
+
 // Each cell's channels are, for each masked anchor: tx, ty, tw, th, objectness, then the classes.
 typedef struct {
-    bool region;
-    bool anchor_free; // [yolox]. It has one slot, whose "anchor" is its cell.
+    HeadKind kind;
+    HeadTraits traits;
     int classes;
     int anchor_count, mask_count;  // A region's mask is all its anchors.
     float anchors[MAX_ANCHORS][2]; // width and height: network pixels for yolo, grid cells for region

@@ -13,7 +13,8 @@ typedef enum {
     RANDOM_LAYER,
     RANDOM_INPUT_SIZE,
     RANDOM_SYNTHETIC,
-    RANDOM_ANCHORS
+    RANDOM_ANCHORS,
+    RANDOM_CHANGES
 } RandomPurpose;
 
 typedef struct {

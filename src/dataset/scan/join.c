@@ -103,7 +103,7 @@ static bool find_image(Joiner *joiner, int file, const char *meant, bool is_side
     best[0] = best[1] = -1;
     if (!open_scope(joiner, key))
         return false;
-    for (int i = 0; i < 1 + (names[1] != names[0]) && best[0] < 0; i++)
+    for (int i = 0; joiner->links && i < 1 + (names[1] != names[0]) && best[0] < 0; i++)
         EACH_LINK(link, joiner, stem_hash(key, names[i])) {
             int image = joiner->links[link].item;
             int64_t fit = fit_of(joiner->scan, file, meant, is_sidecar, key, image);

@@ -3,21 +3,35 @@
 
 #include "backends/cpu/kernels/vector.h"
 
-// e^x = 2^n e^r with |r| <= ln(2) / 2, where the Taylor series to r^7 is good to fp32's last place.
-INLINE Vector exponential(Vector x) {
-    const float rounder = 12582912.0f; // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+// e^x = 2^n 2^r with |r| <= 1/2. The polynomial is fitted to 2^r there, and is good to fp32's last places.
+typedef struct {
+    Vector whole, fraction;
+} Power;
+
+// `sign` is a constant: 1 for e^x, and -1 for e^-x.
+INLINE Power power_of_e(Vector x, float sign) {
+    const float rounder = 12582912.0f + 127; // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
     x = maximum(splat(-87), minimum(splat(87), x));
-    Vector shifted = x * 1.44269504f + rounder, n = shifted - rounder;
-    Vector r = x - n * 0.693359375f + n * 2.12194440e-4f;
-    Vector square = r * r; // Terms go in pairs, since one long chain would leave the multipliers waiting.
-    Vector high = (r * (1.0f / 5040) + 1.0f / 720) * square + (r * (1.0f / 120) + 1.0f / 24);
-    Vector series = (high * square + (r * (1.0f / 6) + 0.5f)) * square + r + 1;
+    Vector shifted = x * (sign * 1.44269504f) + rounder, r = x * (sign * 1.44269504f) + (rounder - shifted);
+    Vector series = (r * 0.00132647272f + 0.00967151281f) * r + 0.0555073374f;
+    series = ((series * r + 0.240222421f) * r + 0.693146978f) * r + 1;
     typedef uint32_t Bits __attribute__((vector_size(sizeof(Vector))));
-    return series * (Vector)(((Bits)shifted + 127) << 23);
+    return (Power){(Vector)((Bits)shifted << 23), series};
+}
+
+INLINE Vector exponential(Vector x) {
+    Power power = power_of_e(x, 1);
+    return power.whole * power.fraction;
+}
+
+// `top` times the logistic of x.
+INLINE Vector gated(Vector top, Vector x) {
+    Power power = power_of_e(x, -1);
+    return top / (power.whole * power.fraction + 1);
 }
 
 INLINE Vector logistic_vector(Vector x) {
-    return 1 / (1 + exponential(-x));
+    return gated(splat(1), x);
 }
 
 INLINE Vector clamp(Vector x, float low, float high) {
@@ -48,7 +62,7 @@ INLINE Vector gelu_share(Vector x) {
 INLINE Vector value_of(Activation kind, Vector x) {
     switch (kind) {
     case ACTIVATION_LOGISTIC: return logistic_vector(x);
-    case ACTIVATION_SWISH: return x * logistic_vector(x);
+    case ACTIVATION_SWISH: return gated(x, x);
     case ACTIVATION_MISH: {
         Vector e = exponential(minimum(splat(20), x)), n = e * (e + 2);
         return x * (n / (n + 2));

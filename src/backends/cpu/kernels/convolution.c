@@ -10,16 +10,17 @@ static const Method *method_for(const Call *call) {
     return &direct_method;
 }
 
-// The consumer applies the activation a second time in backward, which only a rectifier makes cheap enough.
+// The consumer applies the activation a second time in backward, which costs less than the trips to memory.
 static bool leaves_epilogue(const Call *producer, const Call *consumer) {
-    if (!producer || !consumer || !epilogue_streams(producer) || !is_rectifier(producer->node->operation.activation))
+    if (!producer || !consumer || !epilogue_streams(producer))
         return false;
     const Operation *next = &consumer->node->operation;
+    bool rectifies = is_rectifier(producer->node->operation.activation);
     if (next->op != OP_CONVOLUTION)
-        return next->op == OP_SHORTCUT && is_rectifier(next->activation);
+        return rectifies && next->op == OP_SHORTCUT && is_rectifier(next->activation);
     const Method *method = method_for(consumer);
     // Past this width both layers run the same build, and so agree on the method.
-    return method->streamed_backward || (method->takes_producer && producer->raw.c > MOST_NARROW_CHANNELS);
+    return method->streamed_backward || (rectifies && method->takes_producer && producer->raw.c > MOST_NARROW_CHANNELS);
 }
 
 Call with_streamed_neighbours(const Call *call) {
@@ -33,8 +34,8 @@ static void convolution_forward(const Call *planned) {
     Call call = with_streamed_neighbours(planned);
     const Node *node = call.node;
     const Method *method = method_for(&call);
-    call.finishes =
-        method->can_finish && !node->has_backward && !node->pool && is_rectifier(node->operation.activation);
+    call.finishes = method->can_finish && !node->has_backward && !node->pool &&
+                    (!method->takes_producer || is_rectifier(node->operation.activation));
     if (call.finishes) {
         find_gains(&call, &(ChannelSums){0});
         call.raw = call.out;

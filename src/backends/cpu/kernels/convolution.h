@@ -23,7 +23,9 @@ typedef struct {
     ChannelSums (*streamed_backward)(const Call *call); // It returns the producer's sums.
     bool streams_pool;                                  // It does so through a fused pool too.
     bool can_finish;                                    // See Call.finishes.
-    bool takes_producer; // It does not stream, and yet applies its producer's epilogue, and gives that one's deltas.
+    // It does not stream, and yet applies its producer's epilogue, and gives that one's deltas. It does this, and
+    // finishes, in its registers, where only a rectifier has room.
+    bool takes_producer;
 } Method;
 
 // Keeps a neighbour only where the earlier of the two leaves its epilogue to the later.

@@ -6,12 +6,7 @@
 
 // A vector of the source's channels, with zeros where it has none.
 INLINE Vector load_source(const float *source, int channel, int shared) {
-    if (channel + LANES <= shared)
-        return load(source + channel);
-    Vector value = {0};
-    for (int i = 0; channel + i < shared; i++)
-        value[i] = source[channel + i];
-    return value;
+    return channel < shared ? first_lanes(load(source + channel), shared - channel) : splat(0);
 }
 
 // If `fused`, the producer's epilogue is applied on the way, and backward adds to the producer's sums.
@@ -113,13 +108,16 @@ static void shortcut_backward(const Call *call) {
         give_parameter_deltas(job.call.producer, &job.sums);
 }
 
-INLINE void multiply_row(const Call *call, int image, int y, bool backward) {
+INLINE void multiply_row(const Call *shared, int image, int y, bool backward) {
+    const Call own = *shared, *call = &own; // The compiler knows that no store can change a local copy.
     const Map *gate = &call->in[0];
     Activation kind = call->node->operation.activation;
     bool rectifier = is_rectifier(kind), per_image = gate->h * gate->w == 1, per_pixel = gate->c < call->out.c;
+    bool adds[] = {call->node->in[0].add, call->node->in[1].add};
     for (int x = 0, at = (image * call->out.h + y) * call->out.w; x < call->out.w; x++, at++) {
         int gate_at = per_image ? image : at;
-        bool add_to_gate = call->node->in[0].add || (per_image && (x > 0 || y > 0));
+        bool add_to_gate = adds[0] || (per_image && (x > 0 || y > 0));
+        Vector total = {0};
         for (int channel = 0; channel < call->out.c; channel += LANES) {
             int count = call->out.c - channel;
             Vector factor = per_pixel ? splat(*pixel(gate, gate_at)) : load(pixel(gate, gate_at) + channel);
@@ -132,12 +130,14 @@ INLINE void multiply_row(const Call *call, int image, int y, bool backward) {
                 through_activation(kind, rectifier, factor * value, load(pixel(&call->out_delta, at) + channel));
             if (call->in_delta[0].n && !per_pixel)
                 store_or_add(pixel(&call->in_delta[0], gate_at) + channel, delta * value, count, add_to_gate);
-            for (int i = 0; call->in_delta[0].n && per_pixel && i < MIN(count, LANES); i++) {
-                float *to = pixel(&call->in_delta[0], gate_at);
-                *to = delta[i] * value[i] + (add_to_gate || channel + i > 0 ? *to : 0);
-            }
+            if (per_pixel)
+                total += first_lanes(delta * value, count);
             if (call->in_delta[1].n)
-                store_or_add(pixel(&call->in_delta[1], at) + channel, delta * factor, count, call->node->in[1].add);
+                store_or_add(pixel(&call->in_delta[1], at) + channel, delta * factor, count, adds[1]);
+        }
+        for (int i = 0; backward && per_pixel && call->in_delta[0].n && i < LANES; i++) {
+            float *to = pixel(&call->in_delta[0], gate_at);
+            *to = total[i] + (add_to_gate || i > 0 ? *to : 0);
         }
     }
 }

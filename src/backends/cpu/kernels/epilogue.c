@@ -70,6 +70,7 @@ typedef struct {
     Destination to;
     float *sums;
     size_t sums_stride;
+    Range channels; // all of them, if it is empty
 } Stretch;
 
 // Some neighbouring pixels of a stretch, which stay in cache while each vector of channels goes through them.
@@ -102,7 +103,8 @@ INLINE void pool_vector(const Stretch *stretch, Run *run, Channels *channels, St
 }
 
 INLINE void run_vector(const Stretch *stretch, Run *run, Channels *channels, Stage stage, bool rectifier, int at) {
-    float *raw = run->raw + at, *out = run->out + at, *to = run->to + at / LANES * stretch->to.vector_stride;
+    float *raw = run->raw + at, *out = run->out + at,
+          *to = run->to + at / LANES * stretch->to.vector_stride + at % LANES;
     const size_t raw_stride = run->raw_stride, out_stride = run->out_stride, to_stride = stretch->to.pixel_stride;
     const float *first_ahead = run->raw + run->ahead,
                 *second_ahead = (stage == STAGE_FORWARD ? run->to : run->out) + run->ahead;
@@ -127,6 +129,24 @@ INLINE void run_vector(const Stretch *stretch, Run *run, Channels *channels, Sta
         run_pixel(channels, stage, false, rectifier, &raw, out, &to);
 }
 
+// The other activations choose their code once for a run, and not for each vector.
+INLINE void run_rare_vector(const Stretch *stretch, Run *run, Channels *channels, Stage stage, int at) {
+    const size_t raw_stride = run->raw_stride, out_stride = run->out_stride, to_stride = stretch->to.pixel_stride;
+    const Activation wanted = channels->kind;
+    float *raw = run->raw + at, *out = run->out + at,
+          *to = run->to + at / LANES * stretch->to.vector_stride + at % LANES;
+    const float *first_ahead = run->raw + run->ahead,
+                *second_ahead = (stage == STAGE_FORWARD ? run->to : run->out) + run->ahead;
+    run->ahead += run->count * LANES;
+    UNROLLED_FOR (Activation kind = ACTIVATION_RELIE + 1; kind < ACTIVATION_COUNT; kind++)
+        for (int i = 0; kind == wanted && i < run->count; i++, raw += raw_stride, out += out_stride, to += to_stride) {
+            __builtin_prefetch(first_ahead + i * LANES);
+            __builtin_prefetch(second_ahead + i * LANES);
+            channels->kind = kind;
+            run_pixel(channels, stage, false, false, &raw, out, &to);
+        }
+}
+
 INLINE void run_channels(const Stretch *stretch, Run *run, const Coefficients *of, const float *biases, Stage stage,
                          bool pool, bool rectifier, Activation kind, int at, int count) {
     Channels channels = {kind, count, 0 - load(of->means + at), load(of->gains + at), .bias = load(biases + at)};
@@ -134,6 +154,8 @@ INLINE void run_channels(const Stretch *stretch, Run *run, const Coefficients *o
         channels.tilt = load(of->tilts + at), channels.shift = load(of->shifts + at);
     if (pool)
         pool_vector(stretch, run, &channels, stage, rectifier, at);
+    else if (!rectifier && stage != STAGE_NORM_BACKWARD && !__builtin_constant_p(kind))
+        run_rare_vector(stretch, run, &channels, stage, at);
     else
         run_vector(stretch, run, &channels, stage, rectifier, at);
     if (stage == STAGE_BIAS_BACKWARD || stage == STAGE_NORM_SUMS)
@@ -147,8 +169,9 @@ INLINE void run_rows(const Stretch *shared, Stage stage, bool pool, bool rectifi
     const Map raw = stretch.call->raw, out = stage == STAGE_FORWARD ? stretch.call->out : stretch.call->out_delta;
     const Coefficients coefficients = coefficients_of(stretch.call);
     const float *biases = stretch.call->parameters.biases;
+    const Range channels = stretch.channels.count ? stretch.channels : (Range){0, raw.c, raw.c};
     int width = pool ? out.w : stretch.pixels.count;
-    int longest = MAX(RUN_FLOATS / (pool ? 2 : 1) / raw.c / UNROLLED, pool ? 1 : 2) * UNROLLED;
+    int longest = MAX(RUN_FLOATS / (pool ? 2 : 1) / channels.count / UNROLLED, pool ? 1 : 2) * UNROLLED;
     int whole = pool ? raw.w / 2 : width; // A pool's last pixel may have one column.
     bool widens = pool && stage != STAGE_FORWARD;
     Run run = {.raw_stride = raw.stride, .out_stride = out.stride};
@@ -162,18 +185,18 @@ INLINE void run_rows(const Stretch *shared, Stage stage, bool pool, bool rectifi
             run.count = run.right ? MIN(longest, whole - x) : 1, run.ahead = run.count * (ptrdiff_t)raw.stride;
             run.raw = raw_row + (size_t)x * (pool ? 2 : 1) * raw.stride, run.out = pixel(&out, first + x);
             run.to = to_row + (size_t)x * (widens ? 2 : 1) * stretch.to.pixel_stride;
-            int at = 0;
-            for (; at + LANES <= raw.c; at += LANES)
+            int at = channels.first;
+            for (; at + LANES <= channels.end; at += LANES)
                 run_channels(&stretch, &run, &coefficients, biases, stage, pool, rectifier, kind, at, LANES);
-            if (at < raw.c)
-                run_channels(&stretch, &run, &coefficients, biases, stage, pool, rectifier, kind, at, raw.c - at);
+            if (at < channels.end)
+                run_channels(&stretch, &run, &coefficients, biases, stage, pool, rectifier, kind, at,
+                             channels.end - at);
         }
         to_row += (size_t)(widens ? (1 + run.down) * raw.w : width) * stretch.to.pixel_stride;
     }
 }
 
-// Swish, mish and relu6 get copies of their own: beside the other activations' calls, their constants would leave the
-// registers.
+// Swish, mish and relu6 get copies of their own, whose constants stay in the registers from one run to the next.
 INLINE void run_stage(const Stretch *stretch, Stage stage) {
     Activation kind = stretch->call->node->operation.activation;
     bool rectifier = is_rectifier(kind), activates = stage != STAGE_NORM_BACKWARD;
@@ -247,15 +270,9 @@ void epilogue_delta(const Call *call) {
 void take_products(const Call *call, const ChannelSums *sums, int row, Range pixels, Range channels, bool add) {
     if (!call->finishes) {
         add_to_sums(sums, row, &call->raw, pixels, channels, add);
-        return;
-    }
-    const Map out = call->out;
-    const Finishes finishes = finishes_of(call);
-    for (int at = channels.first; at < channels.end; at += LANES) {
-        Finish finish = finish_at(&finishes, at);
-        float *value = pixel(&out, pixels.first) + at;
-        for (int left = pixels.count; left > 0; left--, value += out.stride)
-            store_part(value, finished(&finish, load(value)), channels.end - at);
+    } else {
+        Destination to = {pixel(&call->out, pixels.first), call->out.stride, LANES};
+        run_stretch(&(Stretch){call, pixels, to, .channels = channels}, STAGE_FORWARD);
     }
 }
 

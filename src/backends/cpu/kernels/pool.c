@@ -26,8 +26,93 @@ static void maxpool_row(const Call *call, int image, int y) {
     }
 }
 
+// One vector of channels along a row or a column.
+typedef struct {
+    float *start;
+    size_t step;
+} Line;
+
+typedef struct {
+    int length, count, stride, size, pad; // of the inputs, of the outputs, and of the window
+} Slide;
+
+INLINE void line_maxima(Slide slide, Line in, Line out, int channels) {
+    for (int i = 0; i < slide.count; i++) {
+        Range window = covered(i, slide.stride, slide.size, slide.pad, slide.length);
+        Vector best = load(in.start + window.first * in.step);
+        for (int j = window.first + 1; j < window.end; j++)
+            best = maximum(load(in.start + j * in.step), best);
+        store_part(out.start + i * out.step, best, channels);
+    }
+}
+
+// Adds whole vectors to `in_delta`.
+INLINE void line_deltas(Slide slide, Line in, Line out, Line out_delta, Line in_delta) {
+    for (int i = 0; i < slide.count; i++) {
+        Range window = covered(i, slide.stride, slide.size, slide.pad, slide.length);
+        Vector best = load(out.start + i * out.step);
+        Mask unclaimed = (Mask)load(out_delta.start + i * out_delta.step);
+        for (int j = window.first; j < window.end; j++) {
+            Mask wins = load(in.start + j * in.step) == best;
+            store_or_add(in_delta.start + j * in_delta.step, (Vector)(unclaimed & wins), LANES, true);
+            unclaimed &= ~wins;
+        }
+    }
+}
+
+typedef struct {
+    const Call *call;
+    bool backward;
+    Scratch scratch;
+} LargePool;
+
+// Takes the maxima along the rows, and then of those down the columns. The first maximum in reading order still wins.
+static void large_pool_task(void *context, int task, int worker) {
+    const LargePool *job = context;
+    const Call call = *job->call;
+    const Window *window = &call.node->operation.window;
+    const Map in = call.in[0], out = call.out, in_delta = call.in_delta[0], out_delta = call.out_delta;
+    const Slide across = {in.w, out.w, window->stride_x, window->size_x, window->pad},
+                down = {in.h, out.h, window->stride_y, window->size_y, window->pad};
+    int image = task / divide_up(in.c, LANES), channel = task % divide_up(in.c, LANES) * LANES;
+    size_t row = (size_t)out.w * LANES;
+    float *maxima = scratch_of(job->scratch, worker), *deltas = maxima + in.h * row, *sums = deltas + in.h * row;
+#define ROW(map, y) ((Line){pixel_at(&(map), image, y, 0) + channel, (map).stride})
+#define COLUMN(map, x) ((Line){pixel_at(&(map), image, 0, x) + channel, (map).w * (map).stride})
+    for (int y = 0; y < in.h; y++)
+        line_maxima(across, ROW(in, y), (Line){maxima + y * row, LANES}, LANES);
+    if (!job->backward) {
+        for (int x = 0; x < out.w; x++)
+            line_maxima(down, (Line){maxima + x * LANES, row}, COLUMN(out, x), in.c - channel);
+        return;
+    }
+    memset(deltas, 0, in.h * row * sizeof *deltas);
+    for (int x = 0; x < out.w; x++)
+        line_deltas(down, (Line){maxima + x * LANES, row}, COLUMN(out, x), COLUMN(out_delta, x),
+                    (Line){deltas + x * LANES, row});
+    for (int y = 0; y < in.h; y++) {
+        zero_vectors(sums, in.w * LANES);
+        line_deltas(across, ROW(in, y), (Line){maxima + y * row, LANES}, (Line){deltas + y * row, LANES},
+                    (Line){sums, LANES});
+        for (int x = 0; x < in.w; x++)
+            store_or_add(pixel_at(&in_delta, image, y, x) + channel, load(sums + x * LANES), in.c - channel,
+                         call.node->in[0].add);
+    }
+}
+
+static bool ran_as_large_pool(const Call *call, bool backward) {
+    const Window *window = &call->node->operation.window;
+    if (window->size_x <= 3 * window->stride_x)
+        return false;
+    size_t vectors = (size_t)2 * call->in[0].h * call->out.w + call->in[0].w;
+    LargePool job = {call, backward, take_scratch(call->workspace, vectors * LANES)};
+    launch(call->workspace, "large maxpool", call->out.n * divide_up(call->out.c, LANES), large_pool_task, &job);
+    return true;
+}
+
 static void maxpool_forward(const Call *call) {
-    for_each_row(call, "maxpool", &call->out, false, maxpool_row);
+    if (!ran_as_large_pool(call, false))
+        for_each_row(call, "maxpool", &call->out, false, maxpool_row);
 }
 
 // The delta goes to the first input that equals the maximum, so no index was kept.
@@ -91,7 +176,8 @@ static void maxpool_backward(const Call *call) {
         for_each_row(call, "maxpool delta", &call->out, false, halving_delta_row);
         return;
     }
-    for_each_row(call, "maxpool delta", &call->out, window->size_y > window->stride_y, maxpool_delta_row);
+    if (!ran_as_large_pool(call, true))
+        for_each_row(call, "maxpool delta", &call->out, window->size_y > window->stride_y, maxpool_delta_row);
 }
 
 static void avgpool_row(const Call *call, int image, int y) {

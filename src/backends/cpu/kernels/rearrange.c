@@ -70,16 +70,19 @@ static void dropout_row(const Call *call, const Movement *movement, int image, i
     }
 }
 
-static void reorg_row(const Movement *movement, int image, int y) {
-    const Map *in = &movement->in, *out = &movement->out;
-    for (int x = 0; x < out->w; x++)
-        for (int channel = 0; channel < out->c; channel++) {
-            Position at = reorg_source((Position){y, x, channel}, in->h, in->w, in->c, in->w / out->w);
-            float *source = pixel_at(in, image, at.y, at.x) + at.c, *result = pixel_at(out, image, y, x) + channel;
-            if (movement->backward)
-                *source = *result + (movement->add ? *source : 0);
-            else
-                *result = *source;
+// Takes the row in all the images, because a value's place costs more to find than the value does to move.
+static void reorg_row(const Movement *movement, int y) {
+    const Map in = movement->in, out = movement->out;
+    const size_t in_step = (size_t)in.h * in.w * in.stride, out_step = (size_t)out.h * out.w * out.stride;
+    for (int channel = 0; channel < out.c; channel++)
+        for (int x = 0; x < out.w; x++) {
+            Position at = reorg_source((Position){y, x, channel}, in.h, in.w, in.c, in.w / out.w);
+            float *source = pixel_at(&in, 0, at.y, at.x) + at.c, *result = pixel_at(&out, 0, y, x) + channel;
+            for (int image = 0; image < out.n; image++, source += in_step, result += out_step)
+                if (movement->backward)
+                    *source = *result + (movement->add ? *source : 0);
+                else
+                    *result = *source;
         }
 }
 
@@ -110,7 +113,7 @@ static void upsample_row(const Call *call, const Movement *movement, int image, 
 static void move_row(const Call *call, const Movement *movement, int image, int y) {
     switch (call->node->operation.op) {
     case OP_DROPOUT: dropout_row(call, movement, image, y); break;
-    case OP_REORG: reorg_row(movement, image, y); break;
+    case OP_REORG: reorg_row(movement, y); break;
     case OP_CROP: crop_row(call, movement, image, y); break;
     default: upsample_row(call, movement, image, y); break;
     }
@@ -124,16 +127,18 @@ static void move_backward_row(const Call *call, int image, int y) {
     move_row(call, &(Movement){call->in_delta[0], call->out_delta, true, call->node->in[0].add}, image, y);
 }
 
-static const Map *shorter_of(const Call *call) {
-    return call->in[0].h < call->out.h ? &call->in[0] : &call->out;
+static Map rows_to_move(const Call *call) {
+    Map rows = call->in[0].h < call->out.h ? call->in[0] : call->out;
+    rows.n = call->node->operation.op == OP_REORG ? 1 : rows.n;
+    return rows;
 }
 
 static void move_forward(const Call *call) {
-    for_each_row(call, "move", shorter_of(call), false, move_forward_row);
+    for_each_row(call, "move", (Map[]){rows_to_move(call)}, false, move_forward_row);
 }
 
 static void move_backward(const Call *call) {
-    for_each_row(call, "move delta", shorter_of(call), false, move_backward_row);
+    for_each_row(call, "move delta", (Map[]){rows_to_move(call)}, false, move_backward_row);
 }
 
 // A [batchnorm] layer is an epilogue whose `raw` is a copy of its input.

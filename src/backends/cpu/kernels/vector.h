@@ -123,6 +123,14 @@ INLINE Vector choose(Mask mask, Vector yes, Vector no) {
 #endif
 }
 
+// The other lanes become zero.
+INLINE Vector first_lanes(Vector value, int count) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    Mask lanes;
+    memcpy(&lanes, numbers, sizeof lanes);
+    return __builtin_expect(count >= LANES, 1) ? value : (Vector)((Mask)value & (lanes < count));
+}
+
 // Lane i gets lane `lanes[i]` of the value, which is in the same half of it. Crossing halves is slow on AMD's AVX2.
 INLINE Vector permute(Vector value, Mask lanes) {
 #if defined(__AVX512F__)
