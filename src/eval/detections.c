@@ -99,7 +99,7 @@ static int by_class(const void *left, const void *right) {
 
 static bool overlaps(const Head *head, Box a, Box b, float threshold) {
     float iou = box_iou(a, b);
-    if (iou <= threshold || head->nms_kind == NMS_DEFAULT)
+    if (iou <= threshold || !nms_uses_distance(head))
         return iou > threshold;
     return iou - powf(centre_separation(a, b), nms_exponent(head)) > threshold;
 }
@@ -108,11 +108,20 @@ static bool overlaps(const Head *head, Box a, Box b, float threshold) {
 // comparing all pairs would then take longer than the training between two validations.
 enum { MAX_GRID_SIDE = 48 };
 
+static const float VOTING_IOU = 0.6f;
+
+// A kept box's place in the grid, and the sums of those that vote for it.
+typedef struct {
+    int older; // the next in its square
+    float weight;
+    Box sum;
+} Filed;
+
 typedef struct {
     float iou; // above which a box is suppressed
     int side;
     int newest[MAX_GRID_SIDE * MAX_GRID_SIDE]; // in each square; -1 for none
-    int *older;                                // for each kept box, the next in its square
+    Filed *filed;
     Detection *kept;
 } Grid;
 
@@ -120,17 +129,26 @@ static int square_of(const Grid *grid, float place) {
     return (int)greater(0, lesser(place * (float)grid->side, (float)grid->side - 1));
 }
 
-static bool is_suppressed(const Grid *grid, const Head *head, Box box) {
+// The most confident kept box that suppresses this one, or -1. Without voting, any one will do.
+static int suppressor_of(const Grid *grid, const Head *head, Box box) {
     // An IoU above t keeps two centres within (1 - t) / 2t of either box's side. The rest is room for rounding.
     float reach = 1.01f * (1 - grid->iou) / greater(2 * grid->iou, 1e-20f);
     int left = square_of(grid, box.x - reach * box.w), right = square_of(grid, box.x + reach * box.w);
     int top = square_of(grid, box.y - reach * box.h), bottom = square_of(grid, box.y + reach * box.h);
-    for (int row = top; row <= bottom; row++)
+    int found = -1;
+    for (int row = top; row <= bottom && (found < 0 || head->nms_kind == NMS_VOTING); row++)
         for (int column = left; column <= right; column++)
-            for (int i = grid->newest[row * grid->side + column]; i >= 0; i = grid->older[i])
-                if (overlaps(head, grid->kept[i].box, box, grid->iou))
-                    return true;
-    return false;
+            for (int i = grid->newest[row * grid->side + column]; i >= 0; i = grid->filed[i].older)
+                if ((found < 0 || i < found) && overlaps(head, grid->kept[i].box, box, grid->iou))
+                    found = i;
+    return found;
+}
+
+static void add_vote(Filed *filed, Detection voter) {
+    float weight = voter.confidence;
+    filed->weight += weight;
+    filed->sum = (Box){filed->sum.x + weight * voter.box.x, filed->sum.y + weight * voter.box.y,
+                       filed->sum.w + weight * voter.box.w, filed->sum.h + weight * voter.box.h};
 }
 
 // Copies the survivors among one class's candidates to grid->kept, which may overlap them, and returns their count.
@@ -141,12 +159,23 @@ static int suppress_class(Grid *grid, const Head *head, const Detection *candida
     int kept = 0;
     for (int i = 0; i < count; i++) {
         Box box = candidates[i].box;
-        if (is_suppressed(grid, head, box))
+        int winner = suppressor_of(grid, head, box);
+        if (winner >= 0 && candidates[i].confidence > EVALUATION_THRESHOLD &&
+            box_iou(box, grid->kept[winner].box) > VOTING_IOU)
+            add_vote(&grid->filed[winner], candidates[i]);
+        if (winner >= 0)
             continue;
         int *newest = &grid->newest[square_of(grid, box.y) * grid->side + square_of(grid, box.x)];
-        grid->older[kept] = *newest;
+        grid->filed[kept] = (Filed){.older = *newest};
+        add_vote(&grid->filed[kept], candidates[i]);
         *newest = kept;
         grid->kept[kept++] = candidates[i];
+    }
+    for (int i = 0; head->nms_kind == NMS_VOTING && i < kept; i++) {
+        Filed votes = grid->filed[i];
+        if (votes.weight > 0)
+            grid->kept[i].box = (Box){votes.sum.x / votes.weight, votes.sum.y / votes.weight,
+                                      votes.sum.w / votes.weight, votes.sum.h / votes.weight};
     }
     return kept;
 }
@@ -155,8 +184,8 @@ bool detections_suppress(Detections *detections, const Head *head, float iou) {
     if (detections->count == 0)
         return true;
     Detection *items = detections->items;
-    Grid grid = {.iou = iou, .older = allocate(detections->count, sizeof *grid.older), .kept = items};
-    if (!grid.older)
+    Grid grid = {.iou = iou, .filed = allocate(detections->count, sizeof *grid.filed), .kept = items};
+    if (!grid.filed)
         return false;
     qsort(items, detections->count, sizeof *items, by_class);
     for (size_t start = 0, end = 0; start < detections->count; start = end) {
@@ -164,7 +193,7 @@ bool detections_suppress(Detections *detections, const Head *head, float iou) {
             end++;
         grid.kept += suppress_class(&grid, head, items + start, (int)(end - start));
     }
-    free(grid.older);
+    free(grid.filed);
     detections->count = (size_t)(grid.kept - items);
     qsort(items, detections->count, sizeof *items, by_confidence);
     return true;
@@ -172,5 +201,5 @@ bool detections_suppress(Detections *detections, const Head *head, float iou) {
 
 // The list may have grown to twice its need, and qsort() takes a copy.
 size_t detections_bytes(size_t most) {
-    return most * (3 * sizeof(Detection) + sizeof(int));
+    return most * (3 * sizeof(Detection) + sizeof(Filed));
 }

@@ -28,7 +28,7 @@ bool detections_add_head(Detections *detections, const HeadInput *input, float t
 
 // Removes each detection that overlaps a kept, more confident one of its class by more than `iou`, as the head's
 // nms_kind measures it. The rest are left most confident first, in an order that does not depend on the one that they
-// came in.
+// came in. With NMS_VOTING, each becomes the weighted mean of itself and the closest boxes that it removed.
 bool detections_suppress(Detections *detections, const Head *head, float iou);
 
 // The memory of a list with this `most`, and of its suppression.

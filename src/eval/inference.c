@@ -45,6 +45,11 @@ bool inference_detections(const Inference *inference, int image, ImageSize size,
     const Plan *plan = &inference->runner.plan;
     const float *values = inference->outputs;
     const Head *head = NULL;
+    // Boxes vote from one fixed confidence on, so that the threshold does not move a box.
+    float least = threshold;
+    for (int i = 0; i < plan->node_count; i++)
+        if (plan->nodes[i].operation.op == OP_DETECT && plan->nodes[i].operation.head->nms_kind == NMS_VOTING)
+            least = fminf(threshold, EVALUATION_THRESHOLD);
     detections->count = 0;
     for (int i = 0; i < plan->node_count; i++) {
         if (plan->nodes[i].operation.op != OP_DETECT)
@@ -53,11 +58,14 @@ bool inference_detections(const Inference *inference, int image, ImageSize size,
         head = plan->nodes[i].operation.head;
         HeadInput input = {
             head, values + image * image_floats(tensor), tensor->h, tensor->w, tensor->c, plan->height, plan->width};
-        if (!detections_add_head(detections, &input, threshold))
+        if (!detections_add_head(detections, &input, least))
             return false;
         values += (size_t)plan->batch * image_floats(tensor);
     }
     for (size_t i = 0; i < detections->count; i++)
         detections->items[i].box = box_on_image(detections->items[i].box, &inference->input, size);
-    return detections_suppress(detections, head, nms);
+    bool ok = detections_suppress(detections, head, nms);
+    while (detections->count > 0 && detections->items[detections->count - 1].confidence <= threshold)
+        detections->count--;
+    return ok;
 }

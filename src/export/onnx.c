@@ -89,7 +89,7 @@ static void put_suppression(Message *header, const OnnxModel *model) {
     put_list(header, "class_thresholds", thresholds);
     put_number(header, "nms_threshold", model->nms);
     put_metadata(header, "nms_kind", NMS_KIND_NAMES[last->head->nms_kind]);
-    if (last->head->nms_kind != NMS_DEFAULT)
+    if (nms_uses_distance(last->head))
         put_number(header, "nms_beta", nms_exponent(last->head));
 }
 

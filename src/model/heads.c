@@ -4,7 +4,7 @@
 
 #include <float.h>
 
-const char *const NMS_KIND_NAMES[3] = {"default", "greedynms", "diounms"};
+const char *const NMS_KIND_NAMES[NMS_KINDS] = {"default", "greedynms", "diounms", "voting"};
 
 static float read_weight(Section *section, const char *key, float fallback) {
     return section_float(section, key, fallback, 0, FLT_MAX);

@@ -81,7 +81,7 @@ static inline bool layer_is_inert(const Layer *layer) {
 }
 
 extern const char *const ACTIVATION_NAMES[ACTIVATION_COUNT];
-extern const char *const NMS_KIND_NAMES[3];
+extern const char *const NMS_KIND_NAMES[NMS_KINDS];
 
 void layer_describe(const Layer *layer, char *text, size_t capacity); // "32 3x3/1 bn leaky"
 // Equal for layers that differ only in how they are trained, or in how their section is written.

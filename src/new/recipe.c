@@ -14,7 +14,7 @@ typedef struct {
 static const Schedule SCHEDULES[2][2] = {{{60, 1000, 16, 0.02}, {100, 2000, 16, 0.004}},
                                          {{10, 150, 16, 0.01}, {25, 450, 16, 0.01}}};
 // Its filters all have one size, so this is the rate itself.
-static const Schedule YOLOX_SCHEDULE = {22, 900, 8, 0.002};
+static const Schedule YOLOX_SCHEDULE = {24, 900, 8, 0.002};
 static const double NEW_LAYERS_RATE = 0.003, YOLOX_CLASSES_RATE = 0.01;
 static const double MOST_PASS_BYTES = 3e9; // suits a laptop's memory, and any GPU
 

@@ -193,9 +193,13 @@ class Models(ExportTest):
         (self.folder / "new.jpg").write_bytes((self.folder / "colours/val/green/0.png").read_bytes())
         examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)
         self.assertIn("green", subprocess.check_output([sys.executable, "-c", examples[0]], cwd=self.folder, text=True))
-        for name, flags in (("yolo-two-heads", []), ("yolo-greedynms-scale-xy", ["--set=pixel_range=9000,30000"])):
+        for name, last_key, flags in (
+            ("yolo-two-heads", "", []),
+            ("yolo-two-heads", "nms_kind=voting", []),
+            ("yolo-greedynms-scale-xy", "", ["--set=pixel_range=9000,30000"]),
+        ):
             case = ROOT / "tests/vectors" / name
-            model = [case / "net.cfg", case / "net.weights", *flags]
+            model = [self.write("a.cfg", f"{(case / 'net.cfg').read_text()}\n{last_key}"), case / "net.weights", *flags]
             self.trainer("export", *model, "--with-resize", "--out", "cells.onnx")
             pixels = cv2.imread(str(case / "input.png"))
             cv2.imwrite(str(self.folder / "new.png"), np.uint16(9000 + 80.0 * pixels) if flags else pixels)

@@ -82,6 +82,21 @@ static void each_kind_of_suppression_has_its_own_overlap(void **state) {
     }
 }
 
+// The second has an IoU of 0.82 with the first. The third has 0.5, so it is removed without a vote.
+static void close_boxes_vote_by_their_confidence(void **state) {
+    (void)state;
+    Detection items[] = {{{0.5f, 0.5f, 0.3f, 0.3f}, 0, 0.8f},
+                         {{0.53f, 0.5f, 0.3f, 0.3f}, 0, 0.4f},
+                         {{0.4f, 0.5f, 0.3f, 0.3f}, 0, 0.6f},
+                         {{0.5f, 0.52f, 0.3f, 0.3f}, 0, 0.004f}};
+    Detections found = {items, 4, 4, 0};
+    assert_true(detections_suppress(&found, &(Head){.nms_kind = NMS_VOTING}, NMS_THRESHOLD));
+    assert_int_equal(found.count, 1);
+    assert_near(items[0].confidence, 0.8, 1e-6);
+    assert_near(items[0].box.x, 0.51, 1e-6);
+    assert_near(items[0].box.y, 0.5, 1e-6);
+}
+
 enum { MANY = 3000 };
 
 static void the_grid_agrees_with_comparing_all_pairs(void **state) {
@@ -145,6 +160,7 @@ int main(void) {
         cmocka_unit_test(a_limited_list_keeps_the_most_confident),
         cmocka_unit_test(region_and_new_coords_are_decoded),
         cmocka_unit_test(each_kind_of_suppression_has_its_own_overlap),
+        cmocka_unit_test(close_boxes_vote_by_their_confidence),
         cmocka_unit_test(the_grid_agrees_with_comparing_all_pairs),
         cmocka_unit_test(ties_do_not_depend_on_the_order_of_arrival),
     };

@@ -6,7 +6,7 @@
 enum { MAX_ANCHORS = 32, MAX_LEVELS = 5, MAX_COUNTED_CLASSES = 2048 };
 
 typedef enum { BOX_LOSS_MSE, BOX_LOSS_IOU, BOX_LOSS_GIOU, BOX_LOSS_DIOU, BOX_LOSS_CIOU } BoxLoss;
-typedef enum { NMS_DEFAULT, NMS_GREEDY, NMS_DIOU } NmsKind;
+typedef enum { NMS_DEFAULT, NMS_GREEDY, NMS_DIOU, NMS_VOTING, NMS_KINDS } NmsKind;
 
 typedef enum { HEAD_YOLO, HEAD_REGION, HEAD_YOLOX, HEAD_KINDS } HeadKind;
 
@@ -43,7 +43,11 @@ typedef struct {
     bool softmax, bias_match, rescore;
 } Head;
 
-// Both kinds but the default subtract this power of the centres' separation from the IoU.
+SHARED bool nms_uses_distance(const Head *head) {
+    return head->nms_kind == NMS_GREEDY || head->nms_kind == NMS_DIOU;
+}
+
+// Those kinds subtract this power of the centres' separation from the IoU.
 SHARED float nms_exponent(const Head *head) {
     return head->nms_kind == NMS_DIOU ? head->beta_nms : 0.6f;
 }
