@@ -29,15 +29,15 @@ def write_set(folder: Path, files: int, detector: bool) -> None:
             (folder / "labels" / part / f"{name}.txt").write_text(f"{index % 7} .5 .5 .2 .3\n" * 2 + "0 .2 .2 .1 .1")
 
 
-def time_new(trainer: str, folder: Path) -> tuple[float, float]:
-    """The seconds, and the peak memory in MiB."""
+def time_new(trainer: str, folder: Path) -> tuple[float, float, float]:
+    """The seconds, those of the CPU outside the kernel, and the peak memory in MiB."""
     command = [trainer, "new", "net.cfg", "--data=set", "--from=scratch", "--size=32", "--threads=2"]
     start = time.monotonic()
     process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit("trainer new failed")
-    return time.monotonic() - start, usage.ru_maxrss / 1024
+    return time.monotonic() - start, usage.ru_utime, usage.ru_maxrss / 1024
 
 
 def count_copies(trainer: str, photos: Path, folder: Path, seed: int) -> tuple[int, int, int]:
@@ -64,15 +64,14 @@ def main() -> None:
     parser.add_argument("--files", type=int, nargs="*", default=[100_000, 1_000_000])
     parser.add_argument("--photos", type=Path, default=Path("../shared/data/flowers/train"))
     options = parser.parse_args()
-    print("| Data | Files | Seconds | MiB |\n|---|---|---|---|")
+    print("| Data | Files | Seconds | User seconds | MiB |\n|---|---|---|---|---|")
     for detector in (False, True):
         for files in options.files:
             with tempfile.TemporaryDirectory() as scratch:
                 write_set(Path(scratch) / "set", files, detector)
-                seconds, memory = time_new(options.trainer, Path(scratch))
-            print(
-                f"| {'YOLO' if detector else 'Class folders'} | {files:,} | {seconds:.1f} | {memory:.0f} |", flush=True
-            )
+                seconds, user, memory = time_new(options.trainer, Path(scratch))
+            kind = "YOLO" if detector else "Class folders"
+            print(f"| {kind} | {files:,} | {seconds:.1f} | {user:.1f} | {memory:.0f} |", flush=True)
     print("\n| Seed | Photographs | Copies parted, of 40 | Photographs joined |\n|---|---|---|---|")
     for seed in range(5):
         with tempfile.TemporaryDirectory() as scratch:

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "eval/anchors.h"
+#include "loader/range.h"
 #include "report/pictures.h"
 #include "runtime/device_check.h"
 
@@ -102,6 +103,7 @@ static void find_faults(Check *check, const char *preview) {
             check->faults.count == 0;
     if (valid) {
         fit_to_data(trainer, check->data);
+        passes(check, check_range(&data->index, config_path(trainer->network->config)));
         Shape input = trainer->network->input;
         if (trainer->network->detector && !trainer->hyper.tiling.count) {
             warn_of_poor_anchors(trainer->network, check->data->train, options->seed);

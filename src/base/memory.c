@@ -16,6 +16,7 @@ enum { METER_STEP = 1 << 20, PROGRAM_BYTES = 20 << 20 };
 static size_t memory_limit = SIZE_MAX;
 static double resident_at_start; // 0 while nothing is metered
 static atomic_size_t unmetered;
+static atomic_bool was_refused;
 
 static double resident_bytes(void) {
     char text[128] = "", *second;
@@ -31,18 +32,30 @@ void set_memory_limit(size_t bytes) {
     memory_limit = bytes;
 }
 
-void meter_growth(bool on) {
-    resident_at_start = on ? resident_bytes() : 0;
+void start_metering(void) {
+    resident_at_start = resident_bytes();
+    was_refused = false;
+}
+
+static bool refuse(void) {
+    was_refused = true;
+    return fail("reading the data needs more than the %s of memory that there is; ask for more memory",
+                format_bytes((double)memory_limit).text);
+}
+
+bool end_metering(void) {
+    resident_at_start = 0;
+    return !was_refused || refuse();
 }
 
 // Growing arrays have room for half as much again, which they fill without asking.
 static bool has_room(double bytes) {
+    if (resident_at_start > 0 && was_refused) // Small requests would go on, and together pass the limit.
+        return refuse();
     if (resident_at_start == 0 || (bytes < METER_STEP && atomic_fetch_add(&unmetered, (size_t)bytes) < METER_STEP))
         return true;
     unmetered = 0;
-    return PROGRAM_BYTES + 1.5 * (resident_bytes() - resident_at_start) + bytes <= (double)memory_limit ||
-           fail("reading the data needs more than the %s of memory that there is; ask for more memory",
-                format_bytes((double)memory_limit).text);
+    return PROGRAM_BYTES + 1.5 * (resident_bytes() - resident_at_start) + bytes <= (double)memory_limit || refuse();
 }
 
 static void *checked(void *memory, double bytes) {

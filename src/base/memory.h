@@ -18,7 +18,8 @@ bool grow_array(void *address, size_t *capacity, size_t needed, size_t item_size
 // How much memory the reading of a data set needs cannot be planned. So while growth is metered, allocate() and
 // grow_array() fail before the process passes the limit.
 void set_memory_limit(size_t bytes);
-void meter_growth(bool on);
+void start_metering(void);
+bool end_metering(void); // It fails if anything was refused.
 
 static inline size_t round_up(size_t value, size_t multiple) {
     return (value + multiple - 1) / multiple * multiple;

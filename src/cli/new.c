@@ -6,8 +6,8 @@
 static const Flag FLAGS[] = {
     {"data", "PATH", "a folder of images, with a folder for each class or with label files; or a .data file", "data"},
     {"from", "NAME|CFG|MODEL",
-     "resnet18, resnet50, mobilenetv2, yolox-nano, scratch, or a cfg or a model of your own (default: resnet18, or "
-     "yolox-nano for boxes)",
+     "efficientnet-b0, resnet18, resnet50, mobilenetv2, yolox-nano, scratch, or a cfg or a model of your own (default: "
+     "efficientnet-b0, or yolox-nano for boxes)",
      NULL},
     {"weights", "FILE",
      "a .weights, .safetensors or .onnx file for that network (default: a named network's, downloaded once)", NULL},

@@ -12,9 +12,12 @@ static bool build_index(Data *data, Strings *faults) {
         return false;
     *scan = (Scan){data->path.text, request, source, &data->index, faults, .scored = SIDE_VAL};
     data->index.range = request->range;
-    meter_growth(true);
+    start_metering();
     bool ok = description_read(data->path.text, request, ".", source) && scan_data(scan, &data->names, &data->classes);
-    meter_growth(false);
+    if (!end_metering()) { // Files that could not be read for that reason have no fault.
+        strings_free(faults);
+        ok = false;
+    }
     if (ok && (request->train || request->valid)) {
         report_remarks(scan);
         if (scan->choice[0])

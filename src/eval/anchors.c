@@ -161,19 +161,19 @@ bool anchors_suit(const Network *network, const Split *split, ImageSize whole) {
 }
 
 void warn_of_small_boxes(const Split *split, ImageSize whole) {
-    enum { LEAST_PIXELS = 4 };
-    int64_t small = 0, boxes = 0;
+    enum { TINY_PIXELS = 4, SMALL_PIXELS = 8 }; // for a tenth of the boxes, and for half of them
+    int64_t tiny = 0, small = 0, boxes = 0;
     for (int image = 0, count; image < split->size; image++, boxes += count) {
         const Truth *truths = split_truths(split, image, &count);
-        for (int i = 0; i < count; i++)
-            small += truths[i].box.w * (float)whole.width * truths[i].box.h * (float)whole.height <
-                     LEAST_PIXELS * LEAST_PIXELS;
+        for (int i = 0; i < count; i++) {
+            float side = sqrtf(truths[i].box.w * (float)whole.width * truths[i].box.h * (float)whole.height);
+            tiny += side < TINY_PIXELS, small += side < SMALL_PIXELS;
+        }
     }
-    if (10 * small > boxes)
-        warn(
-            "%s: %lld of the %lld boxes are too small to learn, with under %d pixels on a side in the network's input; "
-            "use a larger input, or let `trainer new` choose the size and tiles",
-            split->source, (long long)small, (long long)boxes, LEAST_PIXELS);
+    if (10 * tiny > boxes || 2 * small > boxes)
+        warn("%s: %lld of the %lld boxes are too small to learn well, with under %d pixels on a side in the network's "
+             "input; use a larger input. Without --size and --from, `trainer new` chooses the size and tiles",
+             split->source, (long long)small, (long long)boxes, SMALL_PIXELS);
 }
 
 void warn_of_poor_anchors(const Network *network, const Split *split, uint64_t seed) {

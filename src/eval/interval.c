@@ -36,7 +36,10 @@ static double reach_of(const Jackknife *scores) {
 // So the interval stays between 0 and 1, and a perfect score on a few boxes is not certain.
 void jackknife_interval(const Jackknife *scores, double interval[2]) {
     double share = scores->whole, trials = share * (1 - share) / pow(reach_of(scores) / Z, 2);
-    share_interval(share, share > 0 && share < 1 && isfinite(trials) ? trials : (double)scores->truths, interval);
+    share_interval(share,
+                   share > 0 && share < 1 && isfinite(trials) ? fmin(trials, (double)scores->truths)
+                                                              : (double)scores->truths,
+                   interval);
     interval[0] = fmax(interval[0] - fmax(bias_of(scores), 0), 0);
 }
 

@@ -145,7 +145,8 @@ void levels_finish(const Levels *levels, const DecodeTarget *target, Decoder *de
     bool lost = last - first < FEW_LEVELS || first < -FAR_OUTSIDE || last > 256 + FAR_OUTSIDE;
     decoder->is_deep = levels->least <= levels->most;
     decoder->values = (PixelRange){levels->least, levels->most};
-    decoder->is_flat = lost && levels->least < levels->most && target->range.high <= target->range.low;
+    bool is_chosen = target->range.high > target->range.low;
+    decoder->is_flat = levels->least < levels->most && (is_chosen ? last < 0 || first > 256 : lost);
 }
 
 int exif_orientation(const uint8_t *bytes, size_t size) {

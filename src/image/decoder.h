@@ -12,13 +12,13 @@ typedef struct {
 typedef struct {
     Buffer file, pixels, spare, filter;
     size_t file_size;
-    size_t need;    // the most that the last image takes while it is decoded
-    bool measuring; // Decoding stops, and fails, as soon as `need` is known.
-    bool is_large;  // It holds the one place for a large image.
-    bool starved;   // A failure came from a lack of memory, and is no fault of the image.
-    int read_error; // the errno of a file that could not be read, or 0
-    bool is_deep,
-        is_flat;       // The last image had over 8 bits; and without a range, its values fill little of their type's.
+    size_t need;       // the most that the last image takes while it is decoded
+    bool measuring;    // Decoding stops, and fails, as soon as `need` is known.
+    bool is_large;     // It holds the one place for a large image.
+    bool starved;      // A failure came from a lack of memory, and is no fault of the image.
+    int read_error;    // the errno of a file that could not be read, or 0
+    bool is_deep;      // The last image had over 8 bits.
+    bool is_flat;      // Its values fill little of the range.
     PixelRange values; // its least and its most, if it was deep
 } Decoder;
 
@@ -89,6 +89,8 @@ Levels levels_for(const DecodeTarget *target, PixelRange whole);
 void levels_finish(const Levels *levels, const DecodeTarget *target, Decoder *decoder);
 
 static inline uint8_t level_of(Levels *levels, float value) {
+    if (value == -9999 || value == -32768 || value == -99999 || value < -1e30f) // Maps mark missing data so.
+        return 0;
     float level = (value - levels->low) * levels->scale;
     levels->least = value < levels->least ? value : levels->least;
     levels->most = value > levels->most ? value : levels->most;

@@ -112,7 +112,7 @@ void warn_if_flattened(const Decoder *decoder, const char *path) {
     PixelRange values = decoder->values;
     if (decoder->is_flat && !atomic_exchange(&warned, true))
         warn("%s: this image has 16 or 32 bits, and loses its detail in 8: its values are from %g to %g. Other images "
-             "may have the same fault. Give the range of all your images in [net], as in pixel_range=%g,%g",
+             "may have the same fault. Train with the range of all your images in [net], as in pixel_range=%g,%g",
              path, (double)values.low, (double)values.high, (double)values.low, (double)values.high);
 }
 

@@ -9,7 +9,7 @@
 #include <string.h>
 
 enum { USUAL_SAMPLE = 320, LARGEST_SAMPLE = 1024, LEAST_SAMPLE = 24, PER_CLASS = 10, LEAST_PER_CLASS = 4 };
-enum { LEAST_CONFUSIONS = 8 };                                       // Fewer may be chance.
+enum { LEAST_CONFUSIONS = 8, LEAST_OF_RARE_CLASS = 2 };              // Fewer may be chance.
 static const double MOST_CONFUSED = 0.7, MOST_MOVED = 0.3;           // of two classes' right answers
 static const double LEAST_SKILL = 0.3;                               // of the way from guessing to making no mistake
 static const double LEAST_KEPT = 0.8, LEAST_KEPT_UPSIDE_DOWN = 0.96; // of all right answers
@@ -20,6 +20,7 @@ static const float KIND_WEIGHTS[FEATURE_KINDS] = {1, 0.5f, 0.25f};
 typedef struct {
     const int *labels;
     int count, classes;
+    int real_classes; // without a detector's background
     Features features;
     Change shown;                 // or CHANGE_COUNT for none
     double *inverse;              // of the ridge's matrix
@@ -166,9 +167,20 @@ static bool moves_answers(const Probe *probe) {
     return false;
 }
 
+// A rare class has too few previews for those counts. It must keep over half of its right answers, and have some.
+static bool spares_rare_classes(const Probe *probe) {
+    for (int label = 0; label < probe->real_classes; label++) {
+        int count = tally(probe, probe->answers, label, ANY);
+        if (count >= LEAST_OF_RARE_CLASS && count < LEAST_CONFUSIONS &&
+            2 * tally(probe, probe->answers, label, RIGHT) <= MAX(tally(probe, probe->plain_answers, label, RIGHT), 1))
+            return false;
+    }
+    return true;
+}
+
 static void judge(Probe *probe, bool is_safe[CHANGE_COUNT]) {
     static const char *const names[] = {"mirroring", "turning upside down", "changing the brightness",
-                                        "changing the colours"};
+                                        "changing the saturation"};
     weigh_features(probe);
     answer(probe, CHANGE_COUNT);
     memcpy(probe->plain_answers, probe->answers, (size_t)probe->count * sizeof(int));
@@ -177,11 +189,15 @@ static void judge(Probe *probe, bool is_safe[CHANGE_COUNT]) {
         answer(probe, change);
         double kept =
             (double)tally(probe, probe->answers, ANY, RIGHT) / MAX(tally(probe, probe->plain_answers, ANY, RIGHT), 1);
-        const char *why = moves_answers(probe) || kept < LEAST_KEPT ? "with it, images were taken for other classes"
-                          : !has_evidence                           ? "a quick test could not tell the classes apart"
-                          : change == CHANGE_UPSIDE_DOWN && kept < LEAST_KEPT_UPSIDE_DOWN
-                              ? "the images have a right way up"
-                              : NULL;
+        const char *why = NULL;
+        if (moves_answers(probe) || kept < LEAST_KEPT)
+            why = "with it, images were taken for other classes";
+        else if (!has_evidence)
+            why = "a quick test could not tell the classes apart";
+        else if (!spares_rare_classes(probe))
+            why = "it may not keep a rare class";
+        else if (change == CHANGE_UPSIDE_DOWN && kept < LEAST_KEPT_UPSIDE_DOWN)
+            why = "the images have a right way up";
         is_safe[change] = !why;
         note("%-9s %s is %s: %s", change ? "" : "augment", names[change], why ? "off" : "safe",
              why ? why : "it keeps the classes");
@@ -212,9 +228,10 @@ bool test_changes(const Survey *survey, const Source *source, double run_pixels,
     Previews previews = {0};
     bool ok = most < LEAST_PER_CLASS * classes || (channels != 1 && channels != 3) ||
               take_previews(survey->data, channels, most, seed, &previews);
-    Probe probe = {previews.labels, previews.count, .classes = classes};
+    Probe probe = {previews.labels, previews.count, classes, .real_classes = survey->data->classes};
     if (ok && previews.count < LEAST_SAMPLE)
-        note("augment   no mirroring and no change of colours: the sample is too small to show that they keep the "
+        note("augment   no mirroring and no change of brightness or saturation: the sample is too small to show that "
+             "they keep the "
              "classes");
     else if (ok)
         ok = find_features(&previews, source, &probe.features) && run_probe(&probe, is_safe);

@@ -111,7 +111,8 @@ static bool is_in_hubs_cache(const Download *download, Path *path) {
 
 static bool may_download(void) {
     const char *offline = variable("HF_HUB_OFFLINE");
-    return !offline || !is_listed("1 on yes true", offline, strlen(offline)) || fail("HF_HUB_OFFLINE is set");
+    return !offline || !is_listed("1 on yes true", offline, strlen(offline)) ||
+           fail("HF_HUB_OFFLINE is set; unset it to allow a download");
 }
 
 bool fetch_weights(const Download *download, Path *path) {

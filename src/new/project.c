@@ -63,6 +63,8 @@ static bool open_users_cfg(Draft *draft) {
     if (!path_exists(request->from))
         return fail("--from cannot be \"%s\": there is no such file; give the path of a cfg, or one of %s",
                     request->from, model_names());
+    if (is_onnx_file(request->from))
+        return fail("%s holds weights, and no cfg; give it as --weights", request->from);
     const char *text = draft->metadata ? json_string(draft->metadata, "cfg") : NULL;
     const Network *network = draft->source.network =
         text ? network_parse(request->from, text) : network_read(request->from, NULL);
@@ -130,12 +132,10 @@ static bool edit_shapes(Draft *draft) {
         return false;
     if (size.width == 0)
         size = draft->model ? choose_size(old, &draft->survey) : (ImageSize){old->input.w, old->input.h};
-    // A cfg that has tiles already keeps its size, and so the scale that it has learnt.
-    if (old->detector && section_int(old->net, "tiles", 0, 0, INT32_MAX) == 0)
-        write_tiling(editor,
-                     draft->tiling = choose_tiling(&draft->survey, draft->model && !draft->request->size.width, &size));
-    else if (old->detector)
-        draft->tiling.count = section_int(old->net, "tiles", 0, 0, INT32_MAX);
+    // Only a cfg from `new` has a tile's size. Other cfgs are meant for whole images.
+    bool may_tile = (draft->model || section_has(old->net, "tile_width")) && !draft->request->size.width;
+    if (old->detector)
+        write_tiling(editor, draft->tiling = choose_tiling(&draft->survey, may_tile, &size));
     draft->survey.samples = (double)draft->survey.images * MAX(draft->tiling.count, 1);
     editor_set(editor, 0, "width", "%d", size.width);
     editor_set(editor, 0, "height", "%d", size.height);
@@ -237,14 +237,14 @@ static void announce(const Draft *draft, const TrainerProject *result) {
     const Recipe *recipe = &draft->recipe;
     int frozen = network_frozen_layers(draft->network, INT64_MAX);
     if (result->layers_kept > 0)
-        note("          layers that keep their weights: %d; that start from random ones: %d", result->layers_kept,
+        note("layers    that keep their weights: %d; that start from random ones: %d", result->layers_kept,
              result->layers_new);
     if (result->classes_kept > 0)
         note("          %d of the %d classes keep what was learnt for them", result->classes_kept, result->classes);
     note("network   the %s %s, for %d class%s at %dx%d", result->detector ? "detector" : "classifier",
          config_path(draft->source.network->config), result->classes, result->classes == 1 ? "" : "es", result->width,
          result->height);
-    if (draft->tiling.count && draft->tiling.width)
+    if (draft->tiling.count)
         note("tiles     the objects are too small for one input, so each image is seen in about %d tiles of %dx%d "
              "pixels",
              draft->tiling.count, draft->tiling.width, draft->tiling.height);

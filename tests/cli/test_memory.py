@@ -53,7 +53,8 @@ class Peaks(ProgramTest):
             memory.write_blank_png(self.folder / f"many/{index}.png", 8, 0)
         ending = self.run_in(64, "train", "scenes.cfg", "--data", "many", "--threads", 2)
         self.assertEqual((ending.status, ending.peak <= 64), (1, True), ending)
-        self.assert_says(ending.said, "more than the 64 MiB of memory", "ask for more memory")
+        self.assert_says(ending.said, "more than the 64.0 MiB of memory", "ask for more memory")
+        self.assertNotIn("warning", ending.said)
 
     def test_threads_that_cannot_start_are_an_error(self):
         ending = self.run_in(4096, *self.tiny_job(), "--threads", 200, limit=200)

@@ -81,12 +81,19 @@ class Changes(RecipeTest):
         ):
             with self.subTest(name):
                 self.assertEqual(self.changes_for(name, *classes), every - off)
-        self.assert_says(self.said.stdout, "mirroring is safe", "changing the colours is off")
+        self.assert_says(self.said.stdout, "mirroring is safe", "changing the saturation is off")
 
     def test_without_evidence_every_change_is_off(self):
         self.assertEqual(self.changes_for("alike", plain(99, 99, 99), plain(99, 99, 99)), set())
         self.assertEqual(self.changes_for("few", stripes(True), stripes(False), count=5), set())
         self.assert_says(self.said.stdout, "too small")
+
+    def test_a_rare_mirror_pair_turns_mirroring_off(self):
+        for label, (make, count) in enumerate(((LEFT, 3), (RIGHT, 3), (stripes(True), 40), (stripes(False), 40))):
+            self.write_class(f"rare/train/{label}", make, count)
+            self.write_class(f"rare/val/{label}", make, 1)
+        keys = self.new("rare")
+        self.assertEqual((keys["flip"], keys["exposure"]), ("0", "1.3"))
 
     def test_a_change_that_the_cfg_turns_off_stays_off(self):
         self.write("tiny.cfg", CFG.replace("[net]", "[net]\nflip=0"))
@@ -158,4 +165,7 @@ class Ranges(RecipeTest):
         for wrong in ([], ["--set=pixel_range=0,4096"]):
             line = self.trainer(*job, *wrong, status=1).stderr.splitlines()[-1]
             self.assertRegex(line, r"pixel_range=70\d\d,71\d\d$")
-        self.trainer(*job, "--set", line.split()[-1])
+            self.assert_says(self.trainer("check", *job[1:], *wrong, status=1).stderr, line.split()[-1])
+        model = self.trainer_json(*job, "--set", line.split()[-1])["model"]
+        (self.folder / "warm.pgm").write_bytes(b"P5 2 1 65535\n" + struct.pack(">2H", 9000, 9600))
+        self.assert_says(self.trainer("predict", model, "warm.pgm").stderr, "warm.pgm", "9000 to 9600")

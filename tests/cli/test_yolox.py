@@ -102,4 +102,7 @@ class Tiles(ProgramTest):
         self.assert_says(said.stdout, "about 25 tiles of 352x352")
         self.assertNotIn("too small to learn", said.stderr)
         said = self.trainer("new", "b.cfg", "--data=set", "--from=scratch", "--size=128")
+        self.assert_says(self.trainer("new", "c.cfg", "--data=set", "--from=b.cfg").stdout, "about 25 tiles")
+        self.trainer("new", "d.cfg", "--data=large", "--from=a.cfg")
+        self.assertNotIn("tiles=", (self.folder / "d.cfg").read_text())
         self.assert_says(said.stderr + self.trainer("check", "b.cfg").stderr, "too small to learn")
