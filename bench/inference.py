@@ -70,7 +70,8 @@ def passes_of_peers(model: Path, batch: int, threads: int) -> dict[str, Callable
     images = numpy.random.default_rng(1).random((batch, *session.get_inputs()[0].shape[1:]), numpy.float32)
     core = openvino.Core()
     network = core.read_model(model)
-    network.reshape(list(images.shape))
+    if batch == 1:  # OpenVINO 2026.5 cannot compile Yolo-Fastest for a fixed batch of 8.
+        network.reshape(list(images.shape))
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     request = core.compile_model(network, "CPU", settings).create_infer_request()
     return {

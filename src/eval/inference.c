@@ -40,31 +40,36 @@ const float *inference_probabilities(const Inference *inference, int image) {
     return inference->outputs + (size_t)image * inference->runner.engine->network->classes;
 }
 
-bool inference_detections(const Inference *inference, int image, ImageSize size, float threshold, float nms,
-                          Detections *detections) {
+// `*last` gets the last head.
+static bool add_heads(const Inference *inference, int image, float threshold, Detections *detections,
+                      const Head **last) {
     const Plan *plan = &inference->runner.plan;
     const float *values = inference->outputs;
-    const Head *head = NULL;
-    // Boxes vote from one fixed confidence on, so that the threshold does not move a box.
-    float least = threshold;
-    for (int i = 0; i < plan->node_count; i++)
-        if (plan->nodes[i].operation.op == OP_DETECT && plan->nodes[i].operation.head->nms_kind == NMS_VOTING)
-            least = fminf(threshold, EVALUATION_THRESHOLD);
     detections->count = 0;
     for (int i = 0; i < plan->node_count; i++) {
         if (plan->nodes[i].operation.op != OP_DETECT)
             continue;
         const Tensor *tensor = head_tensor(&plan->nodes[i]);
-        head = plan->nodes[i].operation.head;
+        *last = plan->nodes[i].operation.head;
         HeadInput input = {
-            head, values + image * image_floats(tensor), tensor->h, tensor->w, tensor->c, plan->height, plan->width};
-        if (!detections_add_head(detections, &input, least))
+            *last, values + image * image_floats(tensor), tensor->h, tensor->w, tensor->c, plan->height, plan->width};
+        if (!detections_add_head(detections, &input, threshold))
             return false;
         values += (size_t)plan->batch * image_floats(tensor);
     }
+    return true;
+}
+
+bool inference_detections(const Inference *inference, int image, ImageSize size, float threshold, float nms,
+                          Detections *detections) {
+    const Head *head = NULL;
+    bool ok = add_heads(inference, image, threshold, detections, &head);
+    // Boxes vote from one fixed confidence on, so that the threshold does not move a box.
+    if (ok && head && head->nms_kind == NMS_VOTING && detections->count > 0 && threshold > EVALUATION_THRESHOLD)
+        ok = add_heads(inference, image, EVALUATION_THRESHOLD, detections, &head);
     for (size_t i = 0; i < detections->count; i++)
         detections->items[i].box = box_on_image(detections->items[i].box, &inference->input, size);
-    bool ok = detections_suppress(detections, head, nms);
+    ok = ok && detections_suppress(detections, head, nms);
     while (detections->count > 0 && detections->items[detections->count - 1].confidence <= threshold)
         detections->count--;
     return ok;

@@ -61,11 +61,11 @@ static void look_at(Lookahead *ahead, const Map *map, Range pixels) {
         lookahead_add(ahead, map, pixels.first, pixels.count, (Range){0, map->c, map->c});
 }
 
-// The input where it lies, if that is as good as a copy.
-static const float *inputs_of(const Job *job, Range pixels, int worker, size_t *stride) {
+// The input where it lies, if that is as good as a copy. Forward reads along each pixel, and backward down the pixels.
+static const float *inputs_of(const Job *job, Range pixels, int worker, bool backward, size_t *stride) {
     const Call *call = job->call;
     *stride = call->in[0].stride;
-    if (!call->producer && *stride <= MOST_DENSE_CHANNELS && job->channels % LANES == 0)
+    if (!call->producer && (!backward || (*stride <= MOST_DENSE_CHANNELS && job->channels % LANES == 0)))
         return pixel(&call->in[0], pixels.first);
     *stride = stride_for(job->channels);
     fetch_inputs(call, pixels, (Destination){scratch_of(job->inputs, worker), *stride, LANES});
@@ -89,7 +89,7 @@ static void forward_task(void *context, int task, int worker) {
         look_at(&ahead, &call->raw, next);
         product.m = tile.count;
         lookahead_spread(&ahead, pauses_of(&product));
-        product.a = inputs_of(job, tile, worker, &product.a_stride);
+        product.a = inputs_of(job, tile, worker, false, &product.a_stride);
         product.c = pixel(&call->raw, tile.first), product.c_stride = call->raw.stride;
         gemm(&product, PANEL, &ahead);
         take_products(call, &job->sums, task, tile, (Range){0, job->filters, job->filters}, tile.first > all.first);
@@ -148,7 +148,7 @@ static void backward_task(void *context, int task, int worker) {
             look_at(&ahead, &call->out_delta, next);
         look_at(&ahead, stored_input(call), next);
         fetch_deltas(call, tile, (Destination){deltas, delta_stride, LANES});
-        const float *inputs = inputs_of(job, tile, worker, &input_stride);
+        const float *inputs = inputs_of(job, tile, worker, true, &input_stride);
         bool turned = sums_turned(job);
         by_weight.k = by_input.m = tile.count;
         by_weight.a = turned ? inputs : deltas, by_weight.a_stride = turned ? input_stride : delta_stride;
