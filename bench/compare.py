@@ -54,7 +54,13 @@ def measure(command: list[str], environment: dict[str, str]) -> Timing:
 
 
 def contenders(workload: str, options: argparse.Namespace) -> dict[str, list[str]]:
-    job = [str(cfg_of(workload, options.folder)), "--steps", str(options.steps or WORKLOADS.get(workload, 3)), "--device", "cpu"]
+    job = [
+        str(cfg_of(workload, options.folder)),
+        "--steps",
+        str(options.steps or WORKLOADS.get(workload, 3)),
+        "--device",
+        "cpu",
+    ]
     ours = [options.trainer, "bench", *job, "--json", *(["--isa", "avx2"] if options.avx2 else [])]
     peer = [options.peer_python, str(HERE / "torch_peer.py"), *job, "--threads", str(options.threads)]
     commands = {"trainer": [*ours, "--threads", str(options.threads)]}

@@ -97,7 +97,9 @@ class Changes(RecipeTest):
 
     def test_a_change_that_the_cfg_turns_off_stays_off(self):
         self.write("tiny.cfg", CFG.replace("[net]", "[net]\nflip=0"))
-        self.assertEqual(self.changes_for("a", stripes(True), stripes(False)), {"flip_vertical", "exposure", "saturation"})
+        self.assertEqual(
+            self.changes_for("a", stripes(True), stripes(False)), {"flip_vertical", "exposure", "saturation"}
+        )
 
     def test_a_detectors_objects_are_tested(self):
         for name, classes, flip in (("arrows", (LEFT, RIGHT), "0"), ("towers", (UP, DOWN), "1")):
@@ -130,7 +132,9 @@ class Classes(RecipeTest):
         for side, counts in (("train", (2, 38)), ("val", (1, 1))):
             for label, count in enumerate(counts):
                 self.write_class(f"set/{side}/{label}", plain(99, 99, 99), count)
-        self.write("tiny.cfg", "[net]\nwidth=1\nheight=1\nchannels=3\n[connected]\noutput=2\nactivation=linear\n[softmax]\n")
+        self.write(
+            "tiny.cfg", "[net]\nwidth=1\nheight=1\nchannels=3\n[connected]\noutput=2\nactivation=linear\n[softmax]\n"
+        )
         self.assertEqual(self.new("set")["balance"], "1")
         runs = [
             self.trainer_json("train", "set.cfg", f"--set=balance={on}", f"--threads={threads}", f"--out={on}{threads}")
@@ -140,6 +144,22 @@ class Classes(RecipeTest):
         for run, share in ((runs[0], 20 / 58), (runs[2], 2 / 40)):
             answer = self.trainer_json("predict", "set.cfg", run["weights"], "set/val/0/0.png")
             self.assertAlmostEqual(answer["probabilities"][0], share, delta=0.04)
+
+    def test_the_best_weights_of_a_balanced_run_have_the_best_balanced_accuracy(self):
+        """The classes overlap, so the threshold between them wanders, and top-1 favours the common class."""
+        for side in ("train", "val"):
+            for label, (grey, count) in enumerate(((110, 8), (100, 72))):
+                self.write_class(
+                    f"set/{side}/{label}",
+                    lambda chance, grey=grey: plain(*[grey + chance.randint(-15, 15)] * 3)(chance),
+                    count,
+                )
+        self.new("set", "--epochs=20")
+        run = self.trainer_json("train", "set.cfg", "--validate-every=5", "--keep-every=5", "--threads=1")
+        scores = {step: self.trainer_json("eval", "set.cfg", f"backup/set_{step}.weights") for step in range(5, 101, 5)}
+        best = scores[run["best_step"]]
+        self.assertEqual(best["balanced_accuracy"], max(score["balanced_accuracy"] for score in scores.values()))
+        self.assertLess(best["top1"], max(score["top1"] for score in scores.values()))
 
 
 class Ranges(RecipeTest):

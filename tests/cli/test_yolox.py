@@ -1,5 +1,6 @@
 """The head without anchors, crowded images, and tiles."""
 
+import csv
 import json
 import random
 
@@ -18,6 +19,9 @@ class Heads(ProgramTest):
         self.write("scenes.cfg", scenes.yolox_cfg(500))
         runs = [self.trainer_json("train", "scenes.cfg", "--threads", count, "--out", count) for count in (1, 3)]
         self.assertGreater(runs[0]["map50"], 0.9)
+        rows = csv.DictReader((self.folder / "1/scenes.csv").read_text(encoding="utf-8-sig").splitlines())
+        tightest = max((row for row in rows if row["map50_95"]), key=lambda row: float(row["map50_95"]))
+        self.assertEqual(runs[0]["best_step"], int(tightest["step"]))
         self.assertEqual(*((self.folder / run["weights"]).read_bytes() for run in runs))
 
     def test_new_gives_it_other_classes_and_keeps_its_boxes(self):

@@ -51,6 +51,15 @@ class Pages(ProgramTest):
             )
         self.assertGreater(bottom - top, 5)
 
+    def test_the_page_of_the_folds_shows_the_mean_and_the_wrong_label(self):
+        job = [*self.tiny_job(), "--folds=3", "--threads=1"]
+        (self.folder / "colours/train/red/0.png").rename(self.folder / "colours/train/blue/wrong.png")
+        folds = self.trainer_json(*job)["folds"]
+        for width in (360, 1200):
+            self.open(folds["page"], width)
+        self.assertEqual(self.each(".tile b")[0], f"{folds['mean']:.1%}")
+        self.assertIn("wrong.png", self.each("main")[0])
+
     def test_the_charts_and_tables_hold_the_runs_figures(self):
         job = [*self.tiny_job(), "--set", "policy=poly", "--validate-every", 2]
         self.trainer(*job, "--set", "max_batches=10")
