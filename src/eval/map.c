@@ -186,7 +186,8 @@ Jackknife jackknife_map(const Matches *matches, const MapOptions *options, int c
 }
 
 // The threshold lies midway between two detections, where new images are least likely to cross it.
-static double find_best_f1(Records records, double *threshold) {
+// With `counts`, finding a tenth too many or too few boxes costs a hundredth of the F1, whose peak is often flat.
+static double find_best_f1(Records records, bool counts, double *threshold) {
     int64_t truths = 0, found = 0, detections = 0;
     double best = 0;
     for (int64_t i = 0; i < records.count; i++) {
@@ -196,6 +197,7 @@ static double find_best_f1(Records records, double *threshold) {
         detections += detections_in(match, (View){0});
         float next = i + 1 < records.count ? match[1].confidence : EVALUATION_THRESHOLD;
         double f1 = ratio(2.0 * (double)found, truths + detections);
+        f1 *= counts ? 1 - 0.2 * ratio((double)llabs(detections - truths), truths + detections) : 1;
         if (f1 > best && next < match->confidence) {
             best = f1;
             *threshold = fminf((match->confidence + next) / 2, nextafterf(match->confidence, 0));
@@ -208,12 +210,12 @@ double best_f1(Matches *matches, int classes, double *threshold, float *of_class
     if (matches->count > 0)
         qsort(matches->items, matches->count, sizeof *matches->items, by_confidence);
     *threshold = NAN;
-    double best = find_best_f1((Records){matches->items, (int64_t)matches->count}, threshold);
+    double best = find_best_f1((Records){matches->items, (int64_t)matches->count}, false, threshold);
     Records records = {0};
     matches_sort(matches);
     for (int label = 0; label < classes; label++) {
         double own = isnan(*threshold) ? PREDICTION_THRESHOLD : *threshold;
-        find_best_f1(records = next_class(matches, records, label), &own);
+        find_best_f1(records = next_class(matches, records, label), true, &own);
         of_classes[label] = (float)own;
     }
     return best;

@@ -32,6 +32,25 @@ static Matches worked_example(const MapOptions *options) {
     return all;
 }
 
+static void a_class_threshold_leans_towards_the_right_count(void **state) {
+    (void)state;
+    MapOptions options = {0.5f, PREDICTION_THRESHOLD, 0, .nms = NMS_THRESHOLD};
+    Matches matches = {0};
+    const Truth truth = {0, 1, square_at(0.2f)};
+    // Ten of 20 objects are found first. Four wrong boxes and two right ones follow, and leave the F1 as it was.
+    for (int i = 0; i < 20; i++) {
+        bool is_right = i < 10 || i >= 14;
+        add(&matches, &(Detection){square_at(is_right ? 0.2f : 0.7f), 0, 0.9f - 0.01f * (float)i}, i < 16, &truth, 1,
+            &options);
+    }
+    double pooled;
+    float own;
+    assert_near(best_f1(&matches, 1, &pooled, &own), 2 / 3.0, 1e-12);
+    assert_near(pooled, 0.805, 1e-6);
+    assert_true(own < 0.75f);
+    free(matches.items);
+}
+
 static void the_area_and_the_counts_are_as_worked_by_hand(void **state) {
     (void)state;
     MapOptions options = {0.5f, PREDICTION_THRESHOLD, 0, NMS_THRESHOLD, .as_darknet = true};
@@ -147,6 +166,7 @@ static void a_pool_is_small_and_gives_the_same_score_in_any_order(void **state) 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_area_and_the_counts_are_as_worked_by_hand),
+        cmocka_unit_test(a_class_threshold_leans_towards_the_right_count),
         cmocka_unit_test(each_threshold_has_its_own_claims),
         cmocka_unit_test(a_late_claim_has_no_second_choice),
         cmocka_unit_test(a_pool_is_small_and_gives_the_same_score_in_any_order),

@@ -54,8 +54,8 @@ INLINE Mask on_riser(Vector x) {
 }
 
 // GELU's tanh, as a logistic.
-INLINE Vector gelu_share(Vector x) {
-    return logistic_vector(x * (2 * 0.797885f + 2 * 0.035677f * x * x));
+INLINE Vector gelu_input(Vector x) {
+    return x * (2 * 0.797885f + 2 * 0.035677f * x * x);
 }
 
 // There is no default, so the compiler refuses an activation that has no vector code.
@@ -68,13 +68,13 @@ INLINE Vector value_of(Activation kind, Vector x) {
         return x * (n / (n + 2));
     }
     case ACTIVATION_HARD_MISH: return x * clamp(1 + x / 2, 0, 1);
-    case ACTIVATION_TANH: return 2 * logistic_vector(2 * x) - 1;
+    case ACTIVATION_TANH: return gated(splat(2), 2 * x) - 1;
     case ACTIVATION_RELU6: return clamp(x, 0, 6);
     case ACTIVATION_HARDTAN: return clamp(x, -1, 1);
     case ACTIVATION_ELU: return choose(x < 0, exponential(x) - 1, x);
     case ACTIVATION_SELU: return 1.0507f * choose(x < 0, 1.6732f * (exponential(x) - 1), x);
-    case ACTIVATION_GELU: return x * gelu_share(x);
-    case ACTIVATION_LOGGY: return 2 * logistic_vector(x) - 1;
+    case ACTIVATION_GELU: return gated(x, gelu_input(x));
+    case ACTIVATION_LOGGY: return gated(splat(2), x) - 1;
     case ACTIVATION_RAMP: return maximum(splat(0), x) + 0.1f * x;
     case ACTIVATION_LHTAN: return clamp(x, 0, 1) + 0.001f * (x - clamp(x, 0, 1));
     case ACTIVATION_PLSE: return clamp(x, -4, 4) / 8 + 0.5f + 0.01f * (x - clamp(x, -4, 4));
@@ -111,7 +111,7 @@ INLINE Vector delta_before(Activation kind, Vector x, Vector delta) {
     case ACTIVATION_ELU: return choose(x < 0, delta * exponential(x), delta);
     case ACTIVATION_SELU: return 1.0507f * choose(x < 0, 1.6732f * delta * exponential(x), delta);
     case ACTIVATION_GELU: {
-        Vector share = gelu_share(x);
+        Vector share = logistic_vector(gelu_input(x));
         return delta * share * (1 + x * (1 - share) * (2 * 0.797885f + 6 * 0.035677f * x * x));
     }
     case ACTIVATION_RAMP: return delta * choose(x > 0, splat(1.1f), splat(0.1f));

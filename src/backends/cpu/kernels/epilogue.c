@@ -21,7 +21,7 @@ typedef struct {
 } Channels;
 
 // One pixel of `out`, which comes from one pixel of `raw` or, with a pool, from four. In backward `out` is its
-// delta, and `to` has as many pixels as `raw`.
+// delta, and `to` has as many pixels as `raw`. Without a pool or a rectifier, the activation is a constant.
 INLINE void run_pixel(Channels *channels, Stage stage, bool pool, bool rectifier, float *const *raw, float *out,
                       float *const *to) {
     int corners = pool ? 4 : 1;
@@ -32,7 +32,8 @@ INLINE void run_pixel(Channels *channels, Stage stage, bool pool, bool rectifier
         centred[i] = load(raw[i]) + channels->minus_mean;
         Vector value = centred[i] * channels->gain + channels->bias;
         if (!rectifier && (pool || stage == STAGE_FORWARD))
-            value = activate_vector(kind, false, value); // A rectifier keeps the order, so it can follow the pool.
+            value = pool ? any_value(kind, value)
+                         : value_of(kind, value); // A rectifier keeps the order, so it can follow the pool.
         beats_earlier[i] = i == 0 ? ~(Mask){0} : value > best;
         best_centred = i == 0 ? centred[i] : choose(beats_earlier[i], centred[i], best_centred);
         best = i == 0 ? value : maximum(value, best);
@@ -43,8 +44,10 @@ INLINE void run_pixel(Channels *channels, Stage stage, bool pool, bool rectifier
     }
     // A smooth activation's slope is dear, so the pass for the sums leaves the delta behind with the slope applied.
     Vector delta = load(out);
+    Vector before = best_centred * channels->gain + channels->bias;
     if (rectifier || stage != STAGE_NORM_BACKWARD)
-        delta = through_activation(kind, rectifier, best_centred * channels->gain + channels->bias, delta);
+        delta =
+            rectifier || pool ? through_activation(kind, rectifier, before, delta) : delta_before(kind, before, delta);
     channels->delta_sum += delta;
     channels->product_sum += delta * best_centred;
     if (stage == STAGE_NORM_SUMS) {
