@@ -5,7 +5,7 @@
 #include "backends/cpu/kernels/partials.h"
 #include "backends/cpu/kernels/stencil.h"
 
-enum { LEAST_TASK_ROWS = 8, LEAST_TASK_PIXELS = 256 };
+enum { LEAST_TASK_ROWS = 7, LEAST_TASK_PIXELS = 48 };
 enum { MOST_MEMBERS = 8 }; // Wider groups do as well as matrix products.
 
 // With a power of two, a vector holds whole groups or lies within one.
