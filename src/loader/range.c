@@ -59,9 +59,10 @@ static bool look_at_sample(Job *job, PixelRange range, int levels[2], PixelRange
             *values = (PixelRange){fminf(values->low, look->values.low), fmaxf(values->high, look->values.high)};
     }
     levels[0] = levels[1] = 0;
-    for (int i = 0; i < LEVELS; below += shares[i++]) {
+    for (int i = 0; i < LEVELS; i++) {
         levels[0] = below <= STRAY_SHARE * images ? i : levels[0];
         levels[1] = below < (1 - STRAY_SHARE) * images ? i + 1 : levels[1];
+        below += shares[i];
     }
     return values->high > values->low && isfinite(values->high - values->low);
 }

@@ -51,3 +51,7 @@ typedef struct {
     bool best_is_lost; // The folder was removed, so the next validation gives _best again.
     bool save_timed;   // Until then, `longest_save` is an estimate.
 } Run;
+
+// best.c. Both go by the last validation.
+bool is_best(const Run *run);
+void record_best(Run *run);
