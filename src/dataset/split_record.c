@@ -126,7 +126,8 @@ RecordOutcome record_read(const char *path, bool only_binding, SplitRecord *reco
 
 bool record_merge(SplitRecord *record, SplitRecord *more, RecordRole role) {
     Pictures *all = &record->pictures;
-    for (Picture *picture = more->pictures.items; picture < more->pictures.items + more->pictures.count; picture++) {
+    for (size_t i = 0; i < more->pictures.count; i++) {
+        Picture *picture = &more->pictures.items[i];
         picture->is_settled = role != RECORD_OF_WEIGHTS && !more->is_fixed;
         picture->is_inherited = role != RECORD_RESTARTED &&
                                 (picture->is_inherited || (role == RECORD_OF_WEIGHTS && picture->side == SIDE_TRAIN));

@@ -71,7 +71,7 @@ class Networks(ProgramTest):
                 torch.nn.init.uniform_(module.weight, 0.3, 1)
                 torch.nn.init.normal_(module.bias, 0, 0.3)
             elif isinstance(module, torch.nn.Linear):
-                torch.nn.init.normal_(module.weight, 0, 0.15)
+                torch.nn.init.normal_(module.weight, 0, 0.3)
         with torch.no_grad():
             model.train()(as_input(self.pictures))
         save_file(model.state_dict(), self.folder / "random.safetensors")

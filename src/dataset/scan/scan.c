@@ -179,6 +179,10 @@ bool scan_data(Scan *scan, Strings *names, int *classes) {
     if (!getcwd(scan->working_folder.text, sizeof scan->working_folder.text))
         return fail("cannot find the working directory: %s", strerror(errno));
     scan->format = "folders";
+    // C allows no arithmetic on a null pointer, not even for a walk over an empty array.
+    if (!RESERVE(scan->images, scan->image_capacity, 1) || !RESERVE(scan->claims, scan->claim_capacity, 1) ||
+        !RESERVE(index->entries, scan->entry_capacity, 1) || !RESERVE(index->truths, scan->truth_capacity, 1))
+        return false;
     if (!add_sources(scan, scan->description) || !read_descriptions(scan))
         return false;
     if (index->idx[SIDE_TRAIN] || index->idx[SIDE_VAL])
@@ -212,7 +216,7 @@ size_t scan_bytes(const Scan *scan) {
     size_t bytes = scan->image_capacity * (sizeof(FoundImage) + JOINING_BYTES) + scan->claim_capacity * sizeof(Claim) +
                    scan->file_capacity * (sizeof(FoundFile) + JOINING_BYTES) + strings_bytes(&scan->file_paths) +
                    scan->folder_capacity * sizeof(Folder) + strings_bytes(&scan->folder_paths);
-    for (const Labels *part = scan->parts; part < scan->parts + scan->part_count; part++)
+    for (const Labels *part = scan->parts; part && part < scan->parts + scan->part_count; part++)
         bytes += sizeof *part + part->record_capacity * sizeof(Record) + GROWTH * part->mark_capacity * sizeof(Mark) +
                  GROWTH * strings_bytes(&part->images);
     return bytes;
