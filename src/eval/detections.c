@@ -136,11 +136,14 @@ static int suppressor_of(const Grid *grid, const Head *head, Box box) {
     int left = square_of(grid, box.x - reach * box.w), right = square_of(grid, box.x + reach * box.w);
     int top = square_of(grid, box.y - reach * box.h), bottom = square_of(grid, box.y + reach * box.h);
     int found = -1;
-    for (int row = top; row <= bottom && (found < 0 || head->nms_kind == NMS_VOTING); row++)
+    for (int row = top; row <= bottom; row++)
         for (int column = left; column <= right; column++)
             for (int i = grid->newest[row * grid->side + column]; i >= 0; i = grid->filed[i].older)
-                if ((found < 0 || i < found) && overlaps(head, grid->kept[i].box, box, grid->iou))
+                if ((found < 0 || i < found) && overlaps(head, grid->kept[i].box, box, grid->iou)) {
+                    if (head->nms_kind != NMS_VOTING)
+                        return i;
                     found = i;
+                }
     return found;
 }
 
@@ -160,7 +163,7 @@ static int suppress_class(Grid *grid, const Head *head, const Detection *candida
     for (int i = 0; i < count; i++) {
         Box box = candidates[i].box;
         int winner = suppressor_of(grid, head, box);
-        if (winner >= 0 && candidates[i].confidence > EVALUATION_THRESHOLD &&
+        if (head->nms_kind == NMS_VOTING && winner >= 0 && candidates[i].confidence > EVALUATION_THRESHOLD &&
             box_iou(box, grid->kept[winner].box) > VOTING_IOU)
             add_vote(&grid->filed[winner], candidates[i]);
         if (winner >= 0)

@@ -67,11 +67,7 @@ static bool load_tile(void *context, int slot, int worker) {
 }
 
 static const Head *last_head(const Tiler *tiler) {
-    const Network *network = tiler->inference->runner.engine->network;
-    const Layer *layer = network->layers + network->layer_count - 1;
-    while (!layer->head)
-        layer--;
-    return layer->head;
+    return network_last_head(tiler->inference->runner.engine->network)->head;
 }
 
 // A list that has grown too long keeps its most confident half.

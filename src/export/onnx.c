@@ -79,9 +79,7 @@ static void put_list(Message *header, const char *key, cJSON *list) {
 }
 
 static void put_suppression(Message *header, const OnnxModel *model) {
-    const Layer *last = model->network->layers + model->network->layer_count - 1;
-    while (!last->head)
-        last--;
+    const Layer *last = network_last_head(model->network);
     put_number(header, "confidence_threshold", model->threshold);
     cJSON *thresholds = cJSON_CreateArray();
     for (int i = 0; i < model->names->count; i++)

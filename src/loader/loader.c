@@ -151,7 +151,7 @@ static DecodeTarget target_for(DecodeTarget target, const InputShape *input, con
     spread[0] = spread[1] = 1;
     if (!read_image_header(decoder, split_path(split, index).text, &target, &stored))
         return target;
-    bool is_turned = stored.orientation > 4;
+    bool is_turned = is_sideways(stored.orientation);
     spread[0] = (float)(is_turned ? stored.image.height : stored.image.width) / (float)input->tiling.width;
     spread[1] = (float)(is_turned ? stored.image.width : stored.image.height) / (float)input->tiling.height;
     target.least_width = (int)ceilf(MIN(spread[0] * (float)input->width, MAX_IMAGE_SIDE));

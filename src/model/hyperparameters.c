@@ -117,9 +117,7 @@ static void read_classifiers_keys(Augmentation *augmentation, Section *net) {
 }
 
 static void read_last_head(Hyperparameters *hyper, const Network *network) {
-    const Layer *head = &network->layers[network->layer_count - 1];
-    while (!head->head)
-        head--;
+    const Layer *head = network_last_head(network);
     hyper->augmentation.jitter = section_float(head->section, "jitter", 0.2f, 0, 0.99f);
     hyper->augmentation.resize = read_factor(head->section, "resize");
     hyper->augmentation.min_visible = section_float(head->section, "min_visible", 0, 0, 1);

@@ -217,3 +217,10 @@ bool network_initialise(const Network *network, uint64_t seed, StateArray parame
     }
     return ok;
 }
+
+const Layer *network_last_head(const Network *network) {
+    const Layer *layer = &network->layers[network->layer_count - 1];
+    while (!layer->head)
+        layer--;
+    return layer;
+}

@@ -31,5 +31,6 @@ void network_free(Network *network);
 bool network_shapes(const Network *network, Shape input, Shape *shapes);
 // The count of leading layers that `stopbackward` keeps from learning in this update, which counts from 1.
 int network_frozen_layers(const Network *network, int64_t step);
+const Layer *network_last_head(const Network *network); // of a network that has a head
 // Writes the random values that training starts from.
 bool network_initialise(const Network *network, uint64_t seed, StateArray parameters);
