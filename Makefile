@@ -11,6 +11,9 @@ ALL_CFLAGS = -std=c11 -fopenmp -fPIC -fvisibility=hidden -fno-math-errno $(WARNI
 ALL_LDFLAGS = $(DEPENDENCY_LDFLAGS) $(LDFLAGS)
 LIBRARIES := -lcjson -ljpeg -lz -ldl -lm
 
+# A recipe's line that starts with this shows only what it makes. `make V=1` shows the whole commands.
+SAY = $(if $(V)$(findstring s,$(firstword -$(MAKEFLAGS))),,@echo '  $@';)
+
 # Set-up writes this where it had to fetch a compiler.
 -include .deps/compiler.mk
 
@@ -40,29 +43,29 @@ PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%.c=$(BUILD)/%.o)
 all: $(PROGRAM)
 
 # Each of these may use the variables of those before it.
-include tools/setup.mk tools/cuda.mk tools/mpi.mk tools/install.mk tools/lint.mk tools/coverage.mk
+include tools/setup.mk tools/cuda.mk tools/mpi.mk tools/install.mk tools/wheel.mk tools/lint.mk tools/coverage.mk
 include tests/tests.mk bench/bench.mk
 
 $(PROGRAM): $(BUILD)/libtrainer.a $(PROGRAM_OBJECTS)
-	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $(PROGRAM_OBJECTS) $< $(LIBRARIES) -o $@
+	$(SAY)$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $(PROGRAM_OBJECTS) $< $(LIBRARIES) -o $@
 
 $(BUILD)/libtrainer.a: $(LIBRARY_OBJECTS)
-	rm -f $@
-	$(AR) rcs $@ $^
+	@rm -f $@
+	$(SAY)$(AR) rcs $@ $^
 
 $(BUILD)/%.o: %.c Makefile | $(DEPENDENCY_CHECK)
 	@mkdir -p $(@D)
-	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
+	$(SAY)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
 
 define KERNEL_RULE
 $$(BUILD)/%.$(1).o: %.c Makefile | $$(DEPENDENCY_CHECK)
 	@mkdir -p $$(@D)
-	$$(CC) $$(ALL_CPPFLAGS) $$(ALL_CFLAGS) $$(KERNEL_FLAGS) $$(ISA_FLAGS_$(1)) -MMD -MP -c $$< -o $$@
+	$$(SAY)$$(CC) $$(ALL_CPPFLAGS) $$(ALL_CFLAGS) $$(KERNEL_FLAGS) $$(ISA_FLAGS_$(1)) -MMD -MP -c $$< -o $$@
 endef
 $(foreach isa,$(ISAS),$(eval $(call KERNEL_RULE,$(isa))))
 
 # stb's code shifts signed numbers past their width, and needs them to wrap.
-$(BUILD)/src/image/draw.o $(BUILD)/src/image/stb_formats.o: ALL_CFLAGS += -fwrapv
+$(BUILD)/src/image/write.o $(BUILD)/src/image/stb_formats.o: ALL_CFLAGS += -fwrapv
 # After a JPEG's worth of scalar work, an Intel core is slow to start on 512-bit vectors: painting took twice as long.
 $(BUILD)/src/image/kernels/pixels.avx512.o: KERNEL_FLAGS += -mprefer-vector-width=256
 # The assembler takes these files in, and the compiler's dependency files do not see that.
@@ -75,6 +78,6 @@ help:
 
 ## For everyone: Delete everything that was built
 clean:
-	rm -rf $(BUILD) $(PROGRAM) trainer-*.so
+	rm -rf $(BUILD) $(PROGRAM) trainer-*.so dist
 
 -include $(LIBRARY_OBJECTS:.o=.d) $(PROGRAM_OBJECTS:.o=.d)

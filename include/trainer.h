@@ -39,7 +39,8 @@ Trainer *trainer_new(void); // NULL without memory
 void trainer_free(Trainer *trainer);
 
 // Options are the program's flags without their dashes, as docs/api.md lists them; one without a value takes "1" or
-// "0". An option takes effect in the next call. Only trainer_load() and a successful training replace trained weights.
+// "0", and NULL gives back the default. An option takes effect in the next call. Only trainer_load() and a successful
+// training replace trained weights.
 TrainerStatus trainer_set(Trainer *trainer, const char *option, const char *value);
 // The value of an option that is a quantity: "mem" in bytes, "walltime" in seconds. NaN for any other option.
 double trainer_get(const Trainer *trainer, const char *option);
@@ -115,7 +116,8 @@ typedef struct {
     const float *curves; // [class][point]: a detector's precision at recalls from 0 to 1, at an IoU of 0.5; else NULL
     double interval[2];  // the 95% interval of top1, or of map50
     double balanced_accuracy, macro_f1; // a classifier's means over the classes that have images
-    // For each class of a detector, the confidence threshold of its counts, and the one with the best F1; else NULL.
+    // For each class of a detector, the confidence threshold of its counts, and the one that suits these images best.
+    // A classifier has only the first: on these images, its answers up to that confidence are worth a second look.
     const float *thresholds, *best_thresholds;
     int64_t trained_on; // the images that the weights were trained on, or copies of those
 } TrainerScore;
@@ -223,14 +225,43 @@ typedef struct {
     int detection_count;
     const TrainerDetection *detections; // most confident first
     int top;                            // the classes to show: the "top" option, else the .data file's, else 0
+    const void *bytes;                  // of an image or a frame that has no file of its own; else NULL
+    size_t size;
+    bool unsure;                         // A classifier's best probability is not above its threshold.
+    bool has_frames;                     // Some input of this call is a video.
+    int64_t frame;                       // counted from 0 in its video; -1 for an image
+    double seconds;                      // from the video's start
+    const char *saved, *sorted, *labels; // the files that those options wrote for it; else NULL
+    // With the "explain" option, where a classifier looked: rows of cells from 0 to 1. They cover `heat_box` of the
+    // image.
+    const float *heat;
+    int heat_width, heat_height;
+    float heat_box[4]; // as in TrainerDetection
 } TrainerPrediction;
 
 // Returns TRAINER_OK to continue; anything else ends the prediction with that status.
 typedef TrainerStatus TrainerPredictionHandler(const TrainerPrediction *prediction, void *user);
 
-// `path` is an image, or a folder whose images are taken in sorted order. One of those that cannot be read gives a
-// warning, and TRAINER_ERROR after the rest.
+// `path` is an image, a video, or a folder whose images are taken in sorted order. One of those that cannot be read
+// gives a warning, and TRAINER_ERROR after the rest. A video needs the program ffmpeg.
 TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredictionHandler *handler, void *user);
+
+// A path as for trainer_predict(). With `bytes` it is only a name, and those are the content of an image file. For
+// plain RGB pixels, put the line "P6 WIDTH HEIGHT 255\n" before them.
+typedef struct {
+    const char *path;
+    const void *bytes;
+    size_t size;
+} TrainerInput;
+
+// The same for several inputs, in their order. It ends at the first that fails.
+TrainerStatus trainer_predict_all(Trainer *trainer, const TrainerInput *inputs, int count,
+                                  TrainerPredictionHandler *handler, void *user);
+// Reads the weights, and gives the names that predictions will have.
+TrainerStatus trainer_class_names(Trainer *trainer, const char *const **names, int *count);
+// For use in the handler: the rows of `predict --csv`, or of `predict --counts`.
+TrainerStatus trainer_csv_rows(Trainer *trainer, const TrainerPrediction *prediction, bool counts, bool with_heading,
+                               const char **text);
 // For use in the handler. The first draws boxes and names, into a JPEG or PNG by the extension; the second writes a
 // detector's boxes as a label file. With a NULL path, that is the file which training reads for the image.
 TrainerStatus trainer_save_picture(const TrainerPrediction *prediction, const char *path);

@@ -24,7 +24,7 @@ $(BUILD)/tests/%.o: WARNINGS += -Wno-deprecated-declarations
 $(BUILD)/tests/support/reference.o: ALL_CFLAGS += -fno-sanitize=all
 
 $(UNIT_TEST_PROGRAMS): %: %.o $(TEST_SUPPORT_OBJECTS) $(BUILD)/libtrainer.a
-	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $(filter-out %.a,$^) $(filter %.a,$^) -lcmocka $(LIBRARIES) -o $@
+	$(SAY)$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $(filter-out %.a,$^) $(filter %.a,$^) -lcmocka $(LIBRARIES) -o $@
 
 include $(sort $(wildcard tests/*/*.mk))
 

@@ -90,13 +90,13 @@ $(CUDA_BUILD)/settings: FORCE
 	@echo '$(CUDA_SETTINGS)' | cmp -s - $@ || echo '$(CUDA_SETTINGS)' > $@
 
 $(CUDA_BUILD)/%.c.o: src/backends/cuda/%.c $(CUDA_BUILD)/settings
-	$(CC) $(CUDA_CPPFLAGS) -std=c11 -fPIC -fvisibility=hidden $(WARNINGS) -O2 -g -MMD -MP -c $< -o $@
+	$(SAY)$(CC) $(CUDA_CPPFLAGS) -std=c11 -fPIC -fvisibility=hidden $(WARNINGS) -O2 -g -MMD -MP -c $< -o $@
 
 $(CUDA_BUILD)/%.cu.o: src/backends/cuda/%.cu $(CUDA_BUILD)/settings
-	$(NVCC) $(CUDA_CPPFLAGS) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
+	$(SAY)$(NVCC) $(CUDA_CPPFLAGS) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
 
 $(CUDA_PLUGIN): $(CUDA_OBJECTS) src/backends/cuda/exports.map
-	$(call link_cuda_plugin,$(CUDA_LDFLAGS))
+	$(SAY)$(call link_cuda_plugin,$(CUDA_LDFLAGS))
 
 -include $(CUDA_OBJECTS:.o=.d)
 endif

@@ -10,12 +10,11 @@ installed_flags = $(if $(wildcard .deps/lib),-L.deps/lib -Xlinker -rpath-link -X
 
 $(STAGE)/trainer: $(PROGRAM_OBJECTS) $(BUILD)/libtrainer.a
 	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) $(call installed_flags,../lib/trainer) $^ $(LIBRARIES) -o $@
+	$(SAY)$(CC) $(ALL_CFLAGS) $(call installed_flags,../lib/trainer) $^ $(LIBRARIES) -o $@
 
 $(STAGE)/libtrainer.so.0: $(BUILD)/libtrainer.a
 	@mkdir -p $(@D)
-	echo '{ global: trainer_*; local: *; };' > $(STAGE)/exports
-	$(CC) $(ALL_CFLAGS) -shared -Wl,-soname,$(@F),-z,defs,--version-script,$(STAGE)/exports $(call installed_flags,trainer) \
+	$(SAY)$(CC) $(ALL_CFLAGS) -shared -Wl,-soname,$(@F),-z,defs,--version-script,tools/exports.map $(call installed_flags,trainer) \
 	    -Wl,--whole-archive $< -Wl,--no-whole-archive $(LIBRARIES) -o $@
 
 # The commands' own help is the manual's reference part, so the two cannot differ.

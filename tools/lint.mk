@@ -4,7 +4,7 @@
 # A .mk file whose C needs more flags gives them so: tidy/src/x/%: ALL_CPPFLAGS += ...
 # It may also add to TIDY_SKIPPED the patterns of files that cannot be parsed on this machine.
 project_files = $(sort $(shell find $(1) -type f \( $(patsubst %,-name '%' -o,$(2)) -false \)))
-CODE_FOLDERS := $(wildcard src include data docs tests bench tools .ci)
+CODE_FOLDERS := $(wildcard src include python data docs tests bench tools .ci)
 PYTHON_FILES = $(call project_files,$(CODE_FOLDERS),*.py)
 SHELL_FILES = $(call project_files,$(CODE_FOLDERS),*.sh) $(shell grep -ls '^\#!.*sh$$' .ci/*)
 LINTERS := PATH="$$PATH:$(CURDIR)/.deps/lint/bin"
@@ -42,7 +42,7 @@ lint-python:
 	@$(LINTERS) ruff format --quiet --diff $(PYTHON_FILES)
 	@status=0; for folder in $(sort $(dir $(PYTHON_FILES))); do \
 	    files=$$(find $$folder -maxdepth 1 -name '*.py' ! -name 'test_*'); \
-	    [ -z "$$files" ] || MYPYPATH=tests/cli $(LINTERS) mypy --no-error-summary $$files || status=1; \
+	    [ -z "$$files" ] || MYPYPATH=tests/cli:python $(LINTERS) mypy --no-error-summary $$files || status=1; \
 	done; exit $$status
 
 ## For contributors: Check the shell scripts with shellcheck

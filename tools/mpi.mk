@@ -24,10 +24,10 @@ $(BUILD)/mpi/settings: FORCE
 	@echo '$(RANK_SETTINGS)' | cmp -s - $@ || echo '$(RANK_SETTINGS)' > $@
 
 $(MPI_PLUGIN): src/dist/plugins/mpi.c $(BUILD)/mpi/settings
-	$(MPICC) $(RANK_PLUGIN_FLAGS) $< -o $@
+	$(SAY)$(MPICC) $(RANK_PLUGIN_FLAGS) $< -o $@
 
 $(NCCL_PLUGIN): src/dist/plugins/nccl.c $(BUILD)/mpi/settings
-	$(CC) $(RANK_PLUGIN_FLAGS) $(NCCL_CPPFLAGS) $< $(NCCL_LDFLAGS) -l:libnccl.so.2 -o $@
+	$(SAY)$(CC) $(RANK_PLUGIN_FLAGS) $(NCCL_CPPFLAGS) $< $(NCCL_LDFLAGS) -l:libnccl.so.2 -o $@
 
 ## For GPUs and MPI: Build the MPI plug-in, or say why that is not possible
 mpi: $(if $(MPI_COMPILER),$(MPI_PLUGIN))

@@ -2,7 +2,8 @@
 # Usage, from the top of the checkout: packages.sh check|setup build|formats|test...
 #
 # `check` names what is missing and changes nothing. `setup` installs it when run as root, and otherwise unpacks it
-# into .deps/. Neither calls sudo. The Makefile passes CC, PYTHON, BUILD and PROBE_FLAGS.
+# into .deps/. UNPACK_ONLY=1 makes root unpack too. Neither calls sudo.
+# The Makefile passes CC, PYTHON, BUILD and PROBE_FLAGS.
 set -u
 # shellcheck source=tools/unpack.sh
 . "$(dirname "$0")/unpack.sh"
@@ -142,7 +143,7 @@ give_up() {
 set_up() {
     local need
     say_missing
-    if [[ $EUID == 0 && -n $MANAGER ]]; then
+    if [[ $EUID == 0 && -n $MANAGER && -z ${UNPACK_ONLY:-} ]]; then
         DEBIAN_FRONTEND=noninteractive bash -xc "$(install_command "$MANAGER")" </dev/null
         nothing_is_missing && return
     fi

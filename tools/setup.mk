@@ -28,7 +28,7 @@ $(patsubst %,$(BUILD)/src/%.o,dataset/data_yaml dataset/labels/xml image/webp im
 CORES := $(BUILD)/tools/cores
 $(CORES): tools/cores.c $(wildcard src/job/*.[ch] src/base/*.[ch]) | $(DEPENDENCY_CHECK)
 	@mkdir -p $(@D)
-	$(CC) $(ALL_CPPFLAGS) -std=c11 -fopenmp $(WARNINGS) $(ALL_LDFLAGS) $(filter %.c,$^) $(LIBRARIES) -o $@
+	$(SAY)$(CC) $(ALL_CPPFLAGS) -std=c11 -fopenmp $(WARNINGS) $(ALL_LDFLAGS) $(filter %.c,$^) $(LIBRARIES) -o $@
 
 # Runs a second make on all those cores, unless the user gave -j. Being new, it also sees what set-up put into .deps/.
 PARALLEL_MAKE = $(MAKE) --no-print-directory \

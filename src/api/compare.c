@@ -152,7 +152,7 @@ static char *compare_models(const Options *options, const char *const *paths) {
 TrainerStatus trainer_compare(Trainer *trainer, const char *const *paths, int count, const char *page,
                               const char **json) {
     drop_results(trainer);
-    *json = trainer->comparison = compare_runs(paths, count, page);
+    *json = trainer->text = compare_runs(paths, count, page);
     return status_of(*json != NULL);
 }
 
@@ -163,6 +163,6 @@ TrainerStatus trainer_compare_models(Trainer *trainer, const char *first, const 
         error_set("to score two models on the same images, name their .safetensors files, and the images with --data");
         return TRAINER_USAGE;
     }
-    *json = trainer->comparison = compare_models(&trainer->options, (const char *[]){first, second});
+    *json = trainer->text = compare_models(&trainer->options, (const char *[]){first, second});
     return status_of(*json != NULL);
 }

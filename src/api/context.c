@@ -24,8 +24,8 @@ void drop_results(Trainer *trainer) {
     copy_list_free(&trainer->copies);
     free((void *)trainer->check.faults);
     trainer->check.faults = NULL;
-    free(trainer->comparison);
-    trainer->comparison = NULL;
+    free(trainer->text);
+    trainer->text = NULL;
     while (trainer->owned_count > 0)
         free(trainer->owned[--trainer->owned_count]);
 }

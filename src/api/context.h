@@ -43,7 +43,7 @@ struct Trainer {
     Path folder, base, start_weights, result_path, best_path, model_path;
     Folds folds;
     Project project;
-    char *comparison;
+    char *text;
     void *owned[4];
     int owned_count;
 };

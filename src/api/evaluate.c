@@ -49,7 +49,7 @@ static bool score_into(Trainer *trainer, Evaluator *evaluator, const Data *data,
     static const char fix[] = "choose another folder with --save";
     return claim_file(table.text, fix) && claim_file(page.text, fix) &&
            write_file(table.text, write_answers, &(Scoring){evaluator, &trainer->score}) &&
-           write_score_page(page.text, &view, weights_file(trainer), data->description);
+           evaluator_explain(evaluator) && write_score_page(page.text, &view, weights_file(trainer), data->description);
 }
 
 bool score_data(Trainer *trainer, const Data *data, const char *folder, Results *results) {

@@ -23,6 +23,9 @@ void options_free(Options *options) {
     free(options->data);
     free(options->run.folder);
     free(options->run.trace);
+    free(options->filing.save);
+    free(options->filing.sort);
+    free(options->filing.labels);
     strings_free(&options->overrides);
 }
 
@@ -33,7 +36,7 @@ typedef bool OptionReader(const Option *option, const char *value, void *field);
 struct Option {
     const char *name;
     OptionReader *read;
-    size_t offset;
+    size_t offset, size;
     double least, most;
     const char *value, *help; // as trainer_option_help() gives them
 };
@@ -150,7 +153,7 @@ static bool read_size(const Option *option, const char *value, void *field) {
     return true;
 }
 
-#define FIELD(name) offsetof(Options, name)
+#define FIELD(name) offsetof(Options, name), sizeof((Options){0}.name)
 
 static const Option OPTIONS[] = {
     {"threads", read_int, FIELD(threads), 1, MAX_THREADS, "N",
@@ -161,7 +164,7 @@ static const Option OPTIONS[] = {
      "auto, cpu, cuda or cuda:I; without a GPU, auto uses the CPU and says why (default: auto)"},
     {"precision", read_precision, FIELD(precision), 0, 0, "KIND",
      "a GPU's arithmetic: auto, fp32 or mixed (default: mixed on tensor cores)"},
-    {"isa", read_isa, 0, 0, 0, "NAME", "the CPU's instruction set: auto, avx512, avx2, neon or portable"},
+    {"isa", read_isa, 0, 0, 0, 0, "NAME", "the CPU's instruction set: auto, avx512, avx2, neon or portable"},
     {"data", read_text, FIELD(data), 0, 0, "PATH",
      "a .data file, or a folder of images or IDX files (default: the .data file beside the cfg)"},
     {"set", read_override, FIELD(overrides), 0, 0, "KEY=VALUE",
@@ -188,7 +191,7 @@ static const Option OPTIONS[] = {
     {"trace", read_text, FIELD(run.trace), 0, 0, "FILE", "write a timeline of the first steps, for Perfetto"},
     {"darknet", read_flag, FIELD(darknet), 0, 0, NULL, "name, keep and resume a run's files as darknet does"},
     {"thresh", read_double, FIELD(run.score.map.confidence_threshold), 0, 1, "P",
-     "the lowest confidence of a detection; mAP does not use it (default: the run's for each class, else 0.25)"},
+     "the lowest confidence of a detection, or of an answer that --sort trusts (default: from validation)"},
     {"iou-thresh", read_double, FIELD(run.score.map.iou_threshold), 0, 1, "P",
      "the IoU above which a detection is right (default: 0.5)"},
     {"nms", read_double, FIELD(run.score.map.nms), 0, 1, "IOU",
@@ -201,6 +204,13 @@ static const Option OPTIONS[] = {
     {"top", read_int, FIELD(run.score.top), 1, INT32_MAX, "K", "use a classifier's K most likely classes (default: 5)"},
     {"tile", read_flag, FIELD(tile), 0, 0, NULL, "cover each image with tiles, at the scale that the detector learnt"},
     {"letter-box", read_flag, FIELD(letter_box), 0, 0, NULL, "keep each image's aspect ratio"},
+    {"save", read_text, FIELD(filing.save), 0, 0, "DIR",
+     "write each picture or video with its boxes and names drawn, and a detector's label file"},
+    {"sort", read_text, FIELD(filing.sort), 0, 0, "DIR",
+     "copy each image into a folder for its class, or into unsure/; no file is moved or replaced"},
+    {"labels", read_text, FIELD(filing.labels), 0, 0, "DIR",
+     "write a detector's boxes as YOLO labels, with classes.txt, for a labelling tool"},
+    {"explain", read_flag, FIELD(explain), 0, 0, NULL, "draw a heat map of where a classifier looked"},
     {"steps", read_int, FIELD(steps), 1, 1000000, "N", "how many steps to time (default: about two seconds)"},
     {"layers", read_flag, FIELD(layers), 0, 0, NULL, "also give each layer's forward and backward time"},
 };
@@ -212,10 +222,23 @@ static const Option *find_option(const char *name) {
     return NULL;
 }
 
+static bool set_default(Options *options, const Option *option) {
+    const Options defaults = default_options();
+    void *field = (char *)options + option->offset;
+    if (option->read == read_text || option->read == read_device)
+        free(*(char **)field);
+    if (option->read == read_override)
+        strings_free(field);
+    memcpy(field, (const char *)&defaults + option->offset, option->size);
+    return option->read != read_isa || isa_force("auto");
+}
+
 bool options_set(Options *options, const char *name, const char *value) {
     const Option *option = find_option(name);
     if (!option)
         return fail("unknown option \"%s\"", name);
+    if (!value)
+        return set_default(options, option);
     return option->read(option, value, (char *)options + option->offset) ||
            fail("--%s cannot be \"%s\": %s", name, value, error_message());
 }

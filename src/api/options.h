@@ -1,6 +1,7 @@
 // What trainer_set() sets. One table describes each option, for the library and for the program's help.
 #pragma once
 
+#include "report/filing.h"
 #include "train/run.h"
 
 typedef struct {
@@ -22,6 +23,9 @@ typedef struct {
     bool all;       // Score all the images of data that has no validation part.
     double epochs;  // 0 keeps the cfg's schedule
     ImageSize size; // of a new network; zeros let the data decide
+
+    FilingFolders filing;
+    bool explain;
 
     int steps;
     bool layers;

@@ -1,60 +1,123 @@
-// Predicts for an image or a folder, and saves what was found.
+// Predicts for images and folders, and saves what was found.
 #include "api/origin.h"
-#include "api/settings.h"
+#include "api/video.h"
+#include "base/memory.h"
 #include "dataset/labels/labels.h"
+#include "image/video.h"
 #include "report/pictures.h"
+#include "report/rows.h"
 
 #include <stdlib.h>
 
-// It stays open from one call to the next.
-static bool open_predictor(Trainer *trainer, int file_count) {
-    if (!trainer->names_found && !find_class_names(trainer))
-        return false;
-    trainer->names_found = true;
-    return predictor_open(&trainer->predictor, &trainer->engine, &trainer->budget, input_shape(trainer), file_count);
+static bool load_model(Trainer *trainer) {
+    return begin_network_call(trainer) && load_inference_weights(trainer) &&
+           (trainer->names_found = trainer->names_found || find_class_names(trainer));
 }
 
-static bool list_files(const char *path, Strings *files) {
-    if (!is_folder(path))
-        return strings_add(files, path);
-    return list_images(path, files) &&
-           (files->count > 0 || fail("%s: the folder has no images, such as JPEG or PNG files", path));
+TrainerStatus trainer_class_names(Trainer *trainer, const char *const **names, int *count) {
+    const char **list =
+        load_model(trainer) ? allocate_result(trainer, (size_t)trainer->names.count, sizeof *list) : NULL;
+    *names = list;
+    *count = list ? trainer->names.count : 0;
+    for (int i = 0; i < *count; i++)
+        list[i] = strings_at(&trainer->names, i);
+    return status_of(list != NULL);
 }
 
-TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredictionHandler *handler, void *user) {
-    if (!begin_network_call(trainer) || !load_inference_weights(trainer))
-        return TRAINER_ERROR;
-    Strings files = {0}, own_names = {0}; // Not the Trainer's names, since the handler may make other calls.
-    bool ok = list_files(path, &files) && open_predictor(trainer, files.count) &&
-              strings_add_all(&own_names, &trainer->names);
-    const char **names = ok ? strings_array(&own_names) : NULL;
-    const ScoreOptions *options = &trainer->options.run.score;
-    int unreadable = 0;
-    TrainerStatus status = status_of(names != NULL);
-    for (int i = 0; status == TRAINER_OK && i < files.count; i++) {
+// With `unreadable`, it counts such images and goes on.
+static TrainerStatus predict_images(Predicting *job, const TrainerInput *inputs, int count, int *unreadable) {
+    TrainerStatus status = status_of(open_predictor(job->trainer, count));
+    for (int i = 0; status == TRAINER_OK && i < count; i++) {
         TrainerPrediction prediction;
-        MapOptions map = map_options(trainer);
-        bool is_open =
-            trainer->predictor.wanted_batch || open_predictor(trainer, files.count); // The handler may close it.
-        if (is_open && predictor_run(&trainer->predictor, &files, i, &map, &prediction)) {
-            prediction.names = names;
-            prediction.top = options->top ? options->top : trainer->data_top;
-            status = handler(&prediction, user);
-        } else if (trainer->predictor.unreadable && is_folder(path)) {
+        if (predict_next(job, &inputs[i], count - i, &prediction)) {
+            status = file_prediction(&job->filing, &prediction) ? job->handler(&prediction, job->user) : TRAINER_ERROR;
+        } else if (job->trainer->predictor.unreadable && unreadable) {
             warn("%s", error_message());
-            unreadable++;
+            ++*unreadable;
         } else {
             status = TRAINER_ERROR;
         }
     }
+    return status;
+}
+
+static TrainerStatus predict_folder(Predicting *job, const char *folder) {
+    Strings files = {0};
+    bool ok = list_images(folder, &files) &&
+              (files.count > 0 || fail("%s: the folder has no images, such as JPEG or PNG files", folder));
+    TrainerInput *inputs = ok ? allocate((size_t)files.count, sizeof *inputs) : NULL;
+    for (int i = 0; inputs && i < files.count; i++)
+        inputs[i].path = strings_at(&files, i);
+    int unreadable = 0;
+    TrainerStatus status = inputs ? predict_images(job, inputs, files.count, &unreadable) : TRAINER_ERROR;
     if (status == TRAINER_OK && unreadable > 0)
         status = status_of(
-            fail("%s: %d of its %d images cannot be read; the warnings say why", path, unreadable, files.count));
-    predictor_rest(&trainer->predictor);
+            fail("%s: %d of its %d images cannot be read; the warnings say why", folder, unreadable, files.count));
+    free(inputs);
     strings_free(&files);
-    strings_free(&own_names);
-    free(names);
     return status;
+}
+
+static bool is_image(const TrainerInput *input) {
+    return input->bytes || !(is_folder(input->path) || is_video(input->path));
+}
+
+// Images that follow each other share their batches.
+static TrainerStatus predict_inputs(Predicting *job, const TrainerInput *inputs, int count) {
+    TrainerStatus status = TRAINER_OK;
+    for (const TrainerInput *input = inputs, *end; status == TRAINER_OK && input < inputs + count;
+         input = MAX(end, input + 1)) {
+        for (end = input; end < inputs + count && is_image(end);)
+            end++;
+        status = end > input             ? predict_images(job, input, (int)(end - input), NULL)
+                 : is_video(input->path) ? predict_video(job, input)
+                                         : predict_folder(job, input->path);
+    }
+    return status;
+}
+
+static bool may_sort(const Trainer *trainer) {
+    const Options *options = &trainer->options;
+    if (!options->filing.sort || trainer->network->detector || options->has_thresh)
+        return true;
+    if (trainer->thresholds)
+        note("unsure    answers with a confidence of at most %g; --thresh changes that",
+             (double)trainer->thresholds[0]);
+    return trainer->thresholds || fail("these weights have no threshold from a validation, so --sort cannot tell which "
+                                       "answers are unsure; give one, as in --thresh 0.9");
+}
+
+TrainerStatus trainer_predict_all(Trainer *trainer, const TrainerInput *inputs, int count,
+                                  TrainerPredictionHandler *handler, void *user) {
+    if (!load_model(trainer))
+        return TRAINER_ERROR;
+    Predicting job = {trainer, handler, .user = user};
+    Strings names = {0};
+    for (int i = 0; i < count; i++)
+        job.has_frames |= !inputs[i].bytes && is_video(inputs[i].path);
+    TrainerStatus status = filing_start(&job.filing, trainer->options.filing, inputs, count, trainer->network->detector)
+                               ? TRAINER_OK
+                               : TRAINER_USAGE;
+    if (status == TRAINER_OK)
+        status = may_sort(trainer) && strings_add_all(&names, &trainer->names) && (job.names = strings_array(&names))
+                     ? predict_inputs(&job, inputs, count)
+                     : TRAINER_ERROR;
+    predictor_rest(&trainer->predictor);
+    filing_end(&job.filing);
+    strings_free(&names);
+    free(job.names);
+    return status;
+}
+
+TrainerStatus trainer_predict(Trainer *trainer, const char *path, TrainerPredictionHandler *handler, void *user) {
+    return trainer_predict_all(trainer, &(TrainerInput){.path = path}, 1, handler, user);
+}
+
+TrainerStatus trainer_csv_rows(Trainer *trainer, const TrainerPrediction *prediction, bool counts, bool with_heading,
+                               const char **text) {
+    free(trainer->text);
+    *text = trainer->text = prediction_rows(prediction, counts, with_heading);
+    return status_of(*text != NULL);
 }
 
 TrainerStatus trainer_save_picture(const TrainerPrediction *prediction, const char *path) {

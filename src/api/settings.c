@@ -129,6 +129,7 @@ bool run_settings(Trainer *trainer, const Data *data, RunSettings *settings) {
                fail("--out cannot be \"%s\": %s", trainer->folder.text, why_no_path(trainer->folder.text));
     trainer->base = run_base(trainer);
     *settings = options->run;
+    settings->shows_layers = options->layers || options->darknet;
     settings->folder = trainer->folder.text;
     settings->base = trainer->base.text;
     Path prefix;

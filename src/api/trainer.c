@@ -69,7 +69,8 @@ TrainerStatus trainer_set(Trainer *trainer, const char *option, const char *valu
         strcmp(option, "device") == 0 || strcmp(option, "precision") == 0 || strcmp(option, "isa") == 0;
     trainer->device_changed |= chooses_device && trainer->engine.device;
     trainer->overrides_changed |= strcmp(option, "set") == 0;
-    trainer->options.has_thresh |= strcmp(option, "thresh") == 0;
+    if (strcmp(option, "thresh") == 0)
+        trainer->options.has_thresh = value != NULL;
     trainer->names_found &= strcmp(option, "data") != 0;
     if (strcmp(option, "walltime") == 0)
         trainer->options.run.began = clock_seconds();

@@ -6,7 +6,7 @@
 #include <string.h>
 
 void csv_heading(FILE *stream, const char *names) {
-    fprintf(stream, "\xEF\xBB\xBF%s\n", names);
+    fprintf(stream, CSV_START "%s\n", names);
 }
 
 static void start_field(FILE *stream, int *column) {

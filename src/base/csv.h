@@ -7,10 +7,13 @@
 
 // What a run's history starts with, and the tables of `predict` and `eval`.
 #define CSV_HISTORY_COLUMNS "step,images,seconds,loss,"
-#define CSV_CLASS_COLUMNS "file,class,name,confidence"
-#define CSV_BOX_COLUMNS CSV_CLASS_COLUMNS ",x,y,width,height"
+#define CSV_AFTER_FILE ",class,name,confidence"
+#define CSV_BOX ",x,y,width,height"
+#define CSV_CLASS_COLUMNS "file" CSV_AFTER_FILE
+#define CSV_BOX_COLUMNS CSV_CLASS_COLUMNS CSV_BOX
+#define CSV_START "\xEF\xBB\xBF" // It tells a spreadsheet that the file is UTF-8.
 
-// `names` has its commas already. The mark before it tells a spreadsheet that the file is UTF-8.
+// `names` has its commas already.
 void csv_heading(FILE *stream, const char *names);
 // Each writes a comma first, unless `column`, which it counts up, is 0.
 void csv_text(FILE *stream, int *column, const char *text);

@@ -3,12 +3,25 @@
 #include "base/error.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
+
+// A wheel has its own copies under names of their own, so that it never shares one with another Python package.
+#ifndef LIBRARY_PREFIX
+#define LIBRARY_PREFIX ""
+#endif
+
+void *open_shared_library(const char *name) {
+    char file[NAME_MAX];
+    snprintf(file, sizeof file, LIBRARY_PREFIX "%s", name);
+    return dlopen(file, RTLD_NOW | RTLD_LOCAL);
+}
 
 static bool open_library(const Library *library) {
     void *handle = NULL, **table = library->table;
     for (const char *const *file = library->files; *file && !handle; file++)
-        handle = dlopen(*file, RTLD_NOW | RTLD_LOCAL);
+        handle = open_shared_library(*file);
     bool ok = handle != NULL;
     for (int i = 0; ok && library->symbols[i]; i++)
         ok = (table[i] = dlsym(handle, library->symbols[i])) != NULL;

@@ -17,6 +17,7 @@ typedef struct {
     bool loaded;
 } Library;
 
-bool library_load(Library *library); // from any thread
+void *open_shared_library(const char *name); // as dlopen()
+bool library_load(Library *library);         // from any thread
 // For a build that did not find the library's header.
 bool library_is_absent(const char *format, const char *need);

@@ -12,15 +12,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static bool start(const char *const *arguments, FILE *output, FILE *errors, pid_t *child) {
+bool start_program(const char *const *arguments, const int files[PROGRAM_FILES], pid_t *child) {
     posix_spawn_file_actions_t actions;
     int cause = posix_spawn_file_actions_init(&actions);
     if (cause == 0) {
-        cause = posix_spawn_file_actions_adddup2(&actions, fileno(output), STDOUT_FILENO);
-        if (cause == 0)
-            cause = posix_spawn_file_actions_adddup2(&actions, fileno(errors), STDERR_FILENO);
-        if (cause == 0)
-            cause = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+        for (int i = 0; cause == 0 && i < PROGRAM_FILES; i++)
+            cause = files[i] < 0 ? posix_spawn_file_actions_addopen(&actions, i, "/dev/null", O_RDWR, 0)
+                                 : posix_spawn_file_actions_adddup2(&actions, files[i], i);
         if (cause == 0)
             cause = posix_spawnp(child, arguments[0], &actions, NULL, (char *const *)arguments, environ);
         posix_spawn_file_actions_destroy(&actions);
@@ -28,7 +26,7 @@ static bool start(const char *const *arguments, FILE *output, FILE *errors, pid_
     return cause == 0 || fail("cannot run %s: %s", arguments[0], strerror(cause));
 }
 
-static bool finish(const char *name, pid_t child, double seconds, int *status) {
+bool finish_program(const char *name, pid_t child, double seconds, int *status) {
     for (double deadline = clock_seconds() + seconds; clock_seconds() < deadline;) {
         pid_t ended = waitpid(child, status, WNOHANG);
         if (ended < 0)
@@ -44,7 +42,7 @@ static bool finish(const char *name, pid_t child, double seconds, int *status) {
     return fail("%s gave no answer in %g s", name, seconds);
 }
 
-static bool read_back(FILE *stream, char *text, size_t capacity) {
+bool read_back(FILE *stream, char *text, size_t capacity) {
     ssize_t length = pread(fileno(stream), text, capacity - 1, 0);
     if (length < 0)
         return fail("cannot read a temporary file: %s", strerror(errno));
@@ -57,7 +55,8 @@ bool run_program(const char *const *arguments, double seconds, ProgramResult *re
     FILE *output = tmpfile(), *errors = tmpfile();
     pid_t child = 0;
     bool ok = ((output && errors) || fail("cannot make a temporary file: %s", strerror(errno))) &&
-              start(arguments, output, errors, &child) && finish(arguments[0], child, seconds, &result->status) &&
+              start_program(arguments, (const int[]){-1, fileno(output), fileno(errors), -1}, &child) &&
+              finish_program(arguments[0], child, seconds, &result->status) &&
               read_back(output, result->output, sizeof result->output) &&
               read_back(errors, result->errors, sizeof result->errors);
     if (output)

@@ -1,33 +1,37 @@
 #include "cli/cli.h"
 
-#include "base/csv.h"
-#include "base/ledger.h"
+#include "base/memory.h"
 
-#include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 
-enum { DEFAULT_TOP = 5, BOX_COLUMNS = 8 };
+enum { DEFAULT_TOP = 5 };
 
 static const Flag FLAGS[] = {
     {"data", "PATH", "take the class names from this data (default: the model's own)", "data"},
-    {"save", "DIR", "write each picture with its boxes and names drawn, and a detector's label file", NULL},
     {"csv", NULL, "print a CSV table, with a row for each image or box", NULL},
+    {"counts", NULL, "print a CSV table, with a row for each image and a column for each class", NULL},
+    {"explain", NULL, "save a heat map of where a classifier looked, in the folder of --save or else in explained/",
+     "explain"},
     {0}};
 
 typedef struct {
-    bool json, csv, has_heading;
-    const char *save_folder;
-    Path saved;        // the last picture
-    void *saved_names; // a search tree
+    Trainer *trainer;
+    bool json, csv, counts, has_heading;
 } Printer;
 
-static TrainerStatus print_prediction_json(const TrainerPrediction *prediction, const char *saved) {
+static TrainerStatus print_prediction_json(const TrainerPrediction *prediction) {
     cJSON *object = cJSON_CreateObject();
     json_add_string(object, "file", prediction->file);
-    if (saved[0])
-        json_add_string(object, "saved", saved);
+    if (prediction->frame >= 0) {
+        json_add_number(object, "frame", prediction->frame);
+        json_add_figure(object, "time", prediction->seconds);
+    }
+    const char *const keys[] = {"saved", "sorted", "labels"};
+    const char *const files[] = {prediction->saved, prediction->sorted, prediction->labels};
+    for (int i = 0; i < COUNT_OF(keys); i++)
+        if (files[i])
+            json_add_string(object, keys[i], files[i]);
     cJSON *list = json_add_array(object, prediction->detector ? "detections" : "probabilities");
     for (int i = 0; !prediction->detector && i < prediction->class_count; i++)
         json_add_figure(list, NULL, prediction->probabilities[i]);
@@ -51,7 +55,12 @@ static TrainerStatus print_prediction_json(const TrainerPrediction *prediction, 
 }
 
 static void print_prediction(const TrainerPrediction *prediction) {
-    printf("%s\n", printable(prediction->file));
+    fputs(printable(prediction->file), stdout);
+    if (prediction->frame >= 0)
+        printf(", frame %lld at %.3f s", (long long)prediction->frame, prediction->seconds);
+    if (prediction->saved && prediction->frame <= 0)
+        printf(", saved as %s", printable(prediction->saved));
+    putchar('\n');
     int top = prediction->detector ? 0 : MIN(prediction->top ? prediction->top : DEFAULT_TOP, prediction->class_count);
     for (int i = 0, label = -1; i < top; i++) {
         label = next_likeliest(prediction, label);
@@ -68,119 +77,46 @@ static void print_prediction(const TrainerPrediction *prediction) {
         puts("  nothing found");
 }
 
-static void print_csv_row(const TrainerPrediction *prediction, int label, const float *values, int count) {
-    int column = 0;
-    csv_text(stdout, &column, prediction->file);
-    if (count > 0) {
-        csv_number(stdout, &column, label);
-        csv_text(stdout, &column, prediction->names[label]);
-    }
-    for (int i = 0; i < count; i++)
-        csv_number(stdout, &column, values[i]);
-    csv_end(stdout, &column, prediction->detector ? BOX_COLUMNS : 0);
-}
-
-// An image without a box still gets a row.
-static void print_prediction_csv(Printer *printer, const TrainerPrediction *prediction) {
-    if (!printer->has_heading)
-        csv_heading(stdout, prediction->detector ? CSV_BOX_COLUMNS : CSV_CLASS_COLUMNS);
-    printer->has_heading = true;
-    if (!prediction->detector) {
-        int best = next_likeliest(prediction, -1);
-        print_csv_row(prediction, best, &prediction->probabilities[best], 1);
-    } else if (prediction->detection_count == 0) {
-        print_csv_row(prediction, 0, NULL, 0);
-    }
-    for (int i = 0; i < prediction->detection_count; i++) {
-        const TrainerDetection *found = &prediction->detections[i];
-        const float values[] = {found->confidence, found->x, found->y, found->w, found->h};
-        print_csv_row(prediction, found->class_index, values, COUNT_OF(values));
-    }
-}
-
-static int compare_names(const void *left, const void *right) {
-    return strcmp(left, right);
-}
-
-// Images of one name from several folders, or with several extensions, are told apart by a number.
-static bool choose_name(Printer *printer, const char *file, Path *name) {
-    Path stem = path_stem(file);
-    *name = stem;
-    for (int number = 2; tfind(name->text, &printer->saved_names, compare_names); number++)
-        if (!path_format(name, "%s-%d", stem.text, number))
-            return false;
-    char *kept = strdup(name->text);
-    if (kept && tsearch(kept, &printer->saved_names, compare_names))
-        return true;
-    free(kept);
-    return fail("out of memory");
-}
-
-static TrainerStatus save_prediction(Printer *printer, const TrainerPrediction *prediction) {
-    const char *extension = path_extension(prediction->file), *folder = printer->save_folder;
-    bool jpeg = strcasecmp(extension, ".jpg") == 0 || strcasecmp(extension, ".jpeg") == 0;
-    static const char fix[] = "choose another folder with --save";
-    Path name, picture, labels;
-    if (!choose_name(printer, prediction->file, &name) ||
-        !path_format(&picture, "%s/%s%s", folder, name.text, jpeg ? extension : ".png") ||
-        !path_format(&labels, "%s/%s.txt", folder, name.text) || !claim_file(picture.text, fix) ||
-        (prediction->detector && !may_replace(labels.text, fix)) ||
-        trainer_save_picture(prediction, picture.text) != TRAINER_OK)
-        return TRAINER_ERROR;
-    printer->saved = picture;
-    if (strcmp(name.text, path_stem(prediction->file).text) != 0)
-        note("%s is saved as %s, since an earlier image has its name", prediction->file, picture.text);
-    return prediction->detector ? trainer_save_labels(prediction, labels.text) : TRAINER_OK;
-}
-
 static TrainerStatus show_prediction(const TrainerPrediction *prediction, void *user) {
     Printer *printer = user;
-    TrainerStatus status = printer->save_folder ? save_prediction(printer, prediction) : TRAINER_OK;
-    if (status == TRAINER_OK && printer->json)
-        return print_prediction_json(prediction, printer->saved.text);
-    if (status == TRAINER_OK && printer->csv)
-        print_prediction_csv(printer, prediction);
-    else if (status == TRAINER_OK)
+    const char *rows;
+    if (printer->json)
+        return print_prediction_json(prediction);
+    if (!printer->csv && !printer->counts) {
         print_prediction(prediction);
+        return TRAINER_OK;
+    }
+    TrainerStatus status =
+        trainer_csv_rows(printer->trainer, prediction, printer->counts, !printer->has_heading, &rows);
+    printer->has_heading = true;
+    if (status == TRAINER_OK)
+        fputs(rows, stdout);
     return status;
 }
 
-// Before anything is written: a picture from one folder could otherwise replace an input of its name in another.
-static TrainerStatus check_save_folder(const Arguments *arguments, int first, const char *folder) {
-    Path saved, source;
-    for (int i = first; realpath(folder, saved.text) && i < arguments->word_count; i++) {
-        const char *word = arguments->words[i];
-        if (!realpath(is_folder(word) ? word : path_folder(word).text, source.text))
-            continue;
-        size_t length = strlen(source.text);
-        if (strncmp(saved.text, source.text, length) == 0 &&
-            (!saved.text[length] || (is_folder(word) && saved.text[length] == '/')))
-            return usage_error(
-                "--save %s could overwrite the images of %s, and their labels; choose a folder outside it", folder,
-                word);
-    }
-    return TRAINER_OK;
-}
-
 static TrainerStatus predict(Trainer *trainer, const Arguments *arguments) {
-    Printer printer = {.json = arguments->json, .save_folder = flag_value(arguments, "save")};
-    printer.csv = flag_value(arguments, "csv") != NULL;
-    if (printer.csv && printer.json)
-        return usage_error("--csv and --json both print to standard output; choose one");
+    Printer printer = {trainer, arguments->json, flag_value(arguments, "csv") != NULL,
+                       flag_value(arguments, "counts") != NULL, false};
+    if (printer.csv + printer.counts + printer.json > 1)
+        return usage_error("--csv, --counts and --json all print to standard output; choose one");
     int first = 0;
     TrainerStatus status = load_model(trainer, arguments, &first);
-    if (status == TRAINER_OK && printer.save_folder)
-        status = make_folders(printer.save_folder) ? check_save_folder(arguments, first, printer.save_folder)
-                                                   : TRAINER_ERROR;
-    for (int i = first; status == TRAINER_OK && i < arguments->word_count; i++)
-        status = trainer_predict(trainer, arguments->words[i], show_prediction, &printer);
-    tdestroy(printer.saved_names, free);
+    if (status == TRAINER_OK && flag_value(arguments, "explain") && !flag_value(arguments, "save"))
+        status = trainer_set(trainer, "save", "explained");
+    if (status != TRAINER_OK)
+        return status;
+    int count = arguments->word_count - first;
+    TrainerInput *inputs = allocate((size_t)count, sizeof *inputs);
+    for (int i = 0; inputs && i < count; i++)
+        inputs[i].path = arguments->words[first + i];
+    status = inputs ? trainer_predict_all(trainer, inputs, count, show_prediction, &printer) : TRAINER_ERROR;
+    free(inputs);
     return status;
 }
 
 const Command predict_command = {.name = "predict",
-                                 .words = "MODEL IMAGE|DIR...",
+                                 .words = "MODEL IMAGE|DIR|VIDEO...",
                                  .summary = "Classify images, or find the objects in them",
                                  .run = predict,
-                                 .options = "thresh nms top tile " NETWORK_OPTIONS,
+                                 .options = "save sort labels thresh nms top tile " NETWORK_OPTIONS,
                                  .flags = FLAGS};

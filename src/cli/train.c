@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "cli/shell.h"
 
+static const Flag FLAGS[] = {{"layers", NULL, "print the table of layers", "layers"}, {0}};
+
 static void add_folds(cJSON *object, const TrainerRun *run) {
     json_add(object, "scores", cJSON_CreateDoubleArray(run->fold_scores, run->fold_count));
     json_add_figure(object, "mean", run->fold_mean);
@@ -103,4 +105,5 @@ const Command train_command = {.name = "train",
                                .summary = "Train, fine-tune or resume",
                                .run = train,
                                .options = TRAINING_OPTIONS,
+                               .flags = FLAGS,
                                .notes_to_stdout = true};

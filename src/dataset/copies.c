@@ -6,6 +6,7 @@
 #include "base/team.h"
 #include "image/filter.h"
 #include "image/read.h"
+#include "image/write.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -151,16 +152,21 @@ static bool identify_entry(void *context, int place, int worker) {
     uint64_t stamp =
         hash_number(hash_number(hash_number(picture->place, (uint64_t)status.st_size), (uint64_t)status.st_mtim.tv_sec),
                     (uint64_t)status.st_mtim.tv_nsec);
+    bool has_drawing = false;
     if (recall(search, stamp, picture)) {
         picture->stamp = stamp;
     } else if (decoder_read(decoder, path.text)) {
         picture->stamp = stamp;
         picture->content = content_of(decoder->file.bytes, decoder->file_size);
+        has_drawing = is_painted(decoder->file.bytes, decoder->file_size);
         if (!recall(search, picture->content, picture))
             (void)shrink_file(decoder, THUMBNAIL_SIDE, 1, search->index->range, picture->thumbnail); // or it stays flat
     }
     decoder_release(decoder);
-    return true;
+    return !has_drawing || lasting_failure() ||
+           fail("%s: trainer has painted its answers on this picture, so a network would learn the paint; move such "
+                "pictures out of the data, and use the originals. `trainer predict --labels` makes labels for those",
+                path.text);
 }
 
 bool identify(const Index *index, const Side *sides, const Pictures *known, const atomic_bool *stop,

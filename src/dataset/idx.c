@@ -74,8 +74,10 @@ static bool read_body(Idx *idx, gzFile file) {
     if (!idx->memory)
         return false;
     // Asking for a byte more makes zlib reach the checksum.
-    size_t inflated = gzfread(idx->memory, 1, bytes + 1, file);
+    size_t inflated = 0;
     int code;
+    for (int count; (count = gzread(file, idx->memory + inflated, (unsigned)MIN(bytes + 1 - inflated, INT32_MAX))) > 0;)
+        inflated += (size_t)count;
     gzerror(file, &code);
     return (inflated >= bytes && code == Z_OK) || cut_short();
 }

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/team.h"
 #include "dist/ranks.h"
+#include "eval/explain.h"
 #include "eval/match_pool.h"
 #include "eval/tiles.h"
 
@@ -221,4 +222,26 @@ Outcome evaluator_run(Evaluator *evaluator, TrainerScore *score) {
     loader_rest(evaluator->loader);
     pool_free(&tally.pool);
     return outcome;
+}
+
+bool evaluator_explain(Evaluator *evaluator) {
+    Inference *inference = &evaluator->inference;
+    const Plan *plan = &inference->runner.plan;
+    Mistakes *mistakes = evaluator->mistakes;
+    size_t floats = (size_t)plan->height * plan->width * plan->channels;
+    Outcome outcome = OUTCOME_DONE;
+    for (int first = 0; outcome == OUTCOME_DONE && plan_tail(plan) && first < mistakes->count; first += plan->batch) {
+        int count = MIN(plan->batch, mistakes->count - first);
+        HeatMap *maps[MOST_MISTAKES];
+        Batch batch;
+        bool ok = runner_borrow_batch(&inference->runner, &batch);
+        for (int i = 0; ok && i < count; i++) {
+            Mistake *mistake = &mistakes->items[first + i];
+            maps[i] = &mistake->heat;
+            ok = load_inference(evaluator->loader, mistake->image, 1, batch.floats + i * floats, &evaluator->sizes[i]);
+        }
+        outcome = ok ? explain_batch(inference, evaluator->sizes, count, maps) : OUTCOME_FAILED;
+    }
+    loader_rest(evaluator->loader);
+    return outcome != OUTCOME_FAILED;
 }

@@ -36,3 +36,5 @@ void add_scoring_needs(HostNeeds *needs, const Network *network, const Split *sp
 
 // Replaces the score, which starts as zeros. If any rank is interrupted, the score stays as it was on all.
 Outcome evaluator_run(Evaluator *evaluator, TrainerScore *score);
+// After a run, gives a classifier's mistakes their heat maps. They get none if it is interrupted.
+bool evaluator_explain(Evaluator *evaluator);

@@ -4,9 +4,11 @@
 #include "base/team.h"
 #include "eval/tiles.h"
 #include "image/read.h"
+#include "report/pictures.h"
 #include "runtime/memory_plan.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 // A batch is made smaller before it leaves less than this for the images.
 static const size_t LEAST_SPARE_BYTES = (size_t)128 << 20;
@@ -60,7 +62,7 @@ bool predictor_open(Predictor *predictor, Engine *engine, const Budget *budget, 
 }
 
 void predictor_rest(Predictor *predictor) {
-    predictor->files = NULL;
+    predictor->batch = NULL;
     forget_errors(predictor);
     for (int i = 0; i < MOST_PREDICTED_AT_ONCE; i++)
         decoder_free(&predictor->decoders[i]);
@@ -85,21 +87,32 @@ static void load_task(void *context, int image, int worker) {
     const InputShape *input = &predictor->inference.input;
     float *pixels = loading->pixels + (size_t)image * input->width * input->height * input->channels;
     bool few_workers = team_size() <= predictor->inference.runner.plan.batch;
-    if (!load_input(&predictor->decoders[few_workers ? worker : image],
-                    strings_at(predictor->files, predictor->first + image), input, pixels, &predictor->sizes[image]))
+    if (!load_input(&predictor->decoders[few_workers ? worker : image], &predictor->batch[image], input, pixels,
+                    &predictor->sizes[image]))
         predictor->errors[image] = copy_string(error_message()), predictor->failed[image] = true;
 }
 
-static bool run_batch(Predictor *predictor, const Strings *files, int first) {
-    Inference *inference = &predictor->inference;
+static bool load_batch(Predictor *predictor, int count) {
     Batch batch;
-    if (!runner_borrow_batch(&inference->runner, &batch))
+    if (!runner_borrow_batch(&predictor->inference.runner, &batch))
         return false;
     forget_errors(predictor);
-    predictor->files = files, predictor->first = first;
-    team_run("decode", MIN(inference->runner.plan.batch, files->count - first), load_task,
-             &(Loading){predictor, batch.floats});
-    return inference_run(inference) == OUTCOME_DONE;
+    team_run("decode", count, load_task, &(Loading){predictor, batch.floats});
+    return true;
+}
+
+static bool run_batch(Predictor *predictor, const TrainerInput *first, int left) {
+    Inference *inference = &predictor->inference;
+    int count = MIN(inference->runner.plan.batch, left);
+    predictor->batch = first;
+    if (!load_batch(predictor, count) || inference_run(inference) != OUTCOME_DONE)
+        return false;
+    if (!predictor->explains)
+        return true;
+    HeatMap *maps[MOST_PREDICTED_AT_ONCE];
+    for (int i = 0; i < count; i++)
+        maps[i] = &predictor->heat[i];
+    return load_batch(predictor, count) && explain_batch(inference, predictor->sizes, count, maps) == OUTCOME_DONE;
 }
 
 static float least_threshold(const MapOptions *options, int classes) {
@@ -122,46 +135,57 @@ static bool list_detections(Predictor *predictor, const MapOptions *options, Tra
     return true;
 }
 
-static bool predict_tiles(Predictor *predictor, const char *path, const MapOptions *options,
+static bool predict_tiles(Predictor *predictor, const TrainerInput *input, const MapOptions *options,
                           TrainerPrediction *prediction) {
     Inference *inference = &predictor->inference;
-    Decoder *decoder = predictor->decoders;
     DecodeTarget target = inference_target(&inference->input);
-    int classes = inference->runner.engine->network->classes;
-    Image image;
-    predictor->unreadable = !decoder_read(decoder, path) ||
-                            !decode_image(decoder, decoder->file.bytes, decoder->file_size, &target, &image);
-    bool ok = !predictor->unreadable && detect_in_tiles(inference, &image, least_threshold(options, classes),
-                                                        (float)options->nms, &predictor->found) == OUTCOME_DONE;
-    decoder_release(decoder);
-    if (!ok)
-        return fail("%s: %s", path, error_message());
-    *prediction = (TrainerPrediction){path, image.width, image.height, true, .class_count = classes};
-    return list_detections(predictor, options, prediction);
+    Image image = {0};
+    predictor->unreadable = !read_input(predictor->decoders, input, &target, &image);
+    bool ok =
+        !predictor->unreadable && (detect_in_tiles(inference, &image, least_threshold(options, prediction->class_count),
+                                                   (float)options->nms, &predictor->found) == OUTCOME_DONE ||
+                                   fail("%s: %s", input->path, error_message()));
+    decoder_release(predictor->decoders);
+    prediction->width = image.width, prediction->height = image.height;
+    return ok && list_detections(predictor, options, prediction);
 }
 
-bool predictor_run(Predictor *predictor, const Strings *files, int index, const MapOptions *options,
+static void classify(const Predictor *predictor, int image, const MapOptions *options, TrainerPrediction *prediction) {
+    const HeatMap *heat = &predictor->heat[image];
+    prediction->probabilities = inference_probabilities(&predictor->inference, image);
+    int best = likeliest(prediction);
+    prediction->unsure = !(prediction->probabilities[best] > threshold_of(options, best));
+    if (!predictor->explains)
+        return;
+    prediction->heat = heat->cells;
+    prediction->heat_width = heat->width, prediction->heat_height = heat->height;
+    memcpy(prediction->heat_box, &heat->box, sizeof prediction->heat_box);
+}
+
+bool predictor_run(Predictor *predictor, const TrainerInput *input, int left, const MapOptions *options,
                    TrainerPrediction *prediction) {
     const Inference *inference = &predictor->inference;
     const Network *network = inference->runner.engine->network;
+    *prediction = (TrainerPrediction){input->path, .detector = network->detector, .class_count = network->classes,
+                                      .bytes = input->bytes, .size = input->size};
     predictor->unreadable = false;
     if (inference->input.tiling.count)
-        return predict_tiles(predictor, strings_at(files, index), options, prediction);
-    if ((predictor->files != files || index >= predictor->first + inference->runner.plan.batch) &&
-        !run_batch(predictor, files, index))
+        return predict_tiles(predictor, input, options, prediction);
+    if ((!predictor->batch || input - predictor->batch >= inference->runner.plan.batch) &&
+        !run_batch(predictor, input, left))
         return false;
-    int image = index - predictor->first;
-    const char *path = strings_at(files, index);
+    int image = (int)(input - predictor->batch);
+    if (left == 1) // The next list may lie in the same place.
+        predictor->batch = NULL;
     predictor->unreadable = predictor->failed[image];
     if (predictor->unreadable)
-        return predictor->errors[image] ? fail("%s", predictor->errors[image]) : fail("%s: out of memory", path);
+        return predictor->errors[image] ? fail("%s", predictor->errors[image]) : fail("%s: out of memory", input->path);
     ImageSize size = predictor->sizes[image];
-    *prediction =
-        (TrainerPrediction){path, size.width, size.height, network->detector, .class_count = network->classes};
+    prediction->width = size.width, prediction->height = size.height;
     if (network->detector)
         return inference_detections(inference, image, size, least_threshold(options, network->classes),
                                     (float)options->nms, &predictor->found) &&
                list_detections(predictor, options, prediction);
-    prediction->probabilities = inference_probabilities(inference, image);
+    classify(predictor, image, options, prediction);
     return true;
 }

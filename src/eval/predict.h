@@ -1,8 +1,7 @@
-// Runs a network on a list of image files. They go in batches, and the team decodes each batch.
+// Runs a network on a list of images. They go in batches, and the team decodes each batch.
 #pragma once
 
-#include "base/text.h"
-#include "eval/inference.h"
+#include "eval/explain.h"
 #include "eval/match.h"
 #include "trainer.h"
 
@@ -11,9 +10,10 @@ enum { MOST_PREDICTED_AT_ONCE = 32 };
 // Starts all zeros, and keeps its plan from one list to the next.
 typedef struct {
     Inference inference;
-    int wanted_batch;     // The plan's is smaller where memory is short.
-    const Strings *files; // the list whose batch, from `first`, the outputs hold; or NULL
-    int first;
+    int wanted_batch;          // The plan's is smaller where memory is short.
+    const TrainerInput *batch; // the first of the inputs whose results it holds; or NULL
+    bool explains;             // The caller sets it after opening.
+    HeatMap heat[MOST_PREDICTED_AT_ONCE];
     ImageSize sizes[MOST_PREDICTED_AT_ONCE];
     bool failed[MOST_PREDICTED_AT_ONCE];
     char *errors[MOST_PREDICTED_AT_ONCE]; // why, if there was memory to keep that
@@ -29,6 +29,7 @@ bool predictor_open(Predictor *predictor, Engine *engine, const Budget *budget, 
 // Call it after each list.
 void predictor_rest(Predictor *predictor);
 void predictor_free(Predictor *predictor);
-// Take the files in order. It gives all of the prediction but `names` and `top`, which lasts until the next call.
-bool predictor_run(Predictor *predictor, const Strings *files, int index, const MapOptions *options,
+// Takes the inputs of a list in order; `left` counts this one and those after it. It gives what the network found,
+// which lasts until the next call.
+bool predictor_run(Predictor *predictor, const TrainerInput *input, int left, const MapOptions *options,
                    TrainerPrediction *prediction);

@@ -24,6 +24,23 @@ static void average_classes(TrainerScore *score) {
     score->macro_f1 = f1s / present;
 }
 
+// The confidence that costs the least, if one wrong answer that is trusted costs as much as ten looks at an image.
+// Where the images do not tell, it stays near 0.9.
+static float sure_threshold(const Results *results) {
+    static const float choices[] = {0.5f, 0.6f, 0.7f, 0.8f, 0.9f, 0.95f, 0.98f, 0.99f, 0.999f};
+    enum { USUAL = 4, LOOKS_PER_MISTAKE = 10 };
+    double least = INFINITY;
+    float best = 0;
+    for (int i = 0; i < COUNT_OF(choices); i++) {
+        double cost = 0.5 * abs(i - USUAL);
+        for (const Answer *answer = results->answers; answer < results->answers + results->answer_count; answer++)
+            cost += answer->confidence > choices[i] ? LOOKS_PER_MISTAKE * (answer->predicted != answer->label) : 1;
+        if (cost < least)
+            least = cost, best = choices[i];
+    }
+    return best;
+}
+
 static bool score_classifier(const Results *results, int top, TrainerScore *score, TrainerClassScore *classes) {
     size_t count = (size_t)score->class_count;
     int64_t *confusion = count <= MOST_CONFUSION_CLASSES ? allocate(count * count, sizeof *confusion) : NULL;
@@ -49,7 +66,11 @@ static bool score_classifier(const Results *results, int top, TrainerScore *scor
     score->top_k = in_top / images;
     score->loss = loss / images;
     share_interval(score->top1, images, score->interval);
-    return confusion || count > MOST_CONFUSION_CLASSES;
+    float *thresholds = allocate(count, sizeof *thresholds), sure = sure_threshold(results);
+    for (size_t i = 0; thresholds && i < count; i++)
+        thresholds[i] = sure;
+    score->thresholds = thresholds;
+    return thresholds && (confusion || count > MOST_CONFUSION_CLASSES);
 }
 
 static bool score_detector(Results *results, const ScoreOptions *options, TrainerScore *score,

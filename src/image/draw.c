@@ -1,23 +1,16 @@
 #include "image/draw.h"
 
+#include "base/error.h"
 #include "base/memory.h"
-#include "base/write.h"
 #include "image/read.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
-#ifndef __clang_analyzer__ // which would report on stb's code as if it were ours
-#define STB_IMAGE_WRITE_IMPLEMENTATION
-#define STB_IMAGE_WRITE_STATIC
-#endif
-#define STBI_WRITE_NO_STDIO
 #pragma GCC diagnostic ignored "-Wunused-function"
 #include <stb/stb_easy_font.h>
-#include <stb/stb_image_write.h>
 
-enum { MAX_CAPTION = 96, LINE_HEIGHT = 12, TEXT_MARGIN = 2, MAX_GLYPH_STROKES = 32, GRID_GAP = 4, JPEG_QUALITY = 92 };
+enum { MAX_CAPTION = 96, LINE_HEIGHT = 12, TEXT_MARGIN = 2, MAX_GLYPH_STROKES = 32, GRID_GAP = 4 };
 
 // A corner of one of the rectangles that stb_easy_font builds a letter from.
 typedef struct {
@@ -94,6 +87,31 @@ void draw_caption(Image *image, int line, int label, const char *caption) {
     draw_text(image, 0, line * LINE_HEIGHT * scale_of(image), label, caption);
 }
 
+// Between the middles of the four nearest cells. The place is in fractions of the map.
+static float heat_at(const HeatMap *heat, float x, float y) {
+    if (x < 0 || x > 1 || y < 0 || y > 1)
+        return 0;
+    x = fmaxf(x * (float)heat->width - 0.5f, 0), y = fmaxf(y * (float)heat->height - 0.5f, 0);
+    float sum = 0;
+    for (int row = (int)y; row < (int)y + 2; row++)
+        for (int column = (int)x; column < (int)x + 2; column++)
+            sum += (1 - fabsf(x - (float)column)) * (1 - fabsf(y - (float)row)) *
+                   heat->cells[MIN(row, heat->height - 1) * heat->width + MIN(column, heat->width - 1)];
+    return sum;
+}
+
+void draw_heat(Image *image, const HeatMap *heat) {
+    for (int y = 0; y < image->height; y++)
+        for (int x = 0; x < image->width; x++) {
+            float value = heat_at(heat, (((float)x + 0.5f) / (float)image->width - heat->box.x) / heat->box.w + 0.5f,
+                                  (((float)y + 0.5f) / (float)image->height - heat->box.y) / heat->box.h + 0.5f);
+            const float colour[] = {fminf(2 * value, 1), 0.9f - 1.8f * fabsf(value - 0.5f), fmaxf(0.4f - value, 0)};
+            uint8_t *pixel = pixel_at(image, x, y);
+            for (int channel = 0; channel < 3; channel++)
+                pixel[channel] = (uint8_t)(0.55f * (float)pixel[channel] + 0.45f * 255 * colour[channel]);
+        }
+}
+
 bool image_grid(const Image *images, int count, Image *grid) {
     if (count < 1)
         return fail("there are no images to draw");
@@ -111,41 +129,4 @@ bool image_grid(const Image *images, int count, Image *grid) {
             memcpy(pixel_at(grid, (int)(i % columns * across) + GRID_GAP, (int)(i / columns * down) + GRID_GAP + y),
                    pixel_at(&images[i], 0, y), (size_t)images->width * (size_t)images->channels);
     return true;
-}
-
-static void put_bytes(void *stream, void *bytes, int size) {
-    fwrite(bytes, 1, (size_t)size, stream);
-}
-
-static bool write_png(FILE *stream, const void *context) {
-    const Image *image = context;
-    return stbi_write_png_to_func(put_bytes, stream, image->width, image->height, image->channels, image->pixels, 0) ||
-           fail("out of memory while writing a PNG");
-}
-
-static bool write_jpeg(FILE *stream, const void *context) {
-    const Image *image = context;
-    return stbi_write_jpg_to_func(put_bytes, stream, image->width, image->height, image->channels, image->pixels,
-                                  JPEG_QUALITY) ||
-           fail("an empty image cannot be written as a JPEG");
-}
-
-uint8_t *image_as_jpeg(const Image *image, int quality, size_t *size) {
-    char *bytes = NULL;
-    FILE *stream = open_memstream(&bytes, size);
-    bool ok = stream &&
-              stbi_write_jpg_to_func(put_bytes, stream, image->width, image->height, image->channels, image->pixels,
-                                     quality) &&
-              !ferror(stream);
-    if (stream && fclose(stream) == 0 && ok)
-        return (uint8_t *)bytes;
-    free(bytes);
-    error_set("out of memory while writing a JPEG");
-    return NULL;
-}
-
-bool image_write(const char *path, const Image *image) {
-    const char *extension = path_extension(path);
-    bool jpeg = strcasecmp(extension, ".jpg") == 0 || strcasecmp(extension, ".jpeg") == 0;
-    return write_file(path, jpeg ? write_jpeg : write_png, image);
 }

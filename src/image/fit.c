@@ -82,21 +82,17 @@ bool shrink_to_target(Decoder *decoder, const DecodeTarget *target, Image *image
     return true;
 }
 
-bool load_input(Decoder *decoder, const char *path, const InputShape *input, float *pixels, ImageSize *size) {
+bool load_input(Decoder *decoder, const TrainerInput *source, const InputShape *input, float *pixels, ImageSize *size) {
     Image image = {0};
     DecodeTarget target = inference_target(input);
-    bool ok = decoder_read(decoder, path) &&
-              decode_image(decoder, decoder->file.bytes, decoder->file_size, &target, &image) &&
-              fit_image(decoder, &image, input, pixels);
+    bool ok = read_input(decoder, source, &target, &image) && fit_image(decoder, &image, input, pixels);
     *size = (ImageSize){image.width, image.height};
-    if (ok)
-        warn_if_flattened(decoder, path);
     decoder_release(decoder);
-    return ok || fail("%s: %s", path, error_message());
+    return ok;
 }
 
 Box box_on_image(Box box, const InputShape *input, ImageSize size) {
-    if (input->fit != FIT_LETTERBOX || size.width == 0)
+    if (input->fit == FIT_STRETCH || size.width == 0)
         return box;
     Resized resized = resized_size(input, size);
     float across = (float)input->width / (float)resized.width, down = (float)input->height / (float)resized.height;

@@ -3,6 +3,7 @@
 
 #include "backends/math/truth.h"
 #include "image/decoder.h"
+#include "trainer.h"
 
 #define LETTERBOX_GREY 0.5f
 
@@ -34,8 +35,8 @@ static inline DecodeTarget inference_target(const InputShape *input) {
 bool fit_image(Decoder *decoder, const Image *image, const InputShape *input, float *pixels);
 // For training, with the same filter. The result belongs to the decoder, and the image may not lie in its `spare`.
 bool shrink_to_target(Decoder *decoder, const DecodeTarget *target, Image *image);
-// Reads and fits one file. It may be called from a task.
-bool load_input(Decoder *decoder, const char *path, const InputShape *input, float *pixels, ImageSize *size);
+// Reads and fits one image. It may be called from a task.
+bool load_input(Decoder *decoder, const TrainerInput *source, const InputShape *input, float *pixels, ImageSize *size);
 
-// Turns a box relative to the network's input into one relative to the image. Only a letterbox changes it.
+// Turns a box relative to the network's input into one relative to the image.
 Box box_on_image(Box box, const InputShape *input, ImageSize size);

@@ -3,6 +3,7 @@
 #include "image/decoder.h"
 
 #include <ctype.h>
+#include <string.h>
 
 typedef struct {
     const uint8_t *at, *end;
@@ -30,7 +31,8 @@ bool decode_pnm(Decoder *decoder, const uint8_t *bytes, size_t size, const Decod
     int64_t width = next_number(&cursor), height = next_number(&cursor), white = next_number(&cursor);
     if (white < 1 || white > UINT16_MAX || cursor.at++ == cursor.end)
         return damaged();
-    bool is_text = bytes[1]<'4', deep = white> UINT8_MAX;
+    bool is_text = bytes[1] < '4';
+    bool deep = white > UINT8_MAX;
     Image *image = &stored->image;
     *image = (Image){(int)width, (int)height, bytes[1] == '3' || bytes[1] == '6' ? 3 : 1, NULL};
     if (!image_size_ok(width, height) || !decoder_admit(decoder, &(Image){image->width, image->height, 3, NULL}, 0))
@@ -42,7 +44,10 @@ bool decode_pnm(Decoder *decoder, const uint8_t *bytes, size_t size, const Decod
         return false;
     image->pixels = decoder->pixels.bytes;
     Levels levels = levels_for(target, (PixelRange){0, (float)white + 1});
-    for (size_t i = 0; i < count; i++) {
+    bool is_plain = !is_text && white == UINT8_MAX; // Arrays and the frames of videos come so.
+    if (is_plain)
+        memcpy(image->pixels, cursor.at, count);
+    for (size_t i = 0; !is_plain && i < count; i++) {
         int64_t value = is_text ? next_number(&cursor) : read_unsigned(cursor.at + (i << deep), 1 + deep, true);
         if (value < 0)
             return damaged();

@@ -129,16 +129,25 @@ bool decode_image(Decoder *decoder, const uint8_t *bytes, size_t size, const Dec
            (stored.orientation == 1 || turn_upright(decoder, image, stored.orientation));
 }
 
-bool image_read(const char *path, int channels, Image *image) {
+bool read_input(Decoder *decoder, const TrainerInput *input, const DecodeTarget *target, Image *image) {
+    decoder->file_size = 0;
+    bool ok = input->bytes ? decode_image(decoder, input->bytes, input->size, target, image)
+                           : decoder_read(decoder, input->path) &&
+                                 decode_image(decoder, decoder->file.bytes, decoder->file_size, target, image);
+    if (ok)
+        warn_if_flattened(decoder, input->path);
+    return ok || fail("%s: %s", input->path, error_message());
+}
+
+bool image_read(const TrainerInput *input, int channels, Image *image) {
     Decoder decoder = {0};
-    bool ok = decoder_read(&decoder, path) && decode_image(&decoder, decoder.file.bytes, decoder.file_size,
-                                                           &(DecodeTarget){.channels = channels}, image);
+    bool ok = read_input(&decoder, input, &(DecodeTarget){.channels = channels}, image);
     if (ok)
         decoder.pixels.bytes = NULL; // They are the caller's now.
     else
         image->pixels = NULL;
     decoder_free(&decoder);
-    return ok || fail("%s: %s", path, error_message());
+    return ok;
 }
 
 // A header is nearly always at the start. A camera's comes after its thumbnail, and a TIFF's may come last.

@@ -32,9 +32,14 @@ static bool run_tool(const char *const *arguments, double seconds, ProgramResult
            (errors[0] ? fail("%s", errors) : fail("%s ended with status %d", arguments[0], result->status));
 }
 
+// The Python package names its interpreter, since it must work where curl and sha256sum are not installed.
+#define PYTHON variable("TRAINER_PYTHON")
+#define PYTHON_TOOL(...) ((const char *const[]){PYTHON, "-I", variable("TRAINER_PYTHON_TOOLS"), __VA_ARGS__, NULL})
+
 static bool check_sha256(const char *path, const Download *download) {
     ProgramResult result;
-    if (!run_tool((const char *[]){"sha256sum", "--", path, NULL}, MOST_CHECKSUM_SECONDS, &result))
+    const char *const sha256sum[] = {"sha256sum", "--", path, NULL};
+    if (!run_tool(PYTHON ? PYTHON_TOOL("sha256", path) : sha256sum, MOST_CHECKSUM_SECONDS, &result))
         return false;
     const char *sum = result.output + (result.output[0] == '\\'); // That mark says that it has escaped the path.
     return strncmp(sum, download->sha256, strlen(download->sha256)) == 0 ||
@@ -71,8 +76,9 @@ static bool download_to(const Download *download, const char *address, const cha
                                 "--url",
                                 address,
                                 NULL};
-    bool ok = run_tool(curl, MOST_DOWNLOAD_SECONDS, &result) && check_sha256(partial.text, download) &&
-              move_file(partial.text, path);
+    bool ok = run_tool(PYTHON ? PYTHON_TOOL("download", address, partial.text, bytes) : curl, MOST_DOWNLOAD_SECONDS,
+                       &result) &&
+              check_sha256(partial.text, download) && move_file(partial.text, path);
     if (!ok)
         unlink(partial.text);
     return ok;

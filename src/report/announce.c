@@ -4,7 +4,6 @@
 #include "loader/augment.h"
 
 static void announce_layers(const Network *network) {
-    double flop = 0;
     note("layer  type            %-28s %15s %11s", "", "output", "parameters");
     for (int i = 0; i < network->layer_count; i++) {
         const Layer *layer = &network->layers[i];
@@ -14,8 +13,13 @@ static void announce_layers(const Network *network) {
         if (layer->learned_count > 0)
             snprintf(count, sizeof count, " %11zu", layer->learned_count);
         note("%5d  %-15s %-28s %15s%s", i, layer->type->name, details, shape, count);
-        flop += layer_flop(layer);
     }
+}
+
+static void announce_network(const Network *network) {
+    double flop = 0;
+    for (int i = 0; i < network->layer_count; i++)
+        flop += layer_flop(&network->layers[i]);
     note("network   %d layers on %dx%dx%d, %zu parameters, %.3g GFLOP per image (forward)", network->layer_count,
          network->input.w, network->input.h, network->input.c, network->learned_count, flop / 1e9);
 }
@@ -37,7 +41,7 @@ static void announce_memory(const RunFacts *facts) {
     note("memory    %s", text);
 }
 
-void announce_run(const RunFacts *facts, bool random_size) {
+void announce_run(const RunFacts *facts, bool random_size, bool with_layers) {
     const Engine *engine = facts->engine;
     char text[256];
     note("device    %s: %s, %s", engine->name, engine->info.name, engine->info.libraries);
@@ -45,7 +49,9 @@ void announce_run(const RunFacts *facts, bool random_size) {
         note("          no GPU: %s", engine->fallback_reason);
     note("budget    %d thread%s for the loader, BLAS and OpenMP together, from %s", facts->budget->threads,
          facts->budget->threads == 1 ? "" : "s", facts->budget->source);
-    announce_layers(engine->network);
+    if (with_layers)
+        announce_layers(engine->network);
+    announce_network(engine->network);
     describe_augmentation(facts->augmentation, engine->network->detector, text, sizeof text);
     note("data      %s", facts->data->description);
     note("augment   %s%s", text, random_size ? "; random input size" : "");

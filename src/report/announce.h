@@ -3,4 +3,4 @@
 
 #include "report/snapshot.h"
 
-void announce_run(const RunFacts *facts, bool random_size);
+void announce_run(const RunFacts *facts, bool random_size, bool with_layers);

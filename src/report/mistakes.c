@@ -1,7 +1,7 @@
 #include "report/mistakes.h"
 
 #include "base/memory.h"
-#include "image/draw.h"
+#include "image/write.h"
 #include "loader/store.h"
 
 #include <stdlib.h>
@@ -40,22 +40,33 @@ static char *base64_of(const uint8_t *bytes, size_t size) {
     return text;
 }
 
-// Returns the bytes that it added. A picture that can no longer be read is left out.
-static size_t add_picture(cJSON *object, const Split *split, Worker *worker, int index, int side) {
-    DecodeTarget target = {3, side, side, .antialias = true, .fit = FIT_LETTERBOX};
-    Image image;
+// Returns the bytes that it added.
+static size_t add_jpeg(cJSON *object, const char *key, const Image *image) {
     size_t size;
-    uint8_t *jpeg =
-        read_split_image(split, worker, index, &target, &image) ? image_as_jpeg(&image, PICTURE_QUALITY, &size) : NULL;
+    uint8_t *jpeg = image_as_jpeg(image, PICTURE_QUALITY, &size);
     char *text = jpeg ? base64_of(jpeg, size) : NULL;
     size_t added = text ? strlen(text) : 0;
-    if (text) {
-        json_add_string(object, "jpeg", text);
+    if (text)
+        json_add_string(object, key, text);
+    free(text);
+    free(jpeg);
+    return added;
+}
+
+// A picture that can no longer be read is left out.
+static size_t add_picture(cJSON *object, const Split *split, Worker *worker, const Mistake *mistake, int side) {
+    DecodeTarget target = {3, side, side, .antialias = true, .fit = FIT_LETTERBOX};
+    Image image;
+    size_t added =
+        read_split_image(split, worker, mistake->image, &target, &image) ? add_jpeg(object, "jpeg", &image) : 0;
+    if (added) {
         json_add_number(object, "width", image.width);
         json_add_number(object, "height", image.height);
     }
-    free(text);
-    free(jpeg);
+    if (added && mistake->heat.width > 0) {
+        draw_heat(&image, &mistake->heat);
+        added += add_jpeg(object, "heat", &image);
+    }
     decoder_release(&worker->decoder);
     return added;
 }
@@ -82,8 +93,7 @@ void mistakes_show(cJSON *list, const Mistakes *mistakes, const Split *split) {
         cJSON *object = json_add_object(list, NULL);
         json_add_string(object, "file", split_path(split, one->image).text);
         json_add_number(object, "severity", one->severity);
-        bytes +=
-            add_picture(object, split, &worker, one->image, detector ? DETECTOR_PICTURE_SIDE : CLASSIFIER_PICTURE_SIDE);
+        bytes += add_picture(object, split, &worker, one, detector ? DETECTOR_PICTURE_SIDE : CLASSIFIER_PICTURE_SIDE);
         if (detector) {
             add_boxes(object, one);
             continue;

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "dataset/index.h"
+#include "image/draw.h"
 
 enum { MOST_MISTAKES = 40, MOST_MISTAKE_BOXES = 128, MOST_PICTURE_BYTES = 1200000 };
 
@@ -23,6 +24,7 @@ typedef struct {
     double doubt;    // It is higher where the label is more likely to be wrong.
     JudgedBox worst; // the box that gives the doubt, or a classifier's prediction
     int label;       // a classifier's
+    HeatMap heat;    // likewise, once it is known
     // A detector's. The boxes leave out right detections, and any that there is no room for.
     int counts[BOX_RESULTS], box_count;
     JudgedBox boxes[MOST_MISTAKE_BOXES];

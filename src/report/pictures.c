@@ -5,9 +5,11 @@
 #include "base/write.h"
 #include "image/draw.h"
 #include "image/read.h"
+#include "image/write.h"
 #include "loader/loader.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { PREVIEW_IMAGES = 16, PREVIEW_LEAST_SIDE = 224 };
 
@@ -49,7 +51,7 @@ bool write_preview(const Data *data, const LoaderOptions *options, const Network
         if (ok)
             draw_truths(data, network->detector, &tiles[i], truths, count);
     }
-    ok = ok && image_grid(tiles, PREVIEW_IMAGES, &grid) && image_write(path, &grid);
+    ok = ok && image_grid(tiles, PREVIEW_IMAGES, &grid) && image_write(path, &grid, true);
     for (int i = 0; i < PREVIEW_IMAGES; i++)
         free(tiles[i].pixels);
     loader_close(loader);
@@ -59,26 +61,44 @@ bool write_preview(const Data *data, const LoaderOptions *options, const Network
     return ok;
 }
 
-bool write_prediction_picture(const TrainerPrediction *prediction, const char *path) {
-    Image image;
-    if (!image_read(prediction->file, 3, &image))
-        return false;
+int likeliest(const TrainerPrediction *prediction) {
+    int best = 0;
+    for (int i = 1; i < prediction->class_count; i++)
+        best = prediction->probabilities[i] > prediction->probabilities[best] ? i : best;
+    return best;
+}
+
+void paint_prediction(Image *image, const TrainerPrediction *prediction) {
     char caption[128];
+    if (prediction->heat) {
+        HeatMap heat = {MIN(prediction->heat_width, MOST_HEAT_SIDE),
+                        .height = MIN(prediction->heat_height, MOST_HEAT_SIDE)};
+        memcpy(&heat.box, prediction->heat_box, sizeof heat.box);
+        memcpy(heat.cells, prediction->heat, sizeof(float) * (size_t)(heat.width * heat.height));
+        draw_heat(image, &heat);
+    }
     for (int i = prediction->detection_count - 1; i >= 0; i--) { // The most confident is drawn last, on top.
         const TrainerDetection *found = &prediction->detections[i];
         snprintf(caption, sizeof caption, "%.100s %.0f%%", prediction->names[found->class_index],
                  100.0 * found->confidence);
-        draw_box(&image, (Box){found->x, found->y, found->w, found->h}, found->class_index, caption);
+        draw_box(image, (Box){found->x, found->y, found->w, found->h}, found->class_index, caption);
     }
     if (!prediction->detector) {
-        int best = 0;
-        for (int i = 1; i < prediction->class_count; i++)
-            best = prediction->probabilities[i] > prediction->probabilities[best] ? i : best;
+        int best = likeliest(prediction);
         snprintf(caption, sizeof caption, "%.100s %.0f%%", prediction->names[best],
                  100.0 * prediction->probabilities[best]);
-        draw_caption(&image, 0, best, caption);
+        draw_caption(image, 0, best, caption);
     }
-    bool ok = image_write(path, &image);
+}
+
+bool write_prediction_picture(const TrainerPrediction *prediction, const char *path) {
+    Image image;
+    if (same_file(prediction->file, path))
+        return fail("%s: the painted picture would replace the image itself; choose another name", path);
+    if (!image_read(&(TrainerInput){prediction->file, prediction->bytes, prediction->size}, 3, &image))
+        return false;
+    paint_prediction(&image, prediction);
+    bool ok = image_write(path, &image, true);
     free(image.pixels);
     return ok;
 }

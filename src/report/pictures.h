@@ -8,5 +8,7 @@
 
 // A grid of the run's first samples, as training will see them, with their labels.
 bool write_preview(const Data *data, const LoaderOptions *options, const Network *network, const char *path);
+int likeliest(const TrainerPrediction *prediction); // of a classifier's classes
+void paint_prediction(Image *image, const TrainerPrediction *prediction);
 bool write_prediction_picture(const TrainerPrediction *prediction, const char *path);
 bool write_prediction_labels(const TrainerPrediction *prediction, const char *path);

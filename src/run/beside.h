@@ -11,7 +11,7 @@ cJSON *record_of_weights(const char *weights);
 
 // It adds none if they are not known. With a cfg it also tries a .names file of that one's name.
 bool recall_names(const char *weights, const char *cfg, int classes, Strings *names);
-// A detector's, to be freed; NULL if they are not known.
+// One for each class, to be freed; NULL if they are not known.
 bool recall_thresholds(const char *weights, int classes, float **thresholds);
 // Into an empty record, which stays empty if it is not known.
 bool recall_weights_split(const char *weights, const Data *data, SplitRecord *record);

@@ -2,6 +2,7 @@
 
 #include "base/team.h"
 #include "base/text.h"
+#include "model/tail.h"
 
 // The program and its libraries; and what a thread touches of its stack and of OpenBLAS's buffer.
 #define HOST_BASE_BYTES ((size_t)20 << 20)
@@ -78,7 +79,8 @@ bool plan_inference_memory(const Runner *runner, const Budget *budget, const Hos
     const Engine *engine = runner->engine;
     size_t on_device =
         engine->network->parameter_count * sizeof(float) + engine->backend->footprint(engine->device, &runner->plan, 1);
-    MemoryPlan need = place(engine, host, on_device, plan_output_floats(&runner->plan) * sizeof(float));
+    MemoryPlan need = place(engine, host, on_device,
+                            (plan_output_floats(&runner->plan) + plan_tail_floats(&runner->plan)) * sizeof(float));
     need.untouched += address_bytes(runner, 0);
     if (!fits(engine, budget, host, need))
         return fail("%s; get more memory, or make width and height smaller", error_message());
@@ -102,7 +104,7 @@ static bool estimate(const TrainingNeeds *needs, int batch, MemoryPlan *memory) 
     if (planned && needs->validates) {
         Shape input = engine->network->input;
         size_t pixels = engine->info.free_memory ? (size_t)batch * input.h * input.w * input.c : 0;
-        on_host += (plan_output_floats(&validation.plan) + pixels) * sizeof(float);
+        on_host += (plan_output_floats(&validation.plan) + plan_tail_floats(&validation.plan) + pixels) * sizeof(float);
     }
     runner_free(&training);
     runner_free(&validation);

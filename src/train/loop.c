@@ -81,6 +81,8 @@ static bool validate(Run *run) {
     Activity before = profiler_switch(&run->stepper.profiler, ACTIVITY_VALIDATE);
     loader_rest(run->stepper.loader);
     Outcome outcome = evaluator_run(&run->evaluator, &state->score);
+    if (outcome == OUTCOME_DONE && run->reporter && is_best(run) && !evaluator_explain(&run->evaluator))
+        return false;
     profiler_switch(&run->stepper.profiler, before);
     if (outcome != OUTCOME_DONE)
         return outcome == OUTCOME_INTERRUPTED;

@@ -25,7 +25,7 @@ typedef struct {
     ScoreOptions score;
     const atomic_bool *stop_requested;
     RunFlags flags; // for the record
-    bool is_fold;
+    bool is_fold, shows_layers;
 } RunSettings;
 
 typedef struct {

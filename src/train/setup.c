@@ -165,7 +165,7 @@ static bool start_first_rank(Run *run) {
     const char *cfg = config_path(run->work.engine->network->config);
     if ((!run->checkpoint.text[0] && !check_range(&run->work.data->index, cfg)) || !take_memory(run))
         return false;
-    announce_run(&run->facts, run->work.hyper->size_range > 0);
+    announce_run(&run->facts, run->work.hyper->size_range > 0, run->settings.shows_layers);
     if (ranks()->count > 1)
         announce_ranks(run);
     return run->checkpoint.text[0] ? resume(run) : start_from_weights(run, &weights);

@@ -142,9 +142,7 @@ class Training(ProgramTest):
 
     def test_a_log_gets_plain_lines_and_a_terminal_a_bar(self):
         log = self.trainer(*self.tiny_job()).stdout
-        self.assert_says(
-            log, "device    cpu", "budget", "convolutional", "36 training", "flip, hue", "memory", "step 30/30"
-        )
+        self.assert_says(log, "device    cpu", "budget", "7 layers", "36 training", "flip, hue", "memory", "step 30/30")
         self.assertNotRegex(log, r"[\x00-\x09\x0b-\x1f]")
         reader, terminal = pty.openpty()
         command = [TRAINER, *self.tiny_job(), "--fresh"]

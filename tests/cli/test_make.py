@@ -8,7 +8,7 @@ import unittest
 from support import ROOT, ProgramTest, clean_environment
 
 # Only other rules use these.
-INTERNAL = {"FORCE", "optional-cuda", "run-tests", "test-programs"}
+INTERNAL = {"FORCE", "optional-cuda", "run-tests", "test-programs", "wheel-files"}
 
 
 def make(*arguments, **variables):

@@ -6,7 +6,7 @@ SOAK_MINUTES ?= 30
 MEMORY_CASES ?= 100
 
 $(MAKE_JPEGS): $(MAKE_JPEGS).o $(BUILD)/libtrainer.a
-	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
+	$(SAY)$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
 
 .PHONY: check-memory check-stops check-term check-soak check-pbs-rules check-slurm
 

@@ -6,7 +6,7 @@ CUDA_TEST_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c)) 
 CUDA_TEST_PROGRAMS := $(BUILD)/tests/cuda/check_ops $(BUILD)/tests/cuda/check_pipeline
 
 $(CUDA_TEST_PROGRAMS): %: %.o $(CUDA_TEST_OBJECTS)
-	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $^ -lcmocka $(LIBRARIES) -o $@
+	$(SAY)$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) $^ -lcmocka $(LIBRARIES) -o $@
 
 # A program finds the plug-in beside its own file, so a link would not do.
 define CUDA_TEST_FOLDER
@@ -43,7 +43,7 @@ bundle: setup
 
 # The plug-in without the folders of this machine's libraries.
 $(CUDA_BUILD)/unplaced.so: $(CUDA_PLUGIN)
-	$(call link_cuda_plugin,$(foreach folder,$(CUDA_LIBRARY_FOLDERS),-L$(folder) -Xlinker -rpath-link=$(folder)))
+	$(SAY)$(call link_cuda_plugin,$(foreach folder,$(CUDA_LIBRARY_FOLDERS),-L$(folder) -Xlinker -rpath-link=$(folder)))
 
 ifneq ($(CUDA_LACKS),)
 TIDY_SKIPPED += src/backends/cuda/%
@@ -65,26 +65,26 @@ EMULATED_KERNEL_FLAGS := -x c++ -std=c++17 -include tests/cuda/emulation.h -O1 -
 
 $(EMULATED)/objects/%.c.o: $(EMULATED_SOURCES)/%.c $(CUDA_BUILD)/settings
 	@mkdir -p $(@D)
-	$(CC) $(EMULATED_FLAGS) -std=c11 -c $< -o $@
+	$(SAY)$(CC) $(EMULATED_FLAGS) -std=c11 -c $< -o $@
 
 $(EMULATED)/objects/%.cu.o: $(EMULATED_SOURCES)/%.cu $(CUDA_BUILD)/settings
 	@mkdir -p $(@D)
-	$(CXX) $(EMULATED_FLAGS) $(EMULATED_KERNEL_FLAGS) -c $< -o $@
+	$(SAY)$(CXX) $(EMULATED_FLAGS) $(EMULATED_KERNEL_FLAGS) -c $< -o $@
 
 $(EMULATED)/objects/%.cpp.o: tests/cuda/%.cpp $(CUDA_BUILD)/settings
 	@mkdir -p $(@D)
-	$(CXX) $(EMULATED_FLAGS) -std=c++17 -c $< -o $@
+	$(SAY)$(CXX) $(EMULATED_FLAGS) -std=c++17 -c $< -o $@
 
 # The doubles are bound here, ahead of the real libraries, which still give the descriptors and the error texts.
 $(EMULATED)/trainer-cuda.so: $(EMULATED_OBJECTS) | $(EMULATED_DRIVER_LIBRARIES) $(EMULATED_CUDNN_PARTS)
-	$(CXX) -shared -Wl,--version-script=src/backends/cuda/exports.map,-z,defs $^ -Wl,-rpath,'$$ORIGIN' $(CUDA_LDFLAGS) \
+	$(SAY)$(CXX) -shared -Wl,--version-script=src/backends/cuda/exports.map,-z,defs $^ -Wl,-rpath,'$$ORIGIN' $(CUDA_LDFLAGS) \
 	    $(CUDNN_LIBRARIES) $(CUDA_RUNTIME) -ldl -o $@
 
 $(EMULATED)/libnvidia-ml.so.1: tests/cuda/nvml.c
 $(EMULATED)/libcuda.so.1: tests/cuda/driver.c
 $(EMULATED_DRIVER_LIBRARIES):
 	@mkdir -p $(@D)
-	$(CC) -shared -fPIC -Wall -Wextra $^ -o $@
+	$(SAY)$(CC) -shared -fPIC -Wall -Wextra $^ -o $@
 
 $(EMULATED_CUDNN_PARTS):
 	@mkdir -p $(@D)

@@ -33,7 +33,7 @@ FUZZ_SEEDS_safetensors := $(FUZZ_WORK)/*.safetensors
 .PHONY: fuzz
 
 $(BUILD)/tests/fuzz/parsers: $(BUILD)/tests/fuzz/parsers.o $(BUILD)/libtrainer.a
-	$(CC) $(ALL_CFLAGS) -fsanitize=fuzzer $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
+	$(SAY)$(CC) $(ALL_CFLAGS) -fsanitize=fuzzer $(ALL_LDFLAGS) $^ $(LIBRARIES) -o $@
 
 # No kernel computes here, and instrumenting them would take minutes.
 $(FUZZ_WORK): FORCE

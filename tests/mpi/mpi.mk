@@ -17,14 +17,14 @@ EMULATED_RANKS := $(BUILD)/emulated-ranks
 
 $(EMULATED_RANKS)/plugin.o: src/dist/plugins/nccl.c $(BUILD)/mpi/settings
 	@mkdir -p $(@D)
-	$(CC) $(EMULATED_FLAGS) $(NCCL_CPPFLAGS) -std=c11 -c $< -o $@
+	$(SAY)$(CC) $(EMULATED_FLAGS) $(NCCL_CPPFLAGS) -std=c11 -c $< -o $@
 
 $(EMULATED_RANKS)/double.o: tests/mpi/nccl.cpp $(BUILD)/mpi/settings
 	@mkdir -p $(@D)
-	$(CXX) $(EMULATED_FLAGS) $(NCCL_CPPFLAGS) -std=c++17 -c $< -o $@
+	$(SAY)$(CXX) $(EMULATED_FLAGS) $(NCCL_CPPFLAGS) -std=c++17 -c $< -o $@
 
 $(EMULATED_RANKS)/trainer-cuda.so: $(EMULATED_OBJECTS) $(EMULATED_RANKS)/plugin.o $(EMULATED_RANKS)/double.o
-	$(CXX) -shared -Wl,--version-script=tests/mpi/exports.map,-z,defs $^ $(CUDA_LDFLAGS) $(CUDNN_LIBRARIES) $(CUDA_RUNTIME) \
+	$(SAY)$(CXX) -shared -Wl,--version-script=tests/mpi/exports.map,-z,defs $^ $(CUDA_LDFLAGS) $(CUDNN_LIBRARIES) $(CUDA_RUNTIME) \
 	    -ldl -o $@
 	ln -sf trainer-cuda.so $(@D)/trainer-nccl.so
 

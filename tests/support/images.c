@@ -2,7 +2,7 @@
 
 #include "backends/math/random.h"
 #include "base/memory.h"
-#include "image/draw.h"
+#include "image/write.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -74,7 +74,7 @@ void write_jpeg(const char *path, const Image *image, JpegStyle style) {
 }
 
 void write_png(const char *path, const Image *image) {
-    assert_ok(make_folders(path_folder(path).text) && image_write("new.png", image));
+    assert_ok(make_folders(path_folder(path).text) && image_write("new.png", image, false));
     assert_int_equal(rename("new.png", path), 0); // so that any name gets a PNG
 }
 

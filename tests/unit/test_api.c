@@ -210,6 +210,36 @@ static TrainerStatus refuse(const TrainerPrediction *prediction, void *count) {
     return TRAINER_STOPPED;
 }
 
+static TrainerStatus check_counts(const TrainerPrediction *prediction, void *trainer) {
+    const char *rows;
+    OK(trainer_csv_rows(trainer, prediction, true, prediction->bytes != NULL, &rows));
+    assert_string_equal(rows, prediction->bytes ? "\xEF\xBB\xBF"
+                                                  "file,\"blue\",\"red\"\n\"dot\",0,1\n"
+                                                : "\"set/val/blue/0.png\",1,0\n");
+    assert_int_equal(prediction->saved != NULL, path_exists("saved"));
+    return TRAINER_OK;
+}
+
+static void pixels_and_files_are_predicted_together_and_an_option_is_taken_back(void **state) {
+    (void)state;
+    Trainer *trainer = trained_classifier();
+    static const char dot[] = "P6 1 1 255\n\xF0\x10\x10";
+    const TrainerInput inputs[] = {{"dot", dot, sizeof dot - 1}, {.path = "set/val/blue/0.png"}};
+    const char *const *names;
+    int count;
+    OK(trainer_class_names(trainer, &names, &count));
+    assert_int_equal(count, 2);
+    assert_string_equal(names[1], "red");
+    OK(trainer_set(trainer, "save", "saved"));
+    OK(trainer_set(trainer, "save", NULL));
+    OK(trainer_predict_all(trainer, inputs, 2, check_counts, trainer));
+    assert_false(path_exists("saved"));
+    OK(trainer_set(trainer, "save", "saved"));
+    OK(trainer_predict_all(trainer, inputs, 2, check_counts, trainer));
+    assert_file_has("saved/dot.png", "PNG");
+    trainer_free(trainer);
+}
+
 static void a_folder_is_predicted_in_order_until_the_handler_says_stop(void **state) {
     (void)state;
     Trainer *trainer = trained_classifier();
@@ -391,6 +421,7 @@ int main(void) {
         scratch_test(training_reports_stops_and_resumes),
         scratch_test(saved_weights_score_as_the_trained_ones_do),
         scratch_test(a_folder_is_predicted_in_order_until_the_handler_says_stop),
+        scratch_test(pixels_and_files_are_predicted_together_and_an_option_is_taken_back),
         scratch_test(labels_are_cut_to_the_image),
         scratch_test(anchors_are_the_sizes_of_the_boxes),
         scratch_test(bench_takes_the_steps_asked_for_and_its_page_holds_the_rows),

@@ -3,6 +3,7 @@
 
 #include "image/draw.h"
 #include "image/read.h"
+#include "image/write.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,7 +12,7 @@
 
 static Image read_image(const char *path, int channels) {
     Image image;
-    assert_ok(image_read(path, channels, &image));
+    assert_ok(image_read(&(TrainerInput){.path = path}, channels, &image));
     return image;
 }
 
@@ -110,13 +111,14 @@ static void limits_are_named(void **state) {
     (void)state;
     Image image;
     write_bytes("big.png", "\x89PNG\r\n\x1A\n\0\0\0\rIHDR\0\0\xC3\x50\0\0\xC3\x50\x08\x02\0\0", 29);
-    assert_fails(image_read("big.png", 3, &image), "big.png: an image of 50000 x 50000 is outside the limits");
+    assert_fails(image_read(&(TrainerInput){.path = "big.png"}, 3, &image),
+                 "big.png: an image of 50000 x 50000 is outside the limits");
     write_text("big.jpg", "");
-    assert_fails(image_read("big.jpg", 3, &image), "big.jpg: the file is empty");
+    assert_fails(image_read(&(TrainerInput){.path = "big.jpg"}, 3, &image), "big.jpg: the file is empty");
     assert_int_equal(truncate("big.jpg", MAX_IMAGE_FILE_BYTES + 1L), 0);
-    assert_fails(image_read("big.jpg", 3, &image), "larger than the limit of 512 MiB");
-    assert_fails(image_read(".", 3, &image), "not a file");
-    assert_fails(image_read("absent.png", 3, &image), "absent.png: cannot open");
+    assert_fails(image_read(&(TrainerInput){.path = "big.jpg"}, 3, &image), "larger than the limit of 512 MiB");
+    assert_fails(image_read(&(TrainerInput){.path = "."}, 3, &image), "not a file");
+    assert_fails(image_read(&(TrainerInput){.path = "absent.png"}, 3, &image), "absent.png: cannot open");
 }
 
 static Image decode_file(Decoder *decoder, const char *path, DecodeTarget target) {
@@ -169,13 +171,13 @@ static void boxes_and_captions_are_drawn_inside_the_image(void **state) {
     draw_box(&image, (Box){NAN, 9, INFINITY, -3}, -5, "a caption that is much wider than the whole of the image");
     draw_caption(&image, 99, 1, "below the image");
 
-    assert_ok(image_grid((Image[]){image, image, image}, 3, &grid) && image_write("grid.png", &grid) &&
-              image_write("grid.JPG", &grid));
+    assert_ok(image_grid((Image[]){image, image, image}, 3, &grid) && image_write("grid.png", &grid, true) &&
+              image_write("grid.JPG", &grid, true));
     Image png = read_image("grid.png", 3), jpeg = read_image("grid.JPG", 3);
     assert_true(png.width == 212 && png.height == 172 && jpeg.width == 212);
     assert_memory_equal(pixel_at(&png, 4, 88 + 40), pixel_at(&image, 0, 40), 300);
     assert_memory_not_equal(png.pixels, jpeg.pixels, image_bytes(&png));
-    assert_fails(image_write("absent/a.png", &grid), "absent/a.png: cannot write");
+    assert_fails(image_write("absent/a.png", &grid, true), "absent/a.png: cannot write");
     free(image.pixels);
     free(grid.pixels);
     free(png.pixels);

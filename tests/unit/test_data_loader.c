@@ -171,7 +171,8 @@ static void broken_images_are_named_once_and_replaced(void **state) {
     assert_true(sizes[0].width == 4 && sizes[1].width == 0 && sizes[2].height == 4 && pixels[2][0] == 106 / 255.0f);
     assert_int_equal(count_occurrences(warnings(), "\n"), 1);
     Decoder decoder = {0};
-    assert_fails(load_input(&decoder, "s/05/image.png", &options.input, pixels[0], sizes), "the file is empty");
+    assert_fails(load_input(&decoder, &(TrainerInput){.path = "s/05/image.png"}, &options.input, pixels[0], sizes),
+                 "the file is empty");
     decoder_free(&decoder);
     assert_int_equal(rename("s/06/image.png", "away.png"), 0);
     assert_true(load_inference(feed->loader, 6, 1, pixels[0], sizes) && sizes[0].width == 0);
@@ -224,7 +225,7 @@ static void expect_input(const InputShape *input, const float *expected) {
     float pixels[16];
     ImageSize size;
     Decoder decoder = {0};
-    assert_ok(load_input(&decoder, "a.png", input, pixels, &size));
+    assert_ok(load_input(&decoder, &(TrainerInput){.path = "a.png"}, input, pixels, &size));
     decoder_free(&decoder);
     assert_true(size.width == 4 && size.height == 2);
     for (int i = 0; i < input->width * input->height; i++)

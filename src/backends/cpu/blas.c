@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/isa.h"
+#include "base/library.h"
 #include "base/memory.h"
 #include "base/team.h"
 
@@ -55,10 +56,10 @@ static bool is_threaded(void) {
 static const char *open_best_build(void) {
     static const char *const threaded[] = {"libopenblasp.so.0", "libopenblaso.so.0"};
     static char cause[512];
-    library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
+    library = open_shared_library("libopenblas.so.0");
     snprintf(cause, sizeof cause, "%s", library ? "" : dlerror());
     for (int i = 0; i < COUNT_OF(threaded) && !is_threaded(); i++) {
-        void *other = dlopen(threaded[i], RTLD_NOW | RTLD_LOCAL);
+        void *other = open_shared_library(threaded[i]);
         if (other && library)
             dlclose(library);
         library = other ? other : library;

@@ -16,8 +16,8 @@ function csvLink(titles, rows) {
 const between = ends => known(ends?.[0]) ? `95% interval ${percent(ends[0])} to ${percent(ends[1])}` : "";
 
 function classCard({classes: plain, thresholds, step, images}) {
-  const classes = thresholds ? plain.map((row, i) => [...row, thresholds[i]]) : plain;
   const detector = figures.kind === "detector", headline = detector ? 4 : 2;
+  const classes = detector && thresholds ? plain.map((row, i) => [...row, thresholds[i]]) : plain;
   const titles = detector ? ["Class", "Boxes", "Recall", "Precision", "AP@0.5", "AP@0.5:0.95", ...(thresholds ? ["Threshold"] : [])]
                           : ["Class", "Images", "Accuracy", "Precision"];
   const shows = [null, whole, percent, percent, percent, percent, fixed(3)];
@@ -95,26 +95,29 @@ function drawBoxes({boxes, width, height}, names) {
 }
 
 function mistakeFigure(mistake, names) {
-  const {jpeg, width, height, boxes, counts} = mistake;
+  const {jpeg, heat, width, height, boxes, counts} = mistake;
   const picture = jpeg && svg("svg", {viewBox: `0 0 ${width} ${height}`, role: "img", class: boxes ? "" : "square"},
     svg("image", {width, height, href: `data:image/jpeg;base64,${jpeg}`}),
     boxes && boxes.every(box => box.slice(1).every(known)) && drawBoxes(mistake, names));
+  const heatMap = heat && svg("svg", {viewBox: `0 0 ${width} ${height}`, role: "img", class: "square heat"},
+    svg("image", {width, height, href: `data:image/jpeg;base64,${heat}`}), svg("title", {}, "Red is where the network looked"));
   const words = boxes
     ? ["missed", "false", "duplicate"].filter(name => counts[name]).map(name => `${whole(counts[name])} ${name}`).join(", ")
     : [html("div", {}, faint("labelled "), names(mistake.label)),
        html("div", {}, faint("predicted "), html("b", {}, names(mistake.predicted)), ` ${percent(mistake.confidence)}`)];
-  return html("figure", {}, picture, html("figcaption", {}, words, html("div", {class: "faint file"}, mistake.file)));
+  return html("figure", {}, heat ? html("div", {class: "pair"}, picture, heatMap) : picture, html("figcaption", {}, words, html("div", {class: "faint file"}, mistake.file)));
 }
 
 function mistakeCard(title, mistakes, names) {
   if (!mistakes?.length) return null;
   const detector = figures.kind === "detector";
   const meanings = {found: "true box, found", missed: "true box, missed", false: "false box", duplicate: "duplicate box"};
-  const aside = !detector ? faint("the most confident wrong answers come first; check whether their labels are right")
+  const aside = !detector ? faint("the most confident wrong answers come first; check whether their labels are right"
+    + (mistakes[0].heat ? "; red is where the network looked" : ""))
     : [...Object.entries(meanings).map(([name, meaning]) =>
          html("span", {class: "key"}, html("i", {style: `background: ${BOX_COLOURS[name]}`}), meaning)),
        faint("at each class's threshold; point at a box for its name")];
-  return card(title, aside, html("div", {class: "pictures", style: `--least: ${detector ? 320 : 150}px`},
+  return card(title, aside, html("div", {class: "pictures", style: `--least: ${detector ? 320 : mistakes[0].heat ? 260 : 150}px`},
     mistakes.map(mistake => mistakeFigure(mistake, names))));
 }
 

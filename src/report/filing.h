@@ -1,0 +1,26 @@
+// The files that predictions leave: painted pictures, sorted copies, and labels.
+#pragma once
+
+#include "base/files.h"
+#include "base/map.h"
+#include "trainer.h"
+
+typedef struct {
+    char *save, *sort, *labels; // NULL where none is wanted
+} FilingFolders;
+
+typedef struct {
+    Path save, sort, labels;      // the folders, or empty
+    Path working_folder, root;    // All the images lie below the second.
+    Map taken;                    // the names that this call has used
+    Path saved, sorted, labelled; // the last files
+    int images, unsure, labels_kept;
+} Filing;
+
+// Refuses what could harm the inputs, before anything is written. End it even after a failure.
+bool filing_start(Filing *filing, FilingFolders folders, const TrainerInput *inputs, int count, bool detector);
+// Writes the files of an image, and names them in the prediction.
+bool file_prediction(Filing *filing, TrainerPrediction *prediction);
+// Makes `saved` a path in the folder of saved pictures that trainer may write.
+bool choose_saved_path(Filing *filing, const TrainerInput *input, const char *extension);
+void filing_end(Filing *filing);
