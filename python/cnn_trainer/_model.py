@@ -50,7 +50,7 @@ class Handle:
     def __init__(self, flags: Mapping[str, object], allowed: str) -> None:
         self.flags, self.address = flags, c_void_p(library.trainer_new())
         address = self.address
-        weakref.finalize(self, post, lambda _: library.trainer_free(address)).atexit = False
+        weakref.finalize(self, post, lambda _: library.trainer_free(address)).atexit = False  # type: ignore[misc, unused-ignore]
         check(c.OK if address else c.ERROR)
         self.set(flags, allowed)
 

@@ -18,9 +18,11 @@ from ._calls import Error, check, perform
 from ._images import as_input, path_bytes
 
 if TYPE_CHECKING:
+    from typing import TypeAlias
+
     from numpy.typing import NDArray
 
-    Floats = NDArray[np.float32]
+    Floats: TypeAlias = NDArray[np.float32]
 T = TypeVar("T")
 
 

@@ -99,6 +99,7 @@ static void read_augmentation(Hyperparameters *hyper, Section *net) {
     augmentation->blur = section_int(net, "blur", 0, 0, 255);
     augmentation->gaussian_noise = section_int(net, "gaussian_noise", 0, 0, 255);
     augmentation->letter_box = section_flag(net, "letter_box", false);
+    hyper->prefer_final = section_flag(net, "prefer_final", false);
     hyper->antialias = section_flag(net, "antialias", false);
     float range[2] = {0, 0};
     int ends = section_floats(net, "pixel_range", range, 2);

@@ -34,7 +34,7 @@ typedef struct {
     const char *start_weights; // the file that training starts from, relative to the cfg; or ""
     double stretch;            // --epochs has made the cfg's schedule this many times as long
 
-    bool antialias;
+    bool antialias, prefer_final;
     PixelRange pixel_range;
     Tiling tiling;
     Augmentation augmentation;

@@ -12,10 +12,11 @@ typedef struct {
 
 // By [fine_tunes][detector].
 static const Schedule SCHEDULES[2][2] = {{{60, 1000, 16, 0.02}, {100, 2000, 16, 0.004}},
-                                         {{10, 150, 16, 0.01}, {25, 450, 16, 0.01}}};
+                                         {{8, 150, 16, 0.02}, {25, 450, 16, 0.01}}};
 // Its filters all have one size, so this is the rate itself.
 static const Schedule YOLOX_SCHEDULE = {24, 900, 8, 0.002};
-static const double NEW_LAYERS_RATE = 0.003, YOLOX_CLASSES_RATE = 0.01;
+static const double NEW_LAYERS_RATE = 0.003, NEW_CLASSIFIER_RATE = 0.004, YOLOX_CLASSES_RATE = 0.01;
+static const double USUAL_SIDE = 224, MOST_STRETCH = 2.5;
 static const double MOST_PASS_BYTES = 3e9; // suits a laptop's memory, and any GPU
 
 // Each output is kept before and after its batch norm, and some deltas are alive too.
@@ -49,8 +50,11 @@ Recipe choose_recipe(const Network *network, const Source *source, const Survey 
            image_bytes_in_training(network) * recipe.batch / recipe.subdivisions > MOST_PASS_BYTES)
         recipe.subdivisions *= 2;
     recipe.learning_rate = two_digits(schedule->rate * (recipe.fine_tunes && !is_yolox ? weight : 1));
-    recipe.new_layers_rate = is_yolox ? YOLOX_CLASSES_RATE : NEW_LAYERS_RATE;
-    double steps = ceil((epochs > 0 ? epochs : schedule->epochs) * survey->samples / recipe.batch);
+    recipe.new_layers_rate = is_yolox ? YOLOX_CLASSES_RATE : survey->detector ? NEW_LAYERS_RATE : NEW_CLASSIFIER_RATE;
+    // Small images are less like those that the weights know, so there is more to learn. Their epochs also cost little.
+    double side = sqrt((double)network->input.w * network->input.h);
+    double stretch = recipe.fine_tunes && !survey->detector ? fmin(fmax(USUAL_SIDE / side, 1), MOST_STRETCH) : 1;
+    double steps = ceil((epochs > 0 ? epochs : round(stretch * schedule->epochs)) * survey->samples / recipe.batch);
     recipe.steps = (int)fmin(epochs > 0 ? steps : fmax(steps, schedule->least_steps), INT32_MAX);
     recipe.epochs = (double)recipe.steps * recipe.batch / survey->samples;
     recipe.warm_up = MIN(recipe.steps / 10, 1000);
@@ -65,12 +69,30 @@ static void remove_keys(CfgEditor *editor, int section, const char *const *keys)
 }
 
 static void write_schedule(CfgEditor *editor, const Recipe *recipe) {
-    remove_keys(editor, 0,
-                (const char *const[]){"batch",   "subdivisions", "max_batches", "learning_rate", "learning_rate_min",
-                                      "burn_in", "power",        "policy",      "steps",         "scales",
-                                      "step",    "scale",        "gamma",       "sgdr_cycle",    "sgdr_mult",
-                                      "adam",    "B1",           "B2",          "eps",           "momentum",
-                                      "decay",   "ema_alpha",    NULL});
+    remove_keys(editor, 0, (const char *const[]){"batch",
+                                                 "subdivisions",
+                                                 "max_batches",
+                                                 "learning_rate",
+                                                 "learning_rate_min",
+                                                 "burn_in",
+                                                 "power",
+                                                 "policy",
+                                                 "steps",
+                                                 "scales",
+                                                 "step",
+                                                 "scale",
+                                                 "gamma",
+                                                 "sgdr_cycle",
+                                                 "sgdr_mult",
+                                                 "adam",
+                                                 "B1",
+                                                 "B2",
+                                                 "eps",
+                                                 "momentum",
+                                                 "decay",
+                                                 "ema_alpha",
+                                                 "prefer_final",
+                                                 NULL});
     editor_append(
         editor, 0,
         "\n# A step trains on `batch` images. Raise subdivisions to use less memory.\nbatch=%d\nsubdivisions=%d",
@@ -135,6 +157,13 @@ static void write_layer(CfgEditor *editor, const Layer *layer, bool is_new, cons
 
 void write_recipe(CfgEditor *editor, const Network *network, const Source *source, const Recipe *recipe) {
     write_schedule(editor, recipe);
+    if (recipe->fine_tunes && !network->detector) {
+        editor_remove(editor, 0, "label_smooth_eps");
+        editor_append(editor, 0,
+                      "# The network learns to be at most about 90%% sure, which makes it better on new images.\n"
+                      "label_smooth_eps=0.1\n"
+                      "# The last weights are the model, unless an earlier score was clearly higher.\nprefer_final=1");
+    }
     write_augmentation(editor, network, recipe);
     for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++) {
         bool is_new = layer->array_count > 0 && (!keeps_layer(source, layer) || is_class_layer(network, layer));

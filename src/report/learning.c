@@ -90,7 +90,7 @@ static bool is_overfitting(const History *history, Column column, Yardstick yard
     if (yardstick.detector)
         return false;
     // With this loss, the network gives the right class of a training image about this probability.
-    if (exp(-fitted) - last > fmax(OVERFITTED_GAP, noise))
+    if (exp(yardstick.least_loss - fitted) - last > fmax(OVERFITTED_GAP, noise))
         return true;
     const double *calmest = peak_row(scores, COLUMN_VALIDATION_LOSS, -1);
     return has_trend && last_value(scores, COLUMN_VALIDATION_LOSS) > 1.25 * calmest[COLUMN_VALIDATION_LOSS] + 0.05 &&

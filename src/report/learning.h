@@ -5,8 +5,9 @@
 
 typedef struct {
     bool detector;
-    int images;       // for validation; 0 without any
-    double commonest; // a classifier's share of those that the commonest class has
+    int images;        // for validation; 0 without any
+    double commonest;  // a classifier's share of those that the commonest class has
+    double least_loss; // Label smoothing keeps the training loss above this.
 } Yardstick;
 
 // Returns it as a word, and writes it as sentences. Both are empty for a run without a step.

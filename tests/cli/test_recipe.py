@@ -1,5 +1,7 @@
 """What `trainer new` finds out from the images: the safe changes, the rare classes and the range of the pixels."""
 
+import csv
+import itertools
 import random
 import re
 import struct
@@ -160,6 +162,26 @@ class Classes(RecipeTest):
         best = scores[run["best_step"]]
         self.assertEqual(best["balanced_accuracy"], max(score["balanced_accuracy"] for score in scores.values()))
         self.assertLess(best["top1"], max(score["top1"] for score in scores.values()))
+
+    def test_the_final_weights_win_unless_an_earlier_score_is_clearly_higher(self):
+        for side in ("train", "val"):
+            for label, grey in enumerate((115, 100)):
+                self.write_class(
+                    f"set/{side}/{label}",
+                    lambda chance, grey=grey: plain(*[grey + chance.randint(-15, 15)] * 3)(chance),
+                    40,
+                )
+        self.new("set", "--epochs=10")
+        seen = set()
+        for seed, rate in itertools.product(range(6), ("0.02", "3")):
+            flags = ["policy=steps", "steps=45", f"scales={float(rate) / 0.02}", "learning_rate=0.02", "prefer_final=1"]
+            run = self.trainer_json("train", "set.cfg", "--fresh", f"--seed={seed}", *(f"--set={flag}" for flag in flags))
+            rows = csv.DictReader((self.folder / "backup/set.csv").read_text(encoding="utf-8-sig").splitlines())
+            highest = max(float(row["top1"]) for row in rows if row["top1"])
+            is_clear = highest > run["interval"][1]
+            self.assertAlmostEqual(run["best_score"], highest if is_clear else run["top1"], places=5)
+            seen.add((is_clear, highest > run["top1"] + 1e-5))
+        self.assertLessEqual({(True, True), (False, True)}, seen)
 
 
 class Ranges(RecipeTest):
