@@ -91,6 +91,10 @@ TrainerStatus trainer_predict_all(Trainer *trainer, const TrainerInput *inputs, 
                                   TrainerPredictionHandler *handler, void *user) {
     if (!load_model(trainer))
         return TRAINER_ERROR;
+    if (trainer->options.explain && trainer->network->detector) {
+        error_set("--explain needs a classifier, and this model is a detector; --save shows its boxes");
+        return TRAINER_USAGE;
+    }
     Predicting job = {trainer, handler, .user = user};
     Strings names = {0};
     for (int i = 0; i < count; i++)
@@ -103,7 +107,8 @@ TrainerStatus trainer_predict_all(Trainer *trainer, const TrainerInput *inputs, 
                      ? predict_inputs(&job, inputs, count)
                      : TRAINER_ERROR;
     predictor_rest(&trainer->predictor);
-    filing_end(&job.filing);
+    if (!filing_end(&job.filing) && status == TRAINER_OK)
+        status = status_of(fail("some images got no labels; the warnings say why"));
     strings_free(&names);
     free(job.names);
     return status;

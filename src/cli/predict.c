@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -99,6 +100,8 @@ static TrainerStatus predict(Trainer *trainer, const Arguments *arguments) {
                        flag_value(arguments, "counts") != NULL, false};
     if (printer.csv + printer.counts + printer.json > 1)
         return usage_error("--csv, --counts and --json all print to standard output; choose one");
+    if (flag_value(arguments, "save") || flag_value(arguments, "sort") || flag_value(arguments, "labels"))
+        signal(SIGPIPE, SIG_IGN); // The files are the result, so a reader that leaves must not end the work halfway.
     int first = 0;
     TrainerStatus status = load_model(trainer, arguments, &first);
     if (status == TRAINER_OK && flag_value(arguments, "explain") && !flag_value(arguments, "save"))

@@ -12,7 +12,7 @@ typedef struct {
 
 // By [fine_tunes][detector].
 static const Schedule SCHEDULES[2][2] = {{{60, 1000, 16, 0.02}, {100, 2000, 16, 0.004}},
-                                         {{8, 150, 16, 0.02}, {25, 450, 16, 0.01}}};
+                                         {{7, 150, 16, 0.02}, {25, 450, 16, 0.01}}};
 // Its filters all have one size, so this is the rate itself.
 static const Schedule YOLOX_SCHEDULE = {24, 900, 8, 0.002};
 static const double NEW_LAYERS_RATE = 0.003, NEW_CLASSIFIER_RATE = 0.004, YOLOX_CLASSES_RATE = 0.01;

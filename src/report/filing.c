@@ -14,8 +14,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define UNSURE_FOLDER "unsure"
-#define NOTHING_FOLDER "nothing"
 enum { KEY_STEM, KEY_SAVED_NAME, KEY_CLASS_LIST, KEY_LABEL_FILE, KEY_IMAGE }; // the kinds of key in `taken`
 static const char SAVE_FIX[] = "choose another folder with --save";
 
@@ -36,8 +34,8 @@ static bool is_apart(const char *flag, const char *folder, const char *input, bo
     while (!realpath(existing.text, own.text) && strcmp(existing.text, path_folder(existing.text).text) != 0)
         existing = path_folder(existing.text);
     return !(has_subfolders ? length_within(own.text, source.text) : fills_folder && same_file(folder, source.text)) ||
-           fail("--%s %s could overwrite the images of %s, or mix with them; choose a folder outside it", flag, folder,
-                input);
+           fail("--%s %s could overwrite the images in %s, or mix with them; choose a folder outside it", flag, folder,
+                has_subfolders ? input : path_folder(input).text);
 }
 
 static bool widen_root(Filing *filing, const char *input) {
@@ -52,7 +50,7 @@ static bool widen_root(Filing *filing, const char *input) {
 }
 
 bool filing_start(Filing *filing, FilingFolders folders, const TrainerInput *inputs, int count, bool detector) {
-    *filing = (Filing){0};
+    *filing = (Filing){.aside_folder = detector ? "nothing" : "unsure"};
     if (folders.labels && !detector)
         return fail("--labels writes boxes, and this model is a classifier; --sort puts images into class folders");
     if (!path_format(&filing->save, "%s", folders.save ? folders.save : "") ||
@@ -132,12 +130,12 @@ static bool copy_into(Filing *filing, const char *file, const char *name) {
     return true;
 }
 
-// A class's name is the user's text. It must not lead out of the folder, or pass for one of the two special ones.
+// A class's name is the user's text. It must not lead out of the folder, or pass for the one for images without a
+// class.
 static bool copy_into_class(Filing *filing, const TrainerPrediction *prediction, int label) {
     const char *text = prediction->names[label];
     char name[NAME_MAX];
-    bool is_special =
-        text[0] == '.' || is_listed(prediction->detector ? NOTHING_FOLDER : UNSURE_FOLDER, text, strlen(text));
+    bool is_special = text[0] == '.' || is_listed(filing->aside_folder, text, strlen(text));
     snprintf(name, sizeof name, "%s%s", is_special || !text[0] ? "_" : "", text);
     for (char *slash = name; (slash = strchr(slash, '/'));)
         *slash = '_';
@@ -146,9 +144,10 @@ static bool copy_into_class(Filing *filing, const TrainerPrediction *prediction,
 
 static bool sort(Filing *filing, TrainerPrediction *prediction) {
     prediction->sorted = filing->sorted.text;
-    filing->unsure += prediction->unsure;
-    if (prediction->unsure || (prediction->detector && prediction->detection_count == 0))
-        return copy_into(filing, prediction->file, prediction->unsure ? UNSURE_FOLDER : NOTHING_FOLDER);
+    if (prediction->detector ? prediction->detection_count == 0 : prediction->unsure) {
+        filing->set_aside++;
+        return copy_into(filing, prediction->file, filing->aside_folder);
+    }
     bool ok = prediction->detector || copy_into_class(filing, prediction, likeliest(prediction));
     for (int i = prediction->detection_count - 1; ok && i >= 0; i--) { // `sorted` names the most confident.
         int label = prediction->detections[i].class_index, first = 0;
@@ -196,9 +195,12 @@ static bool label(Filing *filing, TrainerPrediction *prediction) {
         return false;
     uint64_t name = hash_text(KEY_LABEL_FILE, path->text), image = hash_text(KEY_IMAGE, own.text);
     if (strcmp(path_name(path->text), "classes.txt") == 0 ||
-        (map_get(&filing->taken, name) >= 0 && map_get(&filing->taken, image) < 0))
-        return fail("%s: its labels would be %s, and that name is taken; rename the image", prediction->file,
-                    path->text);
+        (map_get(&filing->taken, name) >= 0 && map_get(&filing->taken, image) < 0)) {
+        warn("%s gets no labels, because %s is for another file of that name; rename the image", prediction->file,
+             path->text);
+        filing->labels_left_out++;
+        return true;
+    }
     bool is_free = is_free_or_own(path->text);
     filing->labels_kept += !is_free;
     prediction->labels = is_free ? path->text : NULL;
@@ -214,12 +216,13 @@ bool file_prediction(Filing *filing, TrainerPrediction *prediction) {
     return ok;
 }
 
-void filing_end(Filing *filing) {
+bool filing_end(Filing *filing) {
     if (filing->sort.text[0] && filing->images > 0)
-        note("sorted    %d into class folders in %s, and %d into " UNSURE_FOLDER "/", filing->images - filing->unsure,
-             filing->sort.text, filing->unsure);
+        note("sorted    %d into class folders in %s, and %d into %s/", filing->images - filing->set_aside,
+             filing->sort.text, filing->set_aside, filing->aside_folder);
     if (filing->labels.text[0] && filing->images > 0)
         note("labels    %d written in %s; %d were yours, and have stayed as they are",
-             filing->images - filing->labels_kept, filing->labels.text, filing->labels_kept);
+             filing->images - filing->labels_kept - filing->labels_left_out, filing->labels.text, filing->labels_kept);
     map_free(&filing->taken);
+    return filing->labels_left_out == 0;
 }

@@ -14,7 +14,8 @@ typedef struct {
     Path working_folder, root;    // All the images lie below the second.
     Map taken;                    // the names that this call has used
     Path saved, sorted, labelled; // the last files
-    int images, unsure, labels_kept;
+    const char *aside_folder;     // for the images that --sort gives no class
+    int images, set_aside, labels_kept, labels_left_out;
 } Filing;
 
 // Refuses what could harm the inputs, before anything is written. End it even after a failure.
@@ -23,4 +24,4 @@ bool filing_start(Filing *filing, FilingFolders folders, const TrainerInput *inp
 bool file_prediction(Filing *filing, TrainerPrediction *prediction);
 // Makes `saved` a path in the folder of saved pictures that trainer may write.
 bool choose_saved_path(Filing *filing, const TrainerInput *input, const char *extension);
-void filing_end(Filing *filing);
+bool filing_end(Filing *filing); // False, with no error, if a warning said that an image got no labels.

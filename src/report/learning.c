@@ -14,7 +14,7 @@ static const struct {
                  "try another learning_rate. If the run began from random weights, use `trainer new`."},
     {"overfitting",
      "Add more images, or more augmentation. If the run began from random weights, start from pretrained "
-     "ones with `trainer new`. Use the _best weights."},
+     "ones with `trainer new`. The model file has the best weights."},
     {"improving", "Train longer: give the same command a higher --epochs, or raise max_batches."},
     {"settled", "To do better, look for wrong labels among the mistakes in the report, add images, or try a larger "
                 "input or network. A much longer run may also gain a little."},

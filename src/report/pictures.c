@@ -8,10 +8,11 @@
 #include "image/write.h"
 #include "loader/loader.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { PREVIEW_IMAGES = 16, PREVIEW_LEAST_SIDE = 224 };
+enum { PREVIEW_IMAGES = 16, PREVIEW_LEAST_SIDE = 224, CAPTION_BYTES = 128 };
 
 // In colour, and large enough for captions.
 static bool enlarge(const Image *image, Image *large) {
@@ -68,8 +69,20 @@ int likeliest(const TrainerPrediction *prediction) {
     return best;
 }
 
+// The font has only ASCII letters, so other names also get their class's number.
+static void write_caption(char caption[CAPTION_BYTES], const TrainerPrediction *prediction, int label,
+                          float confidence) {
+    const char *name = prediction->names[label], *end = name;
+    while (*end && isascii(*end))
+        end++;
+    caption[0] = '\0';
+    if (*end)
+        append_text(caption, CAPTION_BYTES, "#%d ", label);
+    append_text(caption, CAPTION_BYTES, "%.100s %.0f%%", name, 100.0 * confidence);
+}
+
 void paint_prediction(Image *image, const TrainerPrediction *prediction) {
-    char caption[128];
+    char caption[CAPTION_BYTES];
     if (prediction->heat) {
         HeatMap heat = {MIN(prediction->heat_width, MOST_HEAT_SIDE),
                         .height = MIN(prediction->heat_height, MOST_HEAT_SIDE)};
@@ -79,14 +92,12 @@ void paint_prediction(Image *image, const TrainerPrediction *prediction) {
     }
     for (int i = prediction->detection_count - 1; i >= 0; i--) { // The most confident is drawn last, on top.
         const TrainerDetection *found = &prediction->detections[i];
-        snprintf(caption, sizeof caption, "%.100s %.0f%%", prediction->names[found->class_index],
-                 100.0 * found->confidence);
+        write_caption(caption, prediction, found->class_index, found->confidence);
         draw_box(image, (Box){found->x, found->y, found->w, found->h}, found->class_index, caption);
     }
     if (!prediction->detector) {
         int best = likeliest(prediction);
-        snprintf(caption, sizeof caption, "%.100s %.0f%%", prediction->names[best],
-                 100.0 * prediction->probabilities[best]);
+        write_caption(caption, prediction, best, prediction->probabilities[best]);
         draw_caption(image, 0, best, caption);
     }
 }

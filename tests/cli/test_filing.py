@@ -100,10 +100,11 @@ class Detector(ProgramTest):
         self.assertIn("classes.txt:1", self.trainer("predict", self.model, "new", "--labels=other", status=1).stderr)
         self.assertEqual(list(files_in(self.folder / "other")), ["classes.txt"])
         shutil.copy(self.folder / "new/2.png", self.folder / "new/2.jpg")
-        self.assertIn("name is taken", self.trainer("predict", self.model, "new", "--labels=twice", status=1).stderr)
+        self.assertIn("2.png gets no", self.trainer("predict", self.model, "new", "--labels=twice", status=1).stderr)
+        self.assertTrue((self.folder / "twice/empty.txt").exists())
 
     def test_sorting_copies_an_image_to_each_class_that_it_shows(self):
-        self.trainer("predict", self.model, "new", "--sort", "sorted")
+        self.assertIn("1 into nothing/", self.trainer("predict", self.model, "new", "--sort", "sorted").stderr)
         copies = {(name.split("/")[0], content) for name, content in files_in(self.folder / "sorted").items()}
         names = {file: {box["name"] for box in boxes} or {"nothing"} for file, boxes in self.found.items()}
         self.assertEqual(copies, {(name, (self.folder / file).read_bytes()) for file in names for name in names[file]})
@@ -121,7 +122,7 @@ class Detector(ProgramTest):
                 self.assert_says(said, f"renamed{name}", "painted", "--labels")
 
     def test_a_detector_cannot_be_explained(self):
-        self.assertIn("needs a classifier", self.trainer("predict", self.model, "new", "--explain", status=1).stderr)
+        self.assertIn("needs a classifier", self.trainer("predict", self.model, "new", "--explain", status=2).stderr)
 
 
 class Classifier(ProgramTest):

@@ -140,7 +140,7 @@ static void apply_window(const Job *job, const Row *row, StencilAim aim, float *
     const Axis *x = &row->sweep->x, *y = &row->sweep->y;
     stencil.member_weights = weights_stride(row->sweep->target.c);
     ptrdiff_t tap_floats = job->members * stencil.member_weights;
-    int most_taps = x->tap_step == 1 && x->source_step <= MOST_STENCIL_STEP ? STENCIL_SIDE : 1;
+    int most_taps = x->tap_step == 1 && x->source_step <= MOST_STENCIL_STEP ? STENCIL_WIDTH : 1;
     stencil.count = x->count, stencil.channels = row->sweep->target.c, stencil.members = job->members;
     stencil.step = x->source_step, stencil.source_line = ring_row(row->ring, 0).vector_stride;
     stencil.weights_across = tap_floats * x->weight_step;
@@ -148,9 +148,10 @@ static void apply_window(const Job *job, const Row *row, StencilAim aim, float *
     if (aim == GIVE_TARGET && !stencil.add && row->taps.count * x->taps == 0)
         for (int i = 0; i < x->count; i++)
             memset(stencil.target.start + i * stencil.target.pixel_stride, 0, (size_t)stencil.channels * sizeof(float));
-    for (int down = row->taps.first; down < row->taps.end; down += STENCIL_SIDE)
+    for (int down = row->taps.first; down < row->taps.end; down += STENCIL_HEIGHT)
         for (int across = 0; across < x->taps; across += most_taps) {
-            stencil.height = MIN(STENCIL_SIDE, row->taps.end - down), stencil.width = MIN(most_taps, x->taps - across);
+            stencil.height = MIN(STENCIL_HEIGHT, row->taps.end - down),
+            stencil.width = MIN(most_taps, x->taps - across);
             for (int i = 0; i < stencil.height; i++)
                 stencil.sources[i] = ring_row(row->ring, row->top + (down + i) * y->tap_step).start +
                                      (x->origin + across * x->tap_step) * LANES;

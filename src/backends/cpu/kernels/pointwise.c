@@ -76,6 +76,30 @@ static int pauses_of(const Product *product) {
     return gemm_pauses(product->m, product->n, product->k);
 }
 
+// A layer that only mixes an image's colours would leave most of a product's block empty. Each store runs over into the
+// next pixels, which are written later.
+static bool mixes_colours(const Call *call) {
+    return call->finishes && call->in[0].c == 3 && call->out.c == 3 && call->out.stride == 3 && !call->producer &&
+           call->node->operation.activation == ACTIVATION_LINEAR;
+}
+
+static void mix_task(void *context, int task, int worker) {
+    (void)worker;
+    const Job *job = context;
+    const Map in = job->call->in[0], out = job->call->out;
+    Finishes all = finishes_of(job->call);
+    Finish finish = finish_at(&all, 0);
+    Vector start = finish.bias - finish.mean * finish.gain, columns[3];
+    for (int i = 0; i < 3; i++)
+        columns[i] = first_lanes(load(job->weights + i * stride_for(3)) * finish.gain, 3);
+    Range pixels = block_at(job->pixels, task);
+    for (int i = pixels.first; i < pixels.end; i++) {
+        const float *from = pixel(&in, i);
+        store_part(out.data + 3 * (size_t)i, start + from[0] * columns[0] + from[1] * columns[1] + from[2] * columns[2],
+                   3 * (pixels.end - i));
+    }
+}
+
 static void forward_task(void *context, int task, int worker) {
     const Job *job = context;
     const Call *call = job->call;
@@ -103,7 +127,7 @@ static ChannelSums forward(const Call *call) {
         transpose(job.weights, stride_for(job.filters), call->parameters.weights, (size_t)job.channels, job.filters,
                   job.channels);
     job.sums = take_statistics(call, job.pixels.count);
-    launch(call->workspace, "pointwise", job.pixels.count, forward_task, &job);
+    launch(call->workspace, "pointwise", job.pixels.count, mixes_colours(call) ? mix_task : forward_task, &job);
     return job.sums;
 }
 

@@ -1,4 +1,4 @@
-// The depthwise layers' inner loops: a part of a window, whose weights stay in registers along a row of pixels.
+// The depthwise layers' inner loops: a window, or a part of a large one, along a row of pixels.
 #pragma once
 
 #include "backends/cpu/kernels/epilogue.h"
@@ -6,7 +6,8 @@
 #define apply_stencil ISA_NAME(apply_stencil)
 
 enum {
-    STENCIL_SIDE = 3,     // taps, at most
+    STENCIL_WIDTH = 5, // taps, at most
+    STENCIL_HEIGHT = 7,
     STENCIL_RUN = 4,      // Pixels go this many at a time, so the sources must reach to the end of the last run.
     MOST_STENCIL_STEP = 2 // unless its width is 1
 };
@@ -21,8 +22,8 @@ typedef struct {
     int height, width, step;
     int count, channels;
     int members; // A channel meets each member of its group in turn. There is a power of two of them.
-    const float *sources[STENCIL_SIDE]; // Each vector of channels has a line of pixels,
-    size_t source_line;                 // this many floats after the one before.
+    const float *sources[STENCIL_HEIGHT]; // Each vector of channels has a line of pixels,
+    size_t source_line;                   // this many floats after the one before.
     Destination target;
     float *weights;
     ptrdiff_t weights_across, weights_down, member_weights;

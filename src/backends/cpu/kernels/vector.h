@@ -59,6 +59,13 @@ INLINE void store(float *to, Vector value) {
 // the stack, which costs a load for each.
 #define ADVANCE(pointer, floats) __asm__ volatile("" : "=r"(pointer) : "0"((pointer) + (floats)))
 
+// Keeps the compiler from loading a value again for each of its uses.
+#if defined(__AVX2__) && !defined(SIXTEEN_LANES)
+#define IN_REGISTER(value) __asm__("" : "+v"(value))
+#else
+#define IN_REGISTER(value) (void)(value)
+#endif
+
 INLINE Vector splat(float value) {
     return value - (Vector){0};
 }
