@@ -7,6 +7,7 @@
 #   make bench-floor FLOOR=my.cfg
 #   make bench-loader PHOTOGRAPHS=FOLDER_OF_JPEGS
 #   make bench-mpi BENCH="--rows weights"
+#   make bench-package BENCH="IMAGE MODEL..."
 #   make bench-scaling SCALING="my.cfg --batch 32"
 PEER_PYTHON ?= .deps/torch/bin/python
 FLOOR ?= $(wildcard bench/workloads/*.cfg)
@@ -16,7 +17,7 @@ SCALING ?= bench/workloads/resnet18.cfg
 FETCHED_PEER := $(filter .deps/%,$(PEER_PYTHON))
 
 .PHONY: bench bench-accuracy bench-cliffs bench-coco bench-data-sets bench-floor bench-growth bench-inference \
-        bench-loader bench-mpi bench-scaling bench-suspects bench-tiles bench-verdicts
+        bench-loader bench-mpi bench-package bench-scaling bench-suspects bench-tiles bench-verdicts
 
 ## For benchmarks: Time training beside PyTorch
 bench: setup $(FETCHED_PEER)
@@ -31,6 +32,11 @@ bench-accuracy: $(PROGRAM) $(filter .deps/%,$(TIMM_PYTHON))
 ## For benchmarks: Time `trainer predict` on a folder beside ONNX Runtime and OpenVINO
 bench-inference: $(PROGRAM) $(filter .deps/%,$(ONNX_PYTHON))
 	$(ONNX_PYTHON) bench/inference.py "$(abspath $(PROGRAM))" "$(PHOTOGRAPHS)" $(BENCH)
+
+## For benchmarks: Measure the Python package that `make test-python` installed, beside ONNX Runtime
+bench-package: $(PROGRAM)
+	$(PACKAGE_PYTHON) -m pip install -q onnxruntime
+	$(PACKAGE_PYTHON) bench/package.py "$(abspath $(PROGRAM))" $(BENCH)
 
 ## For benchmarks: Find the layers and keys that are far slower than their work explains
 bench-cliffs: $(PROGRAM)

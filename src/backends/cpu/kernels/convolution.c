@@ -30,8 +30,27 @@ Call with_streamed_neighbours(const Call *call) {
     return own;
 }
 
+// A depthwise layer copies its input anyway, so it also finishes a 1x1 layer that does not learn.
+static bool finishes_in_copy(const Call *producer, const Call *consumer) {
+    return producer && consumer && !consumer->node->has_backward && !producer->pass->stepwise &&
+           !producer->node->pool && consumer->node->operation.op == OP_CONVOLUTION &&
+           method_for(consumer) == &depthwise_method && producer->node->operation.window.size_x == 1;
+}
+
 static void convolution_forward(const Call *planned) {
-    Call call = with_streamed_neighbours(planned);
+    Call call = with_streamed_neighbours(planned), unfinished;
+    if (finishes_in_copy(planned->producer, planned)) {
+        unfinished = *planned->producer;
+        unfinished.raw = unfinished.out;
+        call.producer = &unfinished;
+    }
+    if (finishes_in_copy(planned, planned->consumer)) {
+        call.raw = call.out;
+        find_gains(&call, &(ChannelSums){0});
+        method_for(&call)->forward(&call);
+        run_queue(call.workspace);
+        return;
+    }
     const Node *node = call.node;
     const Method *method = method_for(&call);
     call.finishes = method->can_finish && !node->has_backward && !node->pool &&
