@@ -1,7 +1,8 @@
 """Measures the installed Python package: starting, one array at a time beside ONNX Runtime, its speed beside the
 program that `make` builds, and the cores and the memory that it uses.
 
-ONNX Runtime gets the same 640x480 array, and the model from `export --with-resize`.
+ONNX Runtime gets the same 640x480 array, and the model from `export --with-resize`. For its bare pass, both get an
+image of the network's size, and only trainer converts that and decodes the boxes.
 """
 
 # mypy: disable-error-code="import-not-found, import-untyped"
@@ -52,13 +53,14 @@ def spread(values: list[float]) -> str:
     return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
-def beside_onnx_runtime(path: Path, image: Path, threads: int, folder: Path) -> str:
-    model, array = trainer.load(path, threads=threads), numpy.asarray(Image.open(image).resize((640, 480)))
-    options = onnxruntime.SessionOptions()
+def beside_onnx_runtime(path: Path, image: Path, threads: int, with_resize: bool, folder: Path) -> str:
+    model, options = trainer.load(path, threads=threads), onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # so that it does not slow the next program
-    session = onnxruntime.InferenceSession(model.export(folder / "a.onnx", with_resize=True), options)
-    ours, theirs = lambda: model.predict(array), lambda: session.run(None, {"images": array})
+    session = onnxruntime.InferenceSession(model.export(folder / "a.onnx", with_resize=with_resize), options)
+    array = numpy.asarray(Image.open(image).resize((640, 480) if with_resize else session.get_inputs()[0].shape[:1:-1]))
+    given = array if with_resize else numpy.ascontiguousarray(array.transpose(2, 0, 1)[None] / 255, numpy.float32)
+    ours, theirs = lambda: model.predict(array), lambda: session.run(None, {"images": given})
     return spread([calls_per_second(ours) / calls_per_second(theirs) for _ in range(ROUNDS)])
 
 
@@ -89,8 +91,13 @@ def main() -> None:
             starts = [measure(sys.executable, "-c", script, model, options.image)[0] for _ in range(ROUNDS)]
             print(f"{model}\n  Python, the import and the first prediction: {spread(starts)} s")
             for threads in (1, 2):
-                ratio = beside_onnx_runtime(model, options.image, threads, Path(name))
-                print(f"  one array at a time, over ONNX Runtime, threads={threads}: {ratio}", flush=True)
+                whole, bare = (
+                    beside_onnx_runtime(model, options.image, threads, on, Path(name)) for on in (True, False)
+                )
+                print(
+                    f"  one array, threads={threads}, over ONNX Runtime: {whole}; over its bare pass: {bare}",
+                    flush=True,
+                )
         for workload in ("small", "yolo-fastest"):
             cfg = Path(__file__).parent / f"workloads/{workload}.cfg"
             ratios = [training_speed(PROGRAM, cfg) / training_speed(options.trainer, cfg) for _ in range(ROUNDS)]

@@ -12,7 +12,7 @@ import queue
 import signal
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Callable, TypeVar
 
 from . import _header as c
@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 class Error(Exception):
     """What the program would print after `trainer: error:`."""
+
+    results: Sequence[Any] = ()  # those that predict() did get
 
 
 class UsageError(Error, ValueError):

@@ -60,7 +60,5 @@ def as_input(image: object) -> Any:
     elif pil and isinstance(image, pil.Image):
         content = pil_bytes(image)
     else:
-        raise TypeError(
-            f"predict() takes a path, a PIL image, a NumPy array or a list of them, not {type(image).__name__}"
-        )
+        raise TypeError(f"each image must be a path, a PIL image or a NumPy array, not {type(image).__name__}")
     return c.Input(b"image", content, len(content))

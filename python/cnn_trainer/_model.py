@@ -8,12 +8,13 @@ import sys
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_void_p
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union, overload
 
 from cnn_trainer_program import ENVIRONMENT
 
 from . import _header as c
-from ._calls import Call, UsageError, check, perform, post, saving_on_term
+from ._calls import Call, Error, UsageError, check, perform, post, saving_on_term
 from ._header import library
 from ._images import as_input, path_bytes
 from ._results import ClassScore, Project, Result, Score, copy_of
@@ -29,6 +30,9 @@ DEVICE_FLAGS = "threads device precision isa mem"
 NETWORK_FLAGS = f"data set seed {DEVICE_FLAGS}"
 TRAINING_FLAGS = "epochs out fresh walltime checkpoint_every keep_every validate_every patience folds trace layers"
 
+SWITCHES = ("all", "explain", "fresh", "layers", "tile")
+FOLDERS = {"save": "painted", "sort": "sorted", "labels": "labels"}  # what True stands for
+
 
 def text_of(value: object) -> bytes:
     return path_bytes(
@@ -41,6 +45,10 @@ def values_of(name: str, value: object) -> list[object]:
         return [f"{key}={text_of(one).decode()}" for key, one in value.items()]
     if isinstance(value, (list, tuple)):
         return list(value) if name == "set" else ["x".join(map(str, value))]
+    if isinstance(value, bool) and name not in SWITCHES:
+        if value and name not in FOLDERS:
+            raise UsageError(f"{name} takes a value, not True")
+        return [FOLDERS[name]] if value else []
     return [] if value is None else [value]
 
 
@@ -56,7 +64,9 @@ class Handle:
 
     def set(self, flags: Mapping[str, object], allowed: str) -> None:
         for name in flags.keys() - allowed.split():
-            raise UsageError(f"there is no keyword {name!r} here; the flags are {', '.join(sorted(allowed.split()))}")
+            raise UsageError(
+                f"there is no keyword {name!r} here; the library takes {', '.join(sorted(allowed.split()))}"
+            )
         for name, value in flags.items():
             for one in values_of(name, value):
                 check(library.trainer_set(self.address, name.replace("_", "-").encode(), text_of(one)))
@@ -71,6 +81,38 @@ class Handle:
             for name in flags.keys() & allowed.split():
                 check(library.trainer_set(self.address, name.replace("_", "-").encode(), None))
                 self.set({name: self.flags.get(name)}, allowed)
+
+
+class Findings:
+    """What one call of predict() has found so far. `places` is for the table of counts (True) or of answers (False)."""
+
+    call: Call
+
+    def __init__(self, model: Model, sources: Sequence[object], inputs: Sequence[Any], places: dict[bool, Any]) -> None:
+        self.model, self.places = model, places
+        self.pictures = (source for source, one in zip(sources, inputs) if one.size)
+        self.results: list[Result] = []
+        self.rows: dict[bool, list[str]] = {counts: [] for counts in places}
+        self.error: Exception | None = None
+
+    def take(self, found: Any, _: int) -> int:
+        try:
+            is_picture = found.contents.size and found.contents.frame < 0
+            self.results.append(Result(found.contents, self.model.names, next(self.pictures) if is_picture else None))
+            for counts, lines in self.rows.items():
+                text = c_char_p()
+                check(library.trainer_csv_rows(self.model._handle.address, found, counts, not lines, byref(text)))
+                lines.append((text.value or b"").decode())
+        except Exception as error:  # ctypes would only print it.
+            self.error = error
+        return c.STOPPED if self.error or self.call.cancelled else c.OK
+
+    def write_tables(self) -> None:
+        for counts, place in self.places.items():
+            if place is True:
+                sys.stdout.write("".join(self.rows[counts]))
+            elif self.results:
+                Path(place).write_text("".join(self.rows[counts]), "utf-8")
 
 
 class Model:
@@ -98,7 +140,7 @@ class Model:
     @overload
     def predict(self, images: Picture, **flags: Any) -> Result: ...
     @overload
-    def predict(self, images: list[Any] | tuple[Any, ...], **flags: Any) -> list[Result]: ...
+    def predict(self, images: list[Any] | tuple[Any, ...] | Iterator[Any], **flags: Any) -> list[Result]: ...
     @overload
     def predict(self, images: FilePath, **flags: Any) -> Any: ...
     def predict(self, images: object, **flags: Any) -> Any:
@@ -106,51 +148,32 @@ class Model:
 
         `csv` and `counts` name a file for that table, or print it if they are True.
         """
-        is_list = isinstance(images, (list, tuple))
-        sources = list(images) if isinstance(images, (list, tuple)) else [images]
+        is_list = isinstance(images, (list, tuple, Iterator))
+        sources = list(images) if isinstance(images, (list, tuple, Iterator)) else [images]
         inputs = [as_input(source) for source in sources]
-        tables = {kind == "counts": place for kind in ("csv", "counts") if (place := flags.pop(kind, None))}
-        results, rows = perform(lambda call: self._predict(call, sources, inputs, flags, [*tables]))
-        for counts, place in tables.items():
-            with contextlib.nullcontext(sys.stdout) if place is True else open(place, "w", encoding="utf-8") as file:
-                file.write("".join(rows[counts]))
+        places = {kind == "counts": place for kind in ("csv", "counts") if (place := flags.pop(kind, None))}
+        found, quiet = Findings(self, sources, inputs, places), flags.pop("quiet", False)
+
+        def work(call: Call) -> None:
+            found.call, array = call, (c.Input * len(inputs))(*inputs)
+            with self._handle.using(flags, f"save sort labels explain thresh nms tile {DEVICE_FLAGS}") as trainer:
+                status = library.trainer_predict_all(trainer, array, len(inputs), c.PredictionHandler(found.take), None)
+                if found.error:
+                    raise found.error
+                check(status)
+
+        try:
+            perform(work, quiet)
+        except Error as error:
+            error.results = found.results
+            raise
+        finally:
+            found.write_tables()
+        results = found.results
         is_one = (
             not is_list and results[0].frame is None and (results[0].file is None or os.path.isfile(inputs[0].path))
         )
         return results[0] if is_one else results
-
-    def _predict(
-        self,
-        call: Call,
-        sources: Sequence[object],
-        inputs: Sequence[Any],
-        flags: Mapping[str, object],
-        tables: list[bool],
-    ) -> tuple[list[Result], dict[bool, list[str]]]:
-        results: list[Result] = []
-        rows: dict[bool, list[str]] = {counts: [] for counts in tables}
-        pictures = (source for source, one in zip(sources, inputs) if one.size)
-        errors: list[Exception] = []
-
-        def take(found: Any, _: int) -> int:
-            try:
-                is_picture = found.contents.size and found.contents.frame < 0
-                results.append(Result(found.contents, self.names, next(pictures) if is_picture else None))
-                for counts, lines in rows.items():
-                    text = c_char_p()
-                    check(library.trainer_csv_rows(self._handle.address, found, counts, not lines, byref(text)))
-                    lines.append((text.value or b"").decode())
-            except Exception as error:  # ctypes would only print it.
-                errors.append(error)
-            return c.STOPPED if errors or call.cancelled else c.OK
-
-        with self._handle.using(flags, f"save sort labels explain thresh nms tile {DEVICE_FLAGS}") as trainer:
-            array = (c.Input * len(inputs))(*inputs)
-            status = library.trainer_predict_all(trainer, array, len(inputs), c.PredictionHandler(take), None)
-            for error in errors:
-                raise error
-            check(status)
-        return results, rows
 
     def eval(self, *, save: FilePath | None = None, **flags: Any) -> Score:
         """Scores the model on the validation images of its run, or on those of `data`."""
@@ -170,6 +193,9 @@ class Model:
 
     def export(self, out: FilePath | None = None, *, with_resize: bool = False, **flags: Any) -> str:
         """Writes the model as ONNX, and gives the file's path."""
+
+        if out is not None and Path(out).suffix != ".onnx":
+            raise UsageError(f"export() takes the name of a file that ends in .onnx, not {out!r}")
 
         def work(_: Call) -> str:
             written = c_char_p()

@@ -128,7 +128,9 @@ class Result:
         self.__dict__.update(state, _found=c.Prediction.from_buffer_copy(state["_found"]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the picture with its boxes or its class, as a JPEG or else a PNG."""
+        """Writes the picture with its boxes or its class, as a JPEG or a PNG."""
+        if Path(path).suffix.lower() not in (".jpg", ".jpeg", ".png"):
+            raise ValueError(f"a picture's name must end in .jpg or .png, and {path!r} does not")
         if self.frame is not None:
             raise Error("the frames of a video are not kept; give save=DIR to predict()")
         found, image = c.Prediction.from_buffer_copy(self._found), as_input(self._source)

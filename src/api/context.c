@@ -195,7 +195,8 @@ bool load_inference_weights(Trainer *trainer) {
     if (trainer->kept_weights)
         return trainer->weights_ready = restore_kept_weights(trainer);
     if (!trainer->weights_path)
-        return fail("there are no weights; name a .weights file, or train first");
+        return fail(
+            "there are no weights; name the run's .safetensors file, or a .weights file after the cfg, or train first");
     trainer->weights_ready = load_weights(trainer, false, &info) && ranks_match(info.checksum, "weights");
     return trainer->weights_ready;
 }
@@ -225,7 +226,8 @@ DataRequest data_request(const Trainer *trainer, bool train, bool valid) {
     const Network *network = trainer->network;
     return (DataRequest){network->detector ? TASK_DETECTOR : TASK_CLASSIFIER,
                          network->classes,
-                         network->classes_place,
+                         trainer->model_cfg ? "its training; to add a class, use `trainer new --from MODEL`"
+                                            : network->classes_place,
                          train,
                          valid,
                          .range = trainer->hyper.pixel_range,

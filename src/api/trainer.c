@@ -106,6 +106,9 @@ TrainerStatus trainer_load(Trainer *trainer, const char *cfg, const char *weight
     if (is_folder(cfg))
         return status_of(fail(
             "%s is a folder, not a cfg; to make a cfg for its images, run `trainer new my.cfg --data %s`", cfg, cfg));
+    if (strcmp(path_extension(cfg), ".weights") == 0)
+        return status_of(
+            fail("%s has only weights; name the run's .safetensors file, or the cfg and then these weights", cfg));
     trainer->overrides_changed = false;
     bool is_model = is_safetensors_file(cfg);
     weights = is_model && !weights ? cfg : weights;

@@ -78,7 +78,8 @@ static TrainerStatus play(Playing *playing) {
 
 static bool play_into(FILE *stream, const void *context) {
     Playing *playing = *(Playing *const *)context;
-    if (!video_create(&playing->writer, playing->job->filing.saved.text, stream, playing->reader.path))
+    if (!video_create(&playing->writer, playing->job->filing.saved.text, stream, playing->reader.path,
+                      &playing->frames->image))
         return false;
     TrainerStatus status = play(playing);
     playing->status = status == TRAINER_OK ? TRAINER_ERROR : status; // The file may still fail.
@@ -91,7 +92,8 @@ TrainerStatus predict_video(Predicting *job, const TrainerInput *input) {
     if (is_open && !job->filing.save.text[0])
         playing.status = play(&playing);
     else if (is_open && choose_saved_path(&job->filing, input, ".mp4") &&
-             write_file(job->filing.saved.text, play_into, &address))
+             write_file(job->filing.saved.text, play_into, &address) &&
+             note_source(job->filing.saved.text, job->filing.source))
         playing.status = TRAINER_OK;
     video_close(&playing.reader);
     video_close(&playing.writer);

@@ -103,6 +103,27 @@ bool is_free_or_own(const char *path) {
     return has_line(path_folder(path).text, line);
 }
 
+// A line that no file's own signature could give.
+static bool sign_with_source(const char *path, Signature source, Signature *both) {
+    bool ok = read_signature(path, both);
+    both->size = hash_number(hash_number(both->size, source.size), source.checksum) | (uint64_t)1 << 63;
+    return ok;
+}
+
+bool note_source(const char *path, Signature source) {
+    Signature both;
+    return sign_with_source(path, source, &both) && note_bytes(path, both);
+}
+
+bool has_other_source(const char *path, Signature source) {
+    char line[LINE_BYTES];
+    Signature both;
+    if (!sign_with_source(path, source, &both) || !is_free_or_own(path))
+        return false;
+    line_of(path, both, line);
+    return !has_line(path_folder(path).text, line);
+}
+
 bool may_replace(const char *path, const char *fix) {
     return is_free_or_own(path) ||
            fail("%s exists already, and trainer did not write it, or it has been changed since; %s", path, fix);

@@ -23,6 +23,11 @@ bool may_replace(const char *path, const char *fix);
 // The same, before writing. It also starts the ledger.
 bool claim_file(const char *path, const char *fix);
 
+// Call it after writing a file that was made from one with this signature. The second says whether trainer wrote the
+// file that is there, but made it from something else.
+bool note_source(const char *path, Signature source);
+bool has_other_source(const char *path, Signature source);
+
 // For a page or an export that a command names. One slip of the keyboard must not replace a model.
 bool is_no_model(const char *path);
 

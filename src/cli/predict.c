@@ -78,9 +78,27 @@ static void print_prediction(const TrainerPrediction *prediction) {
         puts("  nothing found");
 }
 
+static volatile sig_atomic_t ending_signal;
+
+static void end_after_this_image(int number) {
+    ending_signal = number;
+}
+
+// Files are the result then. A reader that leaves must not end the work halfway, and Ctrl-C must leave no part of a
+// video.
+static void guard_files(void) {
+    struct sigaction action = {.sa_handler = end_after_this_image, .sa_flags = SA_RESTART | (int)SA_RESETHAND};
+    signal(SIGPIPE, SIG_IGN);
+    sigaction(SIGTERM, &action, NULL);
+    if (signal(SIGINT, SIG_IGN) != SIG_IGN) // It stays ignored in a shell's background job.
+        sigaction(SIGINT, &action, NULL);
+}
+
 static TrainerStatus show_prediction(const TrainerPrediction *prediction, void *user) {
     Printer *printer = user;
     const char *rows;
+    if (ending_signal)
+        return TRAINER_STOPPED;
     if (printer->json)
         return print_prediction_json(prediction);
     if (!printer->csv && !printer->counts) {
@@ -101,7 +119,7 @@ static TrainerStatus predict(Trainer *trainer, const Arguments *arguments) {
     if (printer.csv + printer.counts + printer.json > 1)
         return usage_error("--csv, --counts and --json all print to standard output; choose one");
     if (flag_value(arguments, "save") || flag_value(arguments, "sort") || flag_value(arguments, "labels"))
-        signal(SIGPIPE, SIG_IGN); // The files are the result, so a reader that leaves must not end the work halfway.
+        guard_files();
     int first = 0;
     TrainerStatus status = load_model(trainer, arguments, &first);
     if (status == TRAINER_OK && flag_value(arguments, "explain") && !flag_value(arguments, "save"))
@@ -114,6 +132,8 @@ static TrainerStatus predict(Trainer *trainer, const Arguments *arguments) {
         inputs[i].path = arguments->words[first + i];
     status = inputs ? trainer_predict_all(trainer, inputs, count, show_prediction, &printer) : TRAINER_ERROR;
     free(inputs);
+    if (ending_signal)
+        raise(ending_signal);
     return status;
 }
 

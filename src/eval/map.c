@@ -161,9 +161,9 @@ TrainerClassScore measure_map(Matches *matches, const MapOptions *options, int c
     }
     for (const TrainerClassScore *one = per_class; one < per_class + classes; one++) {
         if (!isnan(one->ap)) {
-            all.ap += one->ap / present;
-            all.ap50 += one->ap50 / present;
-            all.ap50_95 += one->ap50_95 / present;
+            all.ap += one->ap;
+            all.ap50 += one->ap50;
+            all.ap50_95 += one->ap50_95;
         }
         all.truths += one->truths;
         all.detections += one->detections;
@@ -171,6 +171,7 @@ TrainerClassScore measure_map(Matches *matches, const MapOptions *options, int c
         all.false_positives += one->false_positives;
         iou_sum += one->mean_iou * (double)(one->true_positives + one->false_positives);
     }
+    all.ap /= MAX(present, 1), all.ap50 /= MAX(present, 1), all.ap50_95 /= MAX(present, 1);
     set_ratios(&all, iou_sum);
     return all;
 }

@@ -70,6 +70,8 @@ static bool await_end(Video *video) {
         return false;
     if (status == 127 && !said[0]) // An old C library reports a missing program so.
         return fail("%s: a video needs the program ffmpeg; install it", video->path);
+    if (strstr(said, "matches no streams"))
+        return fail("%s: this file has no video in it, perhaps only sound; name another", video->path);
     if (status != 0 || video->count == 0)
         return fail("%s: ffmpeg cannot %s this video; check the %s. It says: %s", video->path,
                     video->times ? "read" : "write", video->times ? "file" : "free space", trim(said));
@@ -132,37 +134,55 @@ bool video_read(Video *video, Frame *frame) {
     return true;
 }
 
-// The header of a YUV4MPEG2 stream has it, as in "F30000:1001".
-static bool read_rate(const char *path, char *text, size_t capacity, double *rate) {
+typedef struct {
+    long top, bottom;
+} Ratio;
+
+static Ratio ratio_after(const char *text, const char *mark) {
+    char *at = strstr(text, mark);
+    Ratio ratio = {at ? strtol(at + strlen(mark), &at, 10) : 0, 0};
+    ratio.bottom = at && *at ? strtol(at + 1, NULL, 10) : 0;
+    return ratio;
+}
+
+// The header of a YUV4MPEG2 stream has both, as in "F30000:1001 Ip A1:1". An unknown shape is 0:0.
+static bool read_form(const char *path, Ratio *rate, Ratio *pixel_shape) {
     Path url;
     ProgramResult result;
     const char *const arguments[] = {
-        FFMPEG, FIRST_VIDEO_OF(url.text), "-frames:v", "1", "-s", "16x16", "-pix_fmt", "yuv420p",
+        FFMPEG, FIRST_VIDEO_OF(url.text), "-frames:v", "1", "-vf", "crop=2:2", "-pix_fmt", "yuv420p",
         "-f",   "yuv4mpegpipe",           "pipe:1",    NULL};
     if (!path_format(&url, "file:%s", path) || !run_program(arguments, MOST_ENDING_SECONDS, &result))
         return false;
-    char *at = strstr(result.output, " F");
-    long frames = at ? strtol(at + 2, &at, 10) : 0, seconds = at && *at ? strtol(at + 1, NULL, 10) : 0;
-    snprintf(text, capacity, "%ld/%ld", frames, seconds);
-    *rate = (double)frames / (double)seconds;
-    return (frames > 0 && seconds > 0) || fail("%s: ffmpeg cannot find its frame rate: %s", path, trim(result.errors));
+    *rate = ratio_after(result.output, " F"), *pixel_shape = ratio_after(result.output, " A");
+    return (rate->top > 0 && rate->bottom > 0) ||
+           fail("%s: ffmpeg cannot find its frame rate: %s", path, trim(result.errors));
 }
 
 // An MP4 is not written in order, so ffmpeg opens its output again by name. Players need even sides.
-bool video_create(Video *video, const char *path, FILE *stream, const char *like) {
+bool video_create(Video *video, const char *path, FILE *stream, const char *like, const Image *first) {
     *video = (Video){.path = path};
-    char rate[LINE_BYTES];
+    Ratio rate, shape;
+    char pace[LINE_BYTES], size[LINE_BYTES], filters[LINE_BYTES];
+    if (!read_form(like, &rate, &shape))
+        return false;
+    video->rate = (double)rate.top / (double)rate.bottom;
+    snprintf(pace, sizeof pace, "%ld/%ld", rate.top, rate.bottom);
+    snprintf(size, sizeof size, "%dx%d", first->width, first->height);
+    snprintf(filters, sizeof filters, "pad=ceil(iw/2)*2:ceil(ih/2)*2,setsar=%ld/%ld", shape.top, MAX(shape.bottom, 1));
     const char *const arguments[] = {FFMPEG,
                                      "-f",
-                                     "image2pipe",
-                                     "-c:v",
-                                     "ppm",
+                                     "rawvideo",
+                                     "-pixel_format",
+                                     "rgb24",
+                                     "-video_size",
+                                     size,
                                      "-framerate",
-                                     rate,
+                                     pace,
                                      "-i",
                                      "pipe:0",
                                      "-vf",
-                                     "pad=ceil(iw/2)*2:ceil(ih/2)*2",
+                                     filters,
                                      "-threads",
                                      "1",
                                      "-pix_fmt",
@@ -176,14 +196,14 @@ bool video_create(Video *video, const char *path, FILE *stream, const char *like
                                      "-y",
                                      "file:/proc/self/fd/1",
                                      NULL};
-    return read_rate(like, rate, sizeof rate, &video->rate) && start(video, arguments, stream);
+    return start(video, arguments, stream);
 }
 
 // Where the source paused, as a phone's camera does, the frame is repeated.
 bool video_write(Video *video, const Frame *frame) {
     double due = fmin(round(frame->seconds * video->rate), (double)video->count + LONGEST_PAUSE_SECONDS * video->rate);
     do {
-        for (size_t done = 0; done < frame->size;) {
+        for (size_t done = frame->size - image_bytes(&frame->image); done < frame->size;) {
             ssize_t count = send(fileno(video->frames), frame->file.bytes + done, frame->size - done, MSG_NOSIGNAL);
             if (count < 0 && errno != EINTR)
                 return await_end(video) && fail("%s: ffmpeg ended before the last frame", video->path);

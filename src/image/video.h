@@ -28,8 +28,8 @@ typedef struct {
 bool video_open(Video *video, const char *path);
 bool video_read(Video *video, Frame *frame);
 
-// Writes an MP4 into `stream`, at the pace of the video `like`. `path` names it in errors.
-bool video_create(Video *video, const char *path, FILE *stream, const char *like);
+// Writes an MP4 into `stream`, with the pace and the shape of pixels of the video `like`. `path` names it in errors.
+bool video_create(Video *video, const char *path, FILE *stream, const char *like, const Image *first);
 bool video_write(Video *video, const Frame *frame);
 bool video_finish(Video *video);
 

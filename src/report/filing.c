@@ -1,6 +1,6 @@
 #include "report/filing.h"
 
-#include "base/ledger.h"
+#include "base/checksum.h"
 #include "base/text.h"
 #include "base/write.h"
 #include "dataset/names.h"
@@ -14,7 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { KEY_STEM, KEY_SAVED_NAME, KEY_CLASS_LIST, KEY_LABEL_FILE, KEY_IMAGE }; // the kinds of key in `taken`
+enum { KEY_STEM, KEY_SAVED_NAME, KEY_CLASS_LIST }; // the kinds of key in `taken`
 static const char SAVE_FIX[] = "choose another folder with --save";
 
 // How much of `path` is the folder, with its slash; 0 if the path is not in it. "a" is in "a".
@@ -76,34 +76,45 @@ static bool numbered(Path *path, const char *folder, const char *file, int numbe
                        : path_format(path, "%s/%s-%d%s", folder, path_stem(file).text, number, extension);
 }
 
-// Images of one name, from several folders or with several extensions, are told apart by a number. An image without a
-// file is never the same as an earlier call's.
+static bool sign(Filing *filing, const TrainerInput *input) {
+    filing->source = (Signature){input->size, input->bytes ? checksum_add(0, input->bytes, input->size) : 0};
+    return input->bytes || read_signature(input->path, &filing->source);
+}
+
+// Inputs of one name, in this call or an earlier one, are told apart by a number.
 bool choose_saved_path(Filing *filing, const TrainerInput *input, const char *extension) {
     uint64_t stem = hash_text(KEY_STEM, path_stem(input->path).text);
     int number = MAX(map_get(&filing->taken, stem), 0);
-    Path name;
+    Path *labels = &filing->saved_labels;
+    if (!sign(filing, input))
+        return false;
     do {
-        if (!numbered(&name, "", input->path, ++number, "") ||
+        if (!numbered(labels, filing->save.text, input->path, ++number, ".txt") ||
             !numbered(&filing->saved, filing->save.text, input->path, number, extension))
             return false;
-    } while (map_get(&filing->taken, hash_text(KEY_SAVED_NAME, name.text)) >= 0 ||
-             (input->bytes && path_exists(filing->saved.text)));
+    } while (map_get(&filing->taken, hash_text(KEY_SAVED_NAME, labels->text)) >= 0 ||
+             (input->bytes ? path_exists(filing->saved.text) : has_other_source(filing->saved.text, filing->source)) ||
+             has_other_source(labels->text, filing->source));
     if (number > 1 && !input->bytes)
-        note("%s is saved as %s, since an earlier image has its name", input->path, filing->saved.text);
-    return map_put(&filing->taken, stem, number) && map_put(&filing->taken, hash_text(KEY_SAVED_NAME, name.text), 0) &&
+        note("%s is saved as %s, since an earlier input has its name", input->path, filing->saved.text);
+    return map_put(&filing->taken, stem, number) &&
+           map_put(&filing->taken, hash_text(KEY_SAVED_NAME, labels->text), 0) &&
            claim_file(filing->saved.text, SAVE_FIX);
 }
 
+static bool write_labels(const Filing *filing, const TrainerPrediction *prediction, const char *path) {
+    return write_prediction_labels(prediction, path) && note_source(path, filing->source);
+}
+
 static bool save(Filing *filing, TrainerPrediction *prediction) {
-    const char *extension = path_extension(prediction->file);
-    Path labels;
+    const char *extension = path_extension(prediction->file), *labels = filing->saved_labels.text;
     prediction->saved = filing->saved.text;
     return choose_saved_path(filing, &(TrainerInput){prediction->file, prediction->bytes, prediction->size},
                              is_listed(".jpg .jpeg", extension, strlen(extension)) ? extension : ".png") &&
-           numbered(&labels, filing->save.text, filing->saved.text, 1, ".txt") &&
-           (!prediction->detector || may_replace(labels.text, SAVE_FIX)) &&
+           (!prediction->detector || may_replace(labels, SAVE_FIX)) &&
            write_prediction_picture(prediction, filing->saved.text) &&
-           (!prediction->detector || write_prediction_labels(prediction, labels.text));
+           note_source(filing->saved.text, filing->source) &&
+           (!prediction->detector || write_labels(filing, prediction, labels));
 }
 
 // A copy that is there already counts as done. The copy keeps the photograph's date.
@@ -187,25 +198,24 @@ static bool list_classes(Filing *filing, const char *folder, const TrainerPredic
 
 static bool label(Filing *filing, TrainerPrediction *prediction) {
     Path own, folder, *path = &filing->labelled;
-    if (!path_join(&own, filing->working_folder.text, prediction->file) ||
+    if (!read_signature(prediction->file, &filing->source) ||
+        !path_join(&own, filing->working_folder.text, prediction->file) ||
         !path_join(&folder, filing->labels.text,
                    path_folder(own.text + length_within(own.text, filing->root.text)).text) ||
         !numbered(path, folder.text, own.text, 1, ".txt") || !list_classes(filing, filing->labels.text, prediction) ||
         !list_classes(filing, folder.text, prediction))
         return false;
-    uint64_t name = hash_text(KEY_LABEL_FILE, path->text), image = hash_text(KEY_IMAGE, own.text);
-    if (strcmp(path_name(path->text), "classes.txt") == 0 ||
-        (map_get(&filing->taken, name) >= 0 && map_get(&filing->taken, image) < 0)) {
-        warn("%s gets no labels, because %s is for another file of that name; rename the image", prediction->file,
-             path->text);
+    if (strcmp(path_name(path->text), "classes.txt") == 0 || has_other_source(path->text, filing->source)) {
+        warn(
+            "%s gets no labels, because %s is for another image of that name; rename the image, or remove those labels",
+            prediction->file, path->text);
         filing->labels_left_out++;
         return true;
     }
     bool is_free = is_free_or_own(path->text);
     filing->labels_kept += !is_free;
     prediction->labels = is_free ? path->text : NULL;
-    return map_put(&filing->taken, name, 0) && map_put(&filing->taken, image, 0) &&
-           (!is_free || (start_ledger(folder.text) && write_prediction_labels(prediction, path->text)));
+    return !is_free || (start_ledger(folder.text) && write_labels(filing, prediction, path->text));
 }
 
 bool file_prediction(Filing *filing, TrainerPrediction *prediction) {

@@ -1,7 +1,7 @@
 // The files that predictions leave: painted pictures, sorted copies, and labels.
 #pragma once
 
-#include "base/files.h"
+#include "base/ledger.h"
 #include "base/map.h"
 #include "trainer.h"
 
@@ -10,11 +10,12 @@ typedef struct {
 } FilingFolders;
 
 typedef struct {
-    Path save, sort, labels;      // the folders, or empty
-    Path working_folder, root;    // All the images lie below the second.
-    Map taken;                    // the names that this call has used
-    Path saved, sorted, labelled; // the last files
-    const char *aside_folder;     // for the images that --sort gives no class
+    Path save, sort, labels;                    // the folders, or empty
+    Path working_folder, root;                  // All the images lie below the second.
+    Map taken;                                  // the names that this call has used
+    Path saved, saved_labels, sorted, labelled; // the last files
+    Signature source;                           // of their input
+    const char *aside_folder;                   // for the images that --sort gives no class
     int images, set_aside, labels_kept, labels_left_out;
 } Filing;
 

@@ -99,9 +99,17 @@ class Detector(ProgramTest):
         self.write("other/classes.txt", "cat\ndog\nbird\n")
         self.assertIn("classes.txt:1", self.trainer("predict", self.model, "new", "--labels=other", status=1).stderr)
         self.assertEqual(list(files_in(self.folder / "other")), ["classes.txt"])
-        shutil.copy(self.folder / "new/2.png", self.folder / "new/2.jpg")
+        shutil.copy(self.folder / "new/b/0.png", self.folder / "new/2.jpg")
         self.assertIn("2.png gets no", self.trainer("predict", self.model, "new", "--labels=twice", status=1).stderr)
         self.assertTrue((self.folder / "twice/empty.txt").exists())
+
+    def test_a_later_call_replaces_only_the_same_images_results(self):
+        images = ["new/a/0.png", "new/b/0.png"] * 2
+        saved = [self.trainer_json("predict", self.model, image, "--save=painted")["saved"] for image in images]
+        self.assertEqual(saved, ["painted/0.png", "painted/0-2.png"] * 2)
+        for image, status in zip(images, (0, 1, 0, 1)):
+            self.trainer("predict", self.model, image, "--labels=labels", status=status)
+        self.assertEqual((self.folder / "labels/0.txt").read_text(), (self.folder / "painted/0.txt").read_text())
 
     def test_sorting_copies_an_image_to_each_class_that_it_shows(self):
         self.assertIn("1 into nothing/", self.trainer("predict", self.model, "new", "--sort", "sorted").stderr)

@@ -175,7 +175,9 @@ class Classes(RecipeTest):
         seen = set()
         for seed, rate in itertools.product(range(6), ("0.02", "3")):
             flags = ["policy=steps", "steps=45", f"scales={float(rate) / 0.02}", "learning_rate=0.02", "prefer_final=1"]
-            run = self.trainer_json("train", "set.cfg", "--fresh", f"--seed={seed}", *(f"--set={flag}" for flag in flags))
+            run = self.trainer_json(
+                "train", "set.cfg", "--fresh", f"--seed={seed}", *(f"--set={flag}" for flag in flags)
+            )
             rows = csv.DictReader((self.folder / "backup/set.csv").read_text(encoding="utf-8-sig").splitlines())
             highest = max(float(row["top1"]) for row in rows if row["top1"])
             is_clear = highest > run["interval"][1]

@@ -39,12 +39,14 @@ class Videos(ProgramTest):
             self.assertEqual([row[1:3] for row in rows[:4]], [["frame", "time"], ["", ""], ["0", "0"], ["1", "0.1"]])
 
     def test_the_saved_video_has_the_same_frames_at_the_same_pace(self):
-        self.ffmpeg("-r", "30000/1001", "-i", "%d.png", "-vf", "scale=201:151", "-c:v", "png", "clip.avi")
+        self.ffmpeg("-r", "30000/1001", "-i", "%d.png", "-vf", "scale=201:151,setsar=2", "-c:v", "png", "clip.avi")
         saved = self.frames("clip.avi", "--save", "painted")[0]["saved"]
         first, second = (
             [(one["name"], round(one["time"], 3)) for one in self.frames(path)] for path in ("clip.avi", saved)
         )
         self.assertEqual((saved, first, [name for name, _ in first]), ("painted/clip.mp4", second, ORDER))
+        probe = subprocess.run(["ffmpeg", "-i", saved], cwd=self.folder, capture_output=True, text=True, check=False)
+        self.assertIn("202x152 [SAR 2:1", probe.stderr)
         self.write(saved, "the user's")
         self.assertIn(
             "exists already", self.trainer("predict", self.model, "clip.avi", "--save=painted", status=1).stderr
@@ -67,6 +69,15 @@ class Videos(ProgramTest):
         whole = (self.folder / "whole.mkv").read_bytes()
         (self.folder / "cut.mkv").write_bytes(whole[: len(whole) // 2])
         self.assertIn("damaged or missing", self.trainer("predict", self.model, "cut.mkv").stderr)
+
+    def test_a_signal_leaves_no_part_of_a_video(self):
+        self.ffmpeg("-f", "lavfi", "-i", "testsrc=d=200:s=32x32", "-c:v", "mjpeg", "clip.mkv")
+        command = [TRAINER, "predict", self.model, "clip.mkv", "--save=painted"]
+        with subprocess.Popen(command, cwd=self.folder, env=clean_environment(), stdout=subprocess.PIPE) as child:
+            child.stdout.readline()
+            child.terminate()
+            child.communicate()
+        self.assertEqual((child.returncode, os.listdir(self.folder / "painted")), (-15, [".trainer-files"]))
 
     def test_ffmpeg_is_inside_the_budget(self):
         self.ffmpeg("-f", "lavfi", "-i", "testsrc=d=8:s=640x480", "-c:v", "mjpeg", "clip.mkv")

@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -141,6 +142,15 @@ class Predictions(ProgramTest):
         ]
         self.assertEqual(counts, [0, 2, 2, 0])
 
+    def test_a_broken_image_loses_no_other_result(self):
+        self.write("in/0.png", "broken")
+        shutil.copy(scene(), self.folder / "in")
+        with self.assertRaises(trainer.Error) as caught, self.assertWarnsRegex(trainer.TrainerWarning, "0.png"):
+            detector.predict(self.folder / "in", counts=self.folder / "a.csv")
+        self.assertEqual([len(one.names) for one in caught.exception.results], [2])
+        self.assertIn("1.png", (self.folder / "a.csv").read_text())
+        self.assertEqual(len(detector.predict(self.folder.glob("in/1.*"))), 1)
+
     def test_tables_and_pictures_are_the_programs(self):
         os.chdir(self.folder)
         self.addCleanup(os.chdir, ROOT)
@@ -159,6 +169,7 @@ class Predictions(ProgramTest):
             self.assertEqual(Path("own.png").read_bytes(), Path("saved/1.png").read_bytes())
         names = [classifier.predict(Image.open(scene()), save="arrays").saved for _ in range(2)]
         self.assertEqual(names, ["arrays/image.png", "arrays/image-2.png"])
+        self.assertEqual([detector.predict(scene(), save=on).saved for on in (False, True)], [None, "painted/1.png"])
         self.assertRaisesRegex(trainer.Error, "itself", detector.predict("own.png").save, "own.png")
 
     def test_eval_and_export_are_the_programs(self):
