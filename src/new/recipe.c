@@ -2,8 +2,6 @@
 
 #include "model/class_layers.h"
 
-#include <string.h>
-
 typedef struct {
     double epochs;
     int least_steps, least_batch;
@@ -16,7 +14,7 @@ static const Schedule SCHEDULES[2][2] = {{{60, 1000, 16, 0.02}, {100, 2000, 16, 
 // Its filters all have one size, so this is the rate itself.
 static const Schedule YOLOX_SCHEDULE = {24, 900, 8, 0.002};
 static const double NEW_LAYERS_RATE = 0.003, NEW_CLASSIFIER_RATE = 0.004, YOLOX_CLASSES_RATE = 0.01;
-static const double USUAL_SIDE = 224, MOST_STRETCH = 2.5;
+static const double USUAL_SIDE = 224, MOST_STRETCH = 2.5, FULL_RATE_STEPS = 400, LEAST_RATE_SHARE = 0.25;
 static const double MOST_PASS_BYTES = 3e9; // suits a laptop's memory, and any GPU
 
 // Each output is kept before and after its batch norm, and some deltas are alive too.
@@ -41,6 +39,7 @@ Recipe choose_recipe(const Network *network, const Source *source, const Survey 
     recipe.fine_tunes = weight > 0;
     const Head *head = network->layers[network->layer_count - 1].head;
     bool is_yolox = recipe.fine_tunes && head && head->kind == HEAD_YOLOX;
+    bool tunes_classifier = recipe.fine_tunes && !survey->detector;
     const Schedule *schedule = is_yolox ? &YOLOX_SCHEDULE : &SCHEDULES[recipe.fine_tunes][survey->detector];
     recipe.batch = survey->samples < 1000    ? schedule->least_batch
                    : survey->samples < 4000  ? 16
@@ -49,14 +48,16 @@ Recipe choose_recipe(const Network *network, const Source *source, const Survey 
     while (recipe.batch / recipe.subdivisions > 2 &&
            image_bytes_in_training(network) * recipe.batch / recipe.subdivisions > MOST_PASS_BYTES)
         recipe.subdivisions *= 2;
-    recipe.learning_rate = two_digits(schedule->rate * (recipe.fine_tunes && !is_yolox ? weight : 1));
     recipe.new_layers_rate = is_yolox ? YOLOX_CLASSES_RATE : survey->detector ? NEW_LAYERS_RATE : NEW_CLASSIFIER_RATE;
     // Small images are less like those that the weights know, so there is more to learn. Their epochs also cost little.
     double side = sqrt((double)network->input.w * network->input.h);
-    double stretch = recipe.fine_tunes && !survey->detector ? fmin(fmax(USUAL_SIDE / side, 1), MOST_STRETCH) : 1;
+    double stretch = tunes_classifier ? fmin(fmax(USUAL_SIDE / side, 1), MOST_STRETCH) : 1;
     double steps = ceil((epochs > 0 ? epochs : round(stretch * schedule->epochs)) * survey->samples / recipe.batch);
     recipe.steps = (int)fmin(epochs > 0 ? steps : fmax(steps, schedule->least_steps), INT32_MAX);
     recipe.epochs = (double)recipe.steps * recipe.batch / survey->samples;
+    // A high rate first spoils what a classifier knows, and a short run has no time to learn that again.
+    double share = tunes_classifier ? fmin(fmax(recipe.steps / FULL_RATE_STEPS, LEAST_RATE_SHARE), 1) : 1;
+    recipe.learning_rate = two_digits(share * schedule->rate * (recipe.fine_tunes && !is_yolox ? weight : 1));
     recipe.warm_up = MIN(recipe.steps / 10, 1000);
     recipe.range = survey->data->index.range;
     recipe.balances = survey->has_rare_classes;
@@ -109,12 +110,12 @@ static void write_schedule(CfgEditor *editor, const Recipe *recipe) {
 }
 
 // A cfg that turns a change off keeps it off, since its author may know more than a sample shows.
-static void write_change(CfgEditor *editor, const Network *network, bool is_safe, const char *key, const char *value) {
-    bool is_factor = strcmp(value, "1") != 0;
+static void write_change(CfgEditor *editor, const Network *network, bool is_safe, const char *key, float on,
+                         float off) {
     if (is_safe && section_has(network->net, key))
         return;
     editor_remove(editor, 0, key);
-    editor_append(editor, 0, "%s=%s", key, is_safe ? value : is_factor ? "1" : "0");
+    editor_append(editor, 0, "%s=%g", key, (double)(is_safe ? on : off));
 }
 
 static void write_augmentation(CfgEditor *editor, const Network *network, const Recipe *recipe) {
@@ -134,10 +135,10 @@ static void write_augmentation(CfgEditor *editor, const Network *network, const 
     if (recipe->balances)
         editor_append(editor, 0, "# The images of rare classes are used more often.\nbalance=1");
     editor_append(editor, 0, "\n# A change is on only where a test on your images showed that it keeps their classes.");
-    write_change(editor, network, is_safe[CHANGE_MIRROR], "flip", "1");
-    write_change(editor, network, is_safe[CHANGE_UPSIDE_DOWN], "flip_vertical", "1");
-    write_change(editor, network, is_safe[CHANGE_BRIGHTNESS], "exposure", "1.3");
-    write_change(editor, network, is_safe[CHANGE_COLOUR], "saturation", "1.3");
+    write_change(editor, network, is_safe[CHANGE_MIRROR], "flip", 1, 0);
+    write_change(editor, network, is_safe[CHANGE_UPSIDE_DOWN], "flip_vertical", 1, 0);
+    write_change(editor, network, is_safe[CHANGE_BRIGHTNESS], "exposure", COLOUR_FACTOR, 1);
+    write_change(editor, network, is_safe[CHANGE_COLOUR], "saturation", COLOUR_FACTOR, 1);
 }
 
 static void write_layer(CfgEditor *editor, const Layer *layer, bool is_new, const Recipe *recipe) {
