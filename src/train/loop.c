@@ -4,6 +4,7 @@
 #include "report/learning.h"
 #include "report/listeners.h"
 #include "run/model_file.h"
+#include "train/rare_classes.h"
 #include "train/saving.h"
 
 #include <string.h>
@@ -125,6 +126,8 @@ static bool take_step(Run *run) {
     if (adopts_average && !engine_copy(engine, STATE_PARAMETERS, STATE_AVERAGE))
         return false;
     run->state.averaging &= !adopts_average; // A longer schedule starts a new average.
+    if (step == run->work.hyper->max_batches && !favour_rare_classes(&run->work))
+        return false;
     if (keeps && !save_run_weights(run, suffix))
         return false;
     if (saves && !save_run(run))

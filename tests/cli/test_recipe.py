@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import math
 import random
 import re
 import struct
@@ -162,6 +163,21 @@ class Classes(RecipeTest):
         best = scores[run["best_step"]]
         self.assertEqual(best["balanced_accuracy"], max(score["balanced_accuracy"] for score in scores.values()))
         self.assertLess(best["top1"], max(score["top1"] for score in scores.values()))
+
+    def test_with_label_smoothing_a_rare_class_gets_a_higher_bias_after_the_last_step(self):
+        for label, count in enumerate((8, 72)):
+            self.write_class(f"set/train/{label}", stripes(label), count)
+            self.write_class(f"set/val/{label}", stripes(label), 2)
+        self.new("set")
+        odds = []
+        for smoothing in (0, 0.01, 0.3):
+            flags = ["learning_rate=1e-30", "max_batches=2", f"label_smooth_eps={smoothing}"]
+            run = self.trainer_json("train", "set.cfg", "--fresh", *(f"--set={flag}" for flag in flags))
+            image = min((self.folder / "set/val/0").iterdir())
+            rare, common = self.trainer_json("predict", "set.cfg", run["weights"], image)["probabilities"]
+            odds.append(math.log(rare / common))
+        self.assertAlmostEqual(odds[1] - odds[0], math.log(5) * 24 / 32, places=4)
+        self.assertAlmostEqual(odds[2] - odds[0], math.log(0.7 / 0.3) / 2, places=4)
 
     def test_the_final_weights_win_unless_an_earlier_score_is_clearly_higher(self):
         for side in ("train", "val"):
