@@ -14,8 +14,7 @@ static const Schedule SCHEDULES[2][2] = {{{60, 1000, 16, 0.02}, {100, 2000, 16, 
 // Its filters all have one size, so this is the rate itself.
 static const Schedule YOLOX_SCHEDULE = {24, 900, 8, 0.002};
 static const double NEW_LAYERS_RATE = 0.003, NEW_CLASSIFIER_RATE = 0.004, YOLOX_CLASSES_RATE = 0.01;
-static const double USUAL_SIDE = 224, USUAL_CLASSES = 10, MOST_STRETCH = 2.5, FULL_RATE_STEPS = 400,
-                    LEAST_RATE_SHARE = 0.25;
+static const double USUAL_SIDE = 224, MOST_STRETCH = 2.5, FULL_RATE_STEPS = 400, LEAST_RATE_SHARE = 0.25;
 static const double MOST_PASS_BYTES = 3e9; // suits a laptop's memory, and any GPU
 
 // Each output is kept before and after its batch norm, and some deltas are alive too.
@@ -52,9 +51,7 @@ Recipe choose_recipe(const Network *network, const Source *source, const Survey 
     recipe.new_layers_rate = is_yolox ? YOLOX_CLASSES_RATE : survey->detector ? NEW_LAYERS_RATE : NEW_CLASSIFIER_RATE;
     // Small images are less like those that the weights know, so there is more to learn. Their epochs also cost little.
     double side = sqrt((double)network->input.w * network->input.h);
-    double for_size = fmin(fmax(USUAL_SIDE / side, 1), MOST_STRETCH);
-    double for_classes = 1 + fmax(log2(network->classes / USUAL_CLASSES), 0) / 10; // a tenth more for each doubling
-    double stretch = tunes_classifier ? for_size * for_classes : 1;
+    double stretch = tunes_classifier ? fmin(fmax(USUAL_SIDE / side, 1), MOST_STRETCH) : 1;
     double steps = ceil((epochs > 0 ? epochs : round(stretch * schedule->epochs)) * survey->samples / recipe.batch);
     recipe.steps = (int)fmin(epochs > 0 ? steps : fmax(steps, schedule->least_steps), INT32_MAX);
     recipe.epochs = (double)recipe.steps * recipe.batch / survey->samples;
