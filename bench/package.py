@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -30,14 +31,18 @@ ROUNDS, ROUND_SECONDS = 5, 0.7
 
 
 def measure(*command: str | Path) -> tuple[float, float, float]:
-    """Its seconds, its cores with those of its children, and the peak MiB of the largest process."""
-    start = time.monotonic()
+    """Its seconds, its cores with those of its children, and its own peak MiB, which rusage would mix with ours."""
+    start, peak = time.monotonic(), 0
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, child.returncode, usage = os.wait4(child.pid, 0)
+    while not (ending := os.wait4(child.pid, os.WNOHANG))[0]:
+        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text())
+        peak = int(found[1]) if found else peak
+        time.sleep(0.01)
+    _, child.returncode, usage = ending
     if child.returncode != 0:
         sys.exit(f"{command} failed")
     seconds = time.monotonic() - start
-    return seconds, (usage.ru_utime + usage.ru_stime) / seconds, usage.ru_maxrss / 1024
+    return seconds, (usage.ru_utime + usage.ru_stime) / seconds, peak / 1024
 
 
 def calls_per_second(call: Callable[[], object]) -> float:

@@ -15,6 +15,7 @@ typedef struct {
     Predicting *job;
     Video reader, writer;
     Frame frames[MOST_PREDICTED_AT_ONCE];
+    Clocks start; // of the batch
     TrainerStatus status;
 } Playing;
 
@@ -25,9 +26,9 @@ static Clocks read_clocks(const Playing *playing) {
 
 // ffmpeg works beside the team, and waits when it is a few frames ahead. So a pause after each batch holds the sum of
 // their CPU times to the budget. The process's clock also counts the application's threads, which are not ours to slow.
-static void keep_to_budget(const Playing *playing, Clocks *start) {
+static void keep_to_budget(Playing *playing) {
     int threads = playing->job->trainer->budget.threads;
-    Clocks now = read_clocks(playing);
+    Clocks now = read_clocks(playing), *start = &playing->start;
     double wall = now.wall - start->wall,
            used = fmin(now.own - start->own, threads * wall) + now.ffmpeg - start->ffmpeg;
     double pause = fmax(used / threads - wall, 0);
@@ -64,14 +65,13 @@ static TrainerStatus play(Playing *playing) {
     if (!open_predictor(trainer, (int)MAX(MIN(room, MOST_PREDICTED_AT_ONCE), 1)))
         return TRAINER_ERROR;
     int batch = (int)MAX(MIN(room, (size_t)trainer->predictor.inference.runner.plan.batch), 1);
-    Clocks start = read_clocks(playing);
     TrainerStatus status = TRAINER_OK;
     for (int count = 1; status == TRAINER_OK && playing->reader.child; count = 0) {
         for (; count < batch && playing->reader.child; count += playing->frames[count].size > 0)
             if (!video_read(&playing->reader, &playing->frames[count]))
                 return TRAINER_ERROR;
         status = predict_frames(playing, count);
-        keep_to_budget(playing, &start);
+        keep_to_budget(playing);
     }
     return status;
 }
@@ -88,6 +88,7 @@ static bool play_into(FILE *stream, const void *context) {
 
 TrainerStatus predict_video(Predicting *job, const TrainerInput *input) {
     Playing playing = {job, .status = TRAINER_ERROR}, *address = &playing;
+    playing.start = read_clocks(&playing);
     bool is_open = video_open(&playing.reader, input->path) && video_read(&playing.reader, playing.frames);
     if (is_open && !job->filing.save.text[0])
         playing.status = play(&playing);
