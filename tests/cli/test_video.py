@@ -30,7 +30,7 @@ class Videos(ProgramTest):
         ]
 
     def test_each_frame_has_its_own_time_and_its_images_answer(self):
-        self.ffmpeg("-r", "10", "-i", "%d.png", "-vf", "setpts=N*N", "-vsync", "0", "-c:v", "png", "file:a:b ü.MKV")
+        self.ffmpeg("-r", "10", "-i", "%d.png", "-vf", "setpts=N*N", "-c:v", "png", "file:a:b ü.MKV")
         frames, images = self.frames("a:b ü.MKV"), self.frames(*(f"{number}.png" for number in range(len(ORDER))))
         self.assertEqual([one["probabilities"] for one in frames], [one["probabilities"] for one in images])
         self.assertEqual([(one["frame"], round(one["time"], 3)) for one in frames], [(n, n * n / 10) for n in range(7)])
