@@ -137,7 +137,7 @@ class Pages(ProgramTest):
         self.trainer("eval", "net.cfg", "backup/net_best.weights", "--data", ".", "--save", "backup")
         for name in ("net", "eval"):
             self.open(f"backup/{name}.html")
-            self.assertEqual(len(self.each("figure image")), 40)
+            self.assertEqual([len(self.each(f"figure {kind} image")) for kind in (":not(.heat) >", ".heat")], [40, 40])
         self.trainer("compare", "backup", "--out", "backup/compare.html")
         self.open("backup/compare.html")
         self.assertEqual(self.each('[aria-label="Runs"] td:first-child'), ["backup/net", "backup/scenes"])
