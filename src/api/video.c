@@ -92,7 +92,7 @@ TrainerStatus predict_video(Predicting *job, const TrainerInput *input) {
     bool is_open = video_open(&playing.reader, input->path) && video_read(&playing.reader, playing.frames);
     if (is_open && !job->filing.save.text[0])
         playing.status = play(&playing);
-    else if (is_open && choose_saved_path(&job->filing, input, ".mp4") &&
+    else if (is_open && sign_input(&job->filing, input) && choose_saved_path(&job->filing, input, ".mp4") &&
              write_file(job->filing.saved.text, play_into, &address) &&
              note_source(job->filing.saved.text, job->filing.source))
         playing.status = TRAINER_OK;

@@ -171,3 +171,8 @@ bool has_image_extension(const char *name) {
     return is_listed(".jpg .jpeg .jpe .jfif .png .bmp .webp .gif .tif .tiff .ppm .pgm .pnm .heic .heif .avif",
                      extension, strlen(extension));
 }
+
+bool has_jpeg_extension(const char *name) {
+    const char *extension = path_extension(name);
+    return is_listed(".jpg .jpeg", extension, strlen(extension));
+}

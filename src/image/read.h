@@ -20,3 +20,4 @@ bool image_read(const TrainerInput *input, int channels, Image *image);
 bool read_image_header(Decoder *decoder, const char *path, const DecodeTarget *target, StoredImage *stored);
 // Folders are listed by this, so that a million images cost no call to stat().
 bool has_image_extension(const char *name);
+bool has_jpeg_extension(const char *name);

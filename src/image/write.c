@@ -1,8 +1,8 @@
 #include "image/write.h"
 
 #include "base/checksum.h"
-#include "base/text.h"
 #include "base/write.h"
+#include "image/read.h"
 
 #include <arpa/inet.h>
 #include <stdlib.h>
@@ -71,8 +71,7 @@ static bool write_encoded(FILE *stream, const void *context) {
 }
 
 bool image_write(const char *path, const Image *image, bool is_painted) {
-    const char *extension = path_extension(path);
-    Encoded file = {.is_jpeg = is_listed(".jpg .jpeg", extension, strlen(extension)), .is_painted = is_painted};
+    Encoded file = {.is_jpeg = has_jpeg_extension(path), .is_painted = is_painted};
     uint8_t *bytes = encode(image, file.is_jpeg ? JPEG_QUALITY : AS_PNG, &file.size);
     file.bytes = bytes;
     bool ok = bytes && write_file(path, write_encoded, &file);

@@ -31,10 +31,9 @@ static void look_at_image(void *context, int task, int worker) {
     const Job *job = context;
     Look *look = memset(&job->looks[task], 0, sizeof *look);
     Path path = entry_path(job->index, &job->index->entries[(int64_t)task * job->index->size / job->sample]);
-    const char *extension = path_extension(path.text);
     Decoder decoder = {0};
     Image image;
-    if (!is_listed(".jpg .jpeg", extension, strlen(extension)) && decoder_read(&decoder, path.text) &&
+    if (!has_jpeg_extension(path.text) && decoder_read(&decoder, path.text) &&
         decode_image(&decoder, decoder.file.bytes, decoder.file_size, &(DecodeTarget){3, .range = job->range},
                      &image) &&
         decoder.is_deep) {

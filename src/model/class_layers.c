@@ -40,6 +40,13 @@ const Layer *class_layer_of(const Layer *head) {
     return layer->filters == class_layer_filters(head, classes) && layer->operation.window.groups == 1 ? layer : NULL;
 }
 
+const Layer *softmax_of(const Network *network) {
+    for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++)
+        if (layer->operation.op == OP_SOFTMAX)
+            return layer;
+    return NULL;
+}
+
 bool is_class_layer(const Network *network, const Layer *layer) {
     for (int i = layer->index + 1; i < network->layer_count; i++)
         if (class_layer_of(&network->layers[i]) == layer)

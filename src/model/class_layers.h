@@ -6,6 +6,7 @@
 // The layer that has a row of parameters for each of the head's values. NULL if `head` is no head, or has no such
 // layer.
 const Layer *class_layer_of(const Layer *head);
+const Layer *softmax_of(const Network *network); // or NULL
 bool is_class_layer(const Network *network, const Layer *layer);
 // That layer's filters for a number of classes.
 int class_layer_filters(const Layer *head, int classes);

@@ -70,30 +70,12 @@ static void remove_keys(CfgEditor *editor, int section, const char *const *keys)
 }
 
 static void write_schedule(CfgEditor *editor, const Recipe *recipe) {
-    remove_keys(editor, 0, (const char *const[]){"batch",
-                                                 "subdivisions",
-                                                 "max_batches",
-                                                 "learning_rate",
-                                                 "learning_rate_min",
-                                                 "burn_in",
-                                                 "power",
-                                                 "policy",
-                                                 "steps",
-                                                 "scales",
-                                                 "step",
-                                                 "scale",
-                                                 "gamma",
-                                                 "sgdr_cycle",
-                                                 "sgdr_mult",
-                                                 "adam",
-                                                 "B1",
-                                                 "B2",
-                                                 "eps",
-                                                 "momentum",
-                                                 "decay",
-                                                 "ema_alpha",
-                                                 "prefer_final",
-                                                 NULL});
+    remove_keys(editor, 0,
+                (const char *const[]){"batch",   "subdivisions", "max_batches", "learning_rate", "learning_rate_min",
+                                      "burn_in", "power",        "policy",      "steps",         "scales",
+                                      "step",    "scale",        "gamma",       "sgdr_cycle",    "sgdr_mult",
+                                      "adam",    "B1",           "B2",          "eps",           "momentum",
+                                      "decay",   "ema_alpha",    NULL});
     editor_append(
         editor, 0,
         "\n# A step trains on `batch` images. Raise subdivisions to use less memory.\nbatch=%d\nsubdivisions=%d",
@@ -158,6 +140,7 @@ static void write_layer(CfgEditor *editor, const Layer *layer, bool is_new, cons
 
 void write_recipe(CfgEditor *editor, const Network *network, const Source *source, const Recipe *recipe) {
     write_schedule(editor, recipe);
+    editor_remove(editor, 0, "prefer_final");
     if (recipe->fine_tunes && !network->detector) {
         editor_remove(editor, 0, "label_smooth_eps");
         editor_append(editor, 0,

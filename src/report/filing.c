@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/write.h"
 #include "dataset/names.h"
+#include "image/read.h"
 #include "image/video.h"
 #include "report/pictures.h"
 
@@ -76,7 +77,7 @@ static bool numbered(Path *path, const char *folder, const char *file, int numbe
                        : path_format(path, "%s/%s-%d%s", folder, path_stem(file).text, number, extension);
 }
 
-static bool sign(Filing *filing, const TrainerInput *input) {
+bool sign_input(Filing *filing, const TrainerInput *input) {
     filing->source = (Signature){input->size, input->bytes ? checksum_add(0, input->bytes, input->size) : 0};
     return input->bytes || read_signature(input->path, &filing->source);
 }
@@ -86,8 +87,6 @@ bool choose_saved_path(Filing *filing, const TrainerInput *input, const char *ex
     uint64_t stem = hash_text(KEY_STEM, path_stem(input->path).text);
     int number = MAX(map_get(&filing->taken, stem), 0);
     Path *labels = &filing->saved_labels;
-    if (!sign(filing, input))
-        return false;
     do {
         if (!numbered(labels, filing->save.text, input->path, ++number, ".txt") ||
             !numbered(&filing->saved, filing->save.text, input->path, number, extension))
@@ -106,11 +105,10 @@ static bool write_labels(const Filing *filing, const TrainerPrediction *predicti
     return write_prediction_labels(prediction, path) && note_source(path, filing->source);
 }
 
-static bool save(Filing *filing, TrainerPrediction *prediction) {
+static bool save(Filing *filing, const TrainerInput *input, TrainerPrediction *prediction) {
     const char *extension = path_extension(prediction->file), *labels = filing->saved_labels.text;
     prediction->saved = filing->saved.text;
-    return choose_saved_path(filing, &(TrainerInput){prediction->file, prediction->bytes, prediction->size},
-                             is_listed(".jpg .jpeg", extension, strlen(extension)) ? extension : ".png") &&
+    return choose_saved_path(filing, input, has_jpeg_extension(input->path) ? extension : ".png") &&
            (!prediction->detector || may_replace(labels, SAVE_FIX)) &&
            write_prediction_picture(prediction, filing->saved.text) &&
            note_source(filing->saved.text, filing->source) &&
@@ -120,10 +118,9 @@ static bool save(Filing *filing, TrainerPrediction *prediction) {
 // A copy that is there already counts as done. The copy keeps the photograph's date.
 static bool copy_into(Filing *filing, const char *file, const char *name) {
     Path folder;
-    Signature own, other;
+    Signature own = filing->source, other;
     struct stat status;
-    if (!path_format(&folder, "%s/%s", filing->sort.text, name) || !make_folders(folder.text) ||
-        !read_signature(file, &own))
+    if (!path_format(&folder, "%s/%s", filing->sort.text, name) || !make_folders(folder.text))
         return false;
     for (int number = 1;; number++) {
         if (!numbered(&filing->sorted, folder.text, file, number, path_extension(file)))
@@ -198,8 +195,7 @@ static bool list_classes(Filing *filing, const char *folder, const TrainerPredic
 
 static bool label(Filing *filing, TrainerPrediction *prediction) {
     Path own, folder, *path = &filing->labelled;
-    if (!read_signature(prediction->file, &filing->source) ||
-        !path_join(&own, filing->working_folder.text, prediction->file) ||
+    if (!path_join(&own, filing->working_folder.text, prediction->file) ||
         !path_join(&folder, filing->labels.text,
                    path_folder(own.text + length_within(own.text, filing->root.text)).text) ||
         !numbered(path, folder.text, own.text, 1, ".txt") || !list_classes(filing, filing->labels.text, prediction) ||
@@ -219,7 +215,10 @@ static bool label(Filing *filing, TrainerPrediction *prediction) {
 }
 
 bool file_prediction(Filing *filing, TrainerPrediction *prediction) {
-    bool ok = (!filing->save.text[0] || save(filing, prediction)) &&
+    if (!filing->save.text[0] && !filing->sort.text[0] && !filing->labels.text[0])
+        return true;
+    TrainerInput input = {prediction->file, prediction->bytes, prediction->size};
+    bool ok = sign_input(filing, &input) && (!filing->save.text[0] || save(filing, &input, prediction)) &&
               (!filing->sort.text[0] || sort(filing, prediction)) &&
               (!filing->labels.text[0] || label(filing, prediction));
     filing->images += ok;

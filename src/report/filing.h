@@ -23,6 +23,8 @@ typedef struct {
 bool filing_start(Filing *filing, FilingFolders folders, const TrainerInput *inputs, int count, bool detector);
 // Writes the files of an image, and names them in the prediction.
 bool file_prediction(Filing *filing, TrainerPrediction *prediction);
+// For a video, in this order. The first sets `source`.
+bool sign_input(Filing *filing, const TrainerInput *input);
 // Makes `saved` a path in the folder of saved pictures that trainer may write.
 bool choose_saved_path(Filing *filing, const TrainerInput *input, const char *extension);
 bool filing_end(Filing *filing); // False, with no error, if a warning said that an image got no labels.

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "dist/ranks.h"
+#include "model/class_layers.h"
 #include "report/learning.h"
 #include "report/listeners.h"
 #include "report/run_page.h"
@@ -59,12 +60,10 @@ static void take_snapshot(Reporter *reporter, Snapshot now) {
 static bool find_yardstick(const RunFacts *facts, Yardstick *yardstick) {
     const Data *data = facts->data;
     *yardstick = (Yardstick){facts->engine->network->detector, data->valid ? split_size(data->valid) : 0, 0, 0};
-    const Network *network = facts->engine->network;
-    for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++) {
-        double share = layer->operation.op == OP_SOFTMAX ? layer->operation.loss.smoothing : 0;
-        if (share > 0 && share < 1 && data->classes > 1)
-            yardstick->least_loss = -(1 - share) * log(1 - share) - share * log(share / (data->classes - 1));
-    }
+    const Layer *softmax = softmax_of(facts->engine->network);
+    double share = softmax ? softmax->operation.loss.smoothing : 0;
+    if (share > 0 && share < 1 && data->classes > 1)
+        yardstick->least_loss = -(1 - share) * log(1 - share) - share * log(share / (data->classes - 1));
     int64_t *counts = allocate((size_t)data->classes, sizeof *counts);
     if (!counts)
         return false;

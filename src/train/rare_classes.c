@@ -31,10 +31,7 @@ static bool raise_biases(const Workload *work, const Layer *layer, double smooth
 
 bool favour_rare_classes(const Workload *work) {
     const Network *network = work->engine->network;
-    const Layer *head = network->layers;
-    while (head < &network->layers[network->layer_count - 1] && head->operation.op != OP_SOFTMAX)
-        head++;
-    const Layer *layer = head->operation.op == OP_SOFTMAX ? class_layer_of(head) : NULL;
+    const Layer *head = softmax_of(network), *layer = head ? class_layer_of(head) : NULL;
     if (!work->hyper->augmentation.balance || !layer || layer->filters != network->classes ||
         head->operation.loss.smoothing == 0)
         return true;

@@ -44,16 +44,12 @@ static void convolution_forward(const Call *planned) {
         unfinished.raw = unfinished.out;
         call.producer = &unfinished;
     }
-    if (finishes_in_copy(planned, planned->consumer)) {
+    bool is_finished_later = finishes_in_copy(planned, planned->consumer);
+    if (is_finished_later)
         call.raw = call.out;
-        find_gains(&call, &(ChannelSums){0});
-        method_for(&call)->forward(&call);
-        run_queue(call.workspace);
-        return;
-    }
     const Node *node = call.node;
     const Method *method = method_for(&call);
-    call.finishes = method->can_finish && !node->has_backward && !node->pool &&
+    call.finishes = !is_finished_later && method->can_finish && !node->has_backward && !node->pool &&
                     (!method->takes_producer || is_rectifier(node->operation.activation));
     if (call.finishes) {
         find_gains(&call, &(ChannelSums){0});
@@ -64,7 +60,7 @@ static void convolution_forward(const Call *planned) {
     if (call.finishes)
         return;
     find_gains(&call, &statistics);
-    if (!call.consumer)
+    if (!call.consumer && !is_finished_later)
         epilogue_forward(&call);
 }
 
