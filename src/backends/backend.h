@@ -8,7 +8,7 @@
 #include "backends/math/update.h"
 #include "base/plugin.h"
 
-enum { BACKEND_VERSION = 9 }; // Raise it when a type here changes, so that a stale plug-in is refused.
+enum { BACKEND_VERSION = 10 }; // Raise it when a type here changes, so that a stale plug-in is refused.
 
 enum {
     TENSOR_ALIGNMENT = 256,  // bytes; of each buffer in the arena
@@ -133,6 +133,13 @@ static inline const Tensor *head_tensor(const Node *node) {
     return node->operation.op == OP_DETECT ? &node->in[0].value : &node->out.value;
 }
 
+// In inference each worker may take a few images through the first nodes alone, and so never wait for another. A tensor
+// that only those nodes use holds one part's images, and each worker has its own copy, `bytes` after the one before.
+typedef struct {
+    int nodes, images, workers; // All are 0 in a plan without parts.
+    size_t bytes;
+} Parts;
+
 typedef struct {
     bool training;
     int batch, height, width, channels;
@@ -142,6 +149,7 @@ typedef struct {
     Node *nodes;       // Forward runs them in order, and backward in reverse.
     Segment *segments; // what an update changes
     size_t arena_bytes;
+    Parts parts;
 } Plan;
 
 // How a device wants its tensors planned.
@@ -149,6 +157,7 @@ typedef struct {
     Element element;
     int channel_multiple; // Strides are rounded up to this, except for a connected layer's input and a head's output.
     bool slices;          // Whether a tensor may be some channels of a wider one, which makes routes free.
+    bool parts;           // Whether it can run Parts.
 } TensorRules;
 
 // Host memory that the device lends for one pass. Images are dense HWC.

@@ -16,7 +16,7 @@
 
 static int size = 1;
 static unsigned phase_count;
-static _Thread_local bool follows_on;
+static _Thread_local bool follows_on, in_task;
 static TaskObserver *task_observer;
 
 void team_resize(int threads) {
@@ -101,13 +101,27 @@ static void work_on_share(const Phase *phase, int owner, int index, int worker) 
 
 static void work_on_phase(const Phase *phase, int worker) {
     unsigned long mode = swap_float_mode(FLUSH_DENORMALS);
+    in_task = true;
     for (int step = 0; step < phase->workers; step++)
         for (int index = 0; index < phase->work_count; index++)
             work_on_share(phase, (worker + step) % phase->workers, index, worker);
+    in_task = false;
     swap_float_mode(mode);
 }
 
+static void work_alone(const Work *work) {
+    for (int i = 0; i < work->count; i++) {
+        follows_on = i > 0;
+        work->task(work->context, i, 0);
+    }
+}
+
 void team_run_together(const char *name, const Work *works, int count) {
+    if (in_task) {
+        for (int i = 0; i < count; i++)
+            work_alone(&works[i]);
+        return;
+    }
     int workers = count == 1 && works[0].count <= 1 ? 1 : size;
     Share shares[workers];
     memset(shares, 0, sizeof shares);

@@ -16,7 +16,8 @@ int team_size(void);
 // Starts the threads now. libgomp ends the process where it cannot; with `try_first`, this fails instead.
 bool team_start(bool try_first);
 
-// Runs tasks 0 to count - 1 and waits for them. `name` is a literal for the trace. Tasks may not start other tasks.
+// Runs tasks 0 to count - 1 and waits for them. `name` is a literal for the trace.
+// Called from a task, it runs them all on that thread, as worker 0.
 void team_run(const char *name, int count, Task *task, void *context);
 // After a failure later tasks may be skipped. The error is that of the lowest task that failed.
 bool team_try(const char *name, int count, FallibleTask *task, void *context);

@@ -6,7 +6,7 @@
 
 bool inference_plan(Inference *inference, Engine *engine, InputShape input, int batch) {
     *inference = (Inference){.input = input};
-    return runner_plan(&inference->runner, engine, (PlanRequest){.batch = batch});
+    return runner_plan(&inference->runner, engine, (PlanRequest){.batch = batch, .in_parts = true});
 }
 
 bool inference_prepare(Inference *inference) {

@@ -6,6 +6,7 @@
 #include <omp.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 
 // Under OMP_PROC_BIND this thread's own mask is only one of OpenMP's places.
 static cpu_set_t usable_cpus(void) {
@@ -49,4 +50,17 @@ void unpin_thread(void) {
     cpu_set_t mask = usable_cpus();
     if (omp_get_num_places() > 0)
         (void)sched_setaffinity(0, sizeof mask, &mask); // A refusal leaves a smaller budget, which is safe.
+}
+
+static bool read_model_name(void *name, char *line, int number) {
+    (void)number;
+    char *colon = strchr(line, ':');
+    if (!colon || strncmp(line, "model name", strlen("model name")) != 0)
+        return true;
+    snprintf(name, CPU_NAME_BYTES, "%s", trim(colon + 1));
+    return false; // The rest describes the other cores.
+}
+
+void read_cpu_name(char name[CPU_NAME_BYTES]) {
+    (void)read_lines("/proc/cpuinfo", read_model_name, name);
 }

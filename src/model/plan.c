@@ -1,7 +1,7 @@
 #include "model/plan.h"
 
 #include "base/memory.h"
-#include "model/arena.h"
+#include "model/parts.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -283,9 +283,10 @@ static Tensor tensor_of(const Planner *planner, Slice slice, bool delta) {
     if (slice.buffer == NO_BUFFER || (delta && !slice.has_delta))
         return (Tensor){0};
     const Buffer *buffer = &planner->buffers[slice.buffer];
-    size_t offset = allocation_of(planner, slice, delta)->offset + slice.first_channel * element_bytes(buffer->element);
-    return (Tensor){offset,        planner->request.batch, slice.shape.h,  slice.shape.w,
-                    slice.shape.c, buffer->stride,         buffer->element};
+    const Allocation *allocation = allocation_of(planner, slice, delta);
+    size_t offset = allocation->offset + slice.first_channel * element_bytes(buffer->element);
+    int images = allocation->in_part ? planner->plan->parts.images : planner->plan->batch;
+    return (Tensor){offset, images, slice.shape.h, slice.shape.w, slice.shape.c, buffer->stride, buffer->element};
 }
 
 // The first writer of a delta stores it and later ones add, so that next to nothing is cleared. Clearing is left for
@@ -336,6 +337,17 @@ static bool mark_deltas(Planner *planner) {
     return true;
 }
 
+static void give_tensors(const Planner *planner) {
+    for (int i = 0; i < planner->plan->node_count; i++) {
+        Node *node = &planner->plan->nodes[i];
+        const NodeSlices *slices = &planner->slices[i];
+        node->in[0].value = tensor_of(planner, slices->in[0], false);
+        node->in[1].value = tensor_of(planner, slices->in[1], false);
+        node->out.value = tensor_of(planner, slices->out, false);
+        node->raw = tensor_of(planner, slices->raw, false);
+    }
+}
+
 static bool lay_out_tensors(Planner *planner) {
     Plan *plan = planner->plan;
     for (int i = 1; i <= planner->buffer_count; i++) {
@@ -346,16 +358,15 @@ static bool lay_out_tensors(Planner *planner) {
                         buffer->shape.c, MAX_TENSOR_ELEMENTS);
     }
     find_lives(planner);
-    if (!arena_pack(planner->allocations, 2 * (planner->buffer_count + 1), &plan->arena_bytes))
+    int count = 2 * (planner->buffer_count + 1);
+    if (!arena_pack(planner->allocations, count, &plan->arena_bytes))
         return false;
-    for (int i = 0; i < plan->node_count; i++) {
-        Node *node = &plan->nodes[i];
-        const NodeSlices *slices = &planner->slices[i];
-        node->in[0].value = tensor_of(planner, slices->in[0], false);
-        node->in[1].value = tensor_of(planner, slices->in[1], false);
-        node->out.value = tensor_of(planner, slices->out, false);
-        node->raw = tensor_of(planner, slices->raw, false);
-    }
+    give_tensors(planner);
+    if (planner->request.in_parts && planner->rules.parts)
+        plan->parts = choose_parts(plan, planner->network);
+    if (plan->parts.nodes && !pack_parts(plan, planner->allocations, count, &planner->allocations[NO_BUFFER]))
+        return false;
+    give_tensors(planner);
     do {
         if (!mark_deltas(planner))
             return false;

@@ -10,6 +10,7 @@ typedef struct {
     int height, width; // 0 for the cfg's
     int max_truths;
     int frozen_layers; // from network_frozen_layers()
+    bool in_parts;     // Inference may have Parts, since the host reads only heads and a classifier's tail.
 } PlanRequest;
 
 // The plan points into the network. Free it even after a failure.

@@ -97,7 +97,7 @@ static bool estimate(const TrainingNeeds *needs, int batch, MemoryPlan *memory) 
     request.batch = batch;
     bool planned = runner_plan(&training, engine, request);
     if (planned && needs->validates)
-        planned = runner_plan(&validation, engine, (PlanRequest){.batch = batch});
+        planned = runner_plan(&validation, engine, (PlanRequest){.batch = batch, .in_parts = true});
     const Plan plans[] = {training.plan, validation.plan};
     size_t on_device = planned ? engine->backend->footprint(engine->device, plans, 1 + needs->validates) : 0;
     size_t untouched = planned ? address_bytes(&training, 0) : 0, on_host = 0;

@@ -348,7 +348,8 @@ static bool start_runner(Check *check, Runner *runner, bool training, int batch,
                            .height = input.h + growth,
                            .width = input.w + growth,
                            .max_truths = MAX_TEST_TRUTHS,
-                           .frozen_layers = check->frozen_layers};
+                           .frozen_layers = check->frozen_layers,
+                           .in_parts = !training};
     return runner_plan(runner, &check->engine, request) && runner_prepare(runner);
 }
 

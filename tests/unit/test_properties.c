@@ -115,7 +115,7 @@ static void a_damaged_cfg_is_refused_by_its_line_or_can_be_planned(void **state)
         Plan plan = {0};
         if (network)
             assert_ok(plan_make(&plan, network, (PlanRequest){.training = true, .batch = 1, .max_truths = 1},
-                                (TensorRules){ELEMENT_F32, 1, true}));
+                                (TensorRules){ELEMENT_F32, 1, true, true}));
         else if (strncmp(error_message(), "a.cfg:", 6) != 0 || !isdigit(error_message()[6]))
             fail_msg("case %d names no line: %s", i, error_message());
         refused += !network;

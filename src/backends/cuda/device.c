@@ -133,7 +133,8 @@ static bool describe(Device *device, const struct cudaDeviceProp *gpu, DeviceInf
     info->has_nccl = true;
     info->free_memory = available - KERNEL_RESERVE;
     // cuDNN's fast kernels need packed tensors, so there are no slices.
-    info->rules = device->mixed ? (TensorRules){ELEMENT_F16, PACK, false} : (TensorRules){ELEMENT_F32, 1, false};
+    info->rules =
+        device->mixed ? (TensorRules){ELEMENT_F16, PACK, false, false} : (TensorRules){ELEMENT_F32, 1, false, false};
     device->workspace_limit = info->free_memory / 8;
     return true;
 }

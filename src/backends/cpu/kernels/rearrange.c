@@ -8,7 +8,7 @@ static void input_row(const Call *call, int image, int y) {
     size_t count = (size_t)call->out.w * call->out.c, first = ((size_t)image * call->out.h + y) * count;
     float *restrict to = call->out.data + first;
     if (!call->plan->training) {
-        memcpy(to, call->batch->floats + first, count * sizeof *to);
+        memcpy(to, call->batch->floats + (size_t)call->first_image * call->out.h * count + first, count * sizeof *to);
         return;
     }
     const uint8_t *restrict from = call->batch->bytes + first;
