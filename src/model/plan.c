@@ -276,6 +276,8 @@ static void find_lives(Planner *planner) {
                 use(planner, all[j], true, end - 1 - i);
             }
         }
+        if (node->feeds_next) // A device may compute it together with the next node.
+            use(planner, slices->in[0], false, i + 1);
     }
 }
 

@@ -1,5 +1,6 @@
 // Inference in which each worker takes its own images through the network.
 #include "backends/math/random.h"
+#include "base/isa.h"
 #include "base/memory.h"
 #include "base/team.h"
 #include "model/tail.h"
@@ -64,6 +65,8 @@ static float *outputs_of(const char *cfg, bool in_parts, int planned_threads, in
 
 static void parts_give_the_bits_of_a_whole_batch(void **state) {
     size_t count;
+    if (isa_current() == ISA_PORTABLE)
+        skip();
     float *whole = outputs_of(*state, false, 1, 1, &count);
     assert_memory_not_equal(whole, whole + count / PASSES, count / PASSES * sizeof *whole);
     // As planned, and then as run: a team may grow or shrink in between.

@@ -17,7 +17,8 @@ static Device *open_device(const DeviceRequest *request, DeviceInfo *info) {
         return NULL;
     device->kernels = ISA_CHOOSE(cpu_kernels);
     device->narrow_kernels = ISA_TABLE(cpu_kernels, isa_current() == ISA_AVX512 ? ISA_AVX2 : isa_current());
-    *info = (DeviceInfo){.name = "CPU", .device_count = 1, .rules = {ELEMENT_F32, 1, true, true}};
+    bool parts = device->kernels != &cpu_kernels_portable; // OpenBLAS rounds an image by its place in the batch.
+    *info = (DeviceInfo){.name = "CPU", .device_count = 1, .rules = {ELEMENT_F32, 1, true, parts}};
     read_cpu_name(info->name);
     snprintf(info->libraries, sizeof info->libraries, "%s kernels, %s", isa_name(isa_current()), blas_description());
     return device;

@@ -25,6 +25,10 @@ static inline float *pixel_at(const Map *map, int image, int y, int x) {
     return pixel(map, (image * map->h + y) * map->w + x);
 }
 
+static inline Range all_channels(const Map *map) {
+    return (Range){0, map->c, map->c};
+}
+
 static inline Range pixels_of_rows(const Map *map, Range rows) {
     return (Range){rows.first * map->w, rows.end * map->w, rows.count * map->w};
 }
@@ -59,6 +63,7 @@ typedef struct Call {
     const struct Call *producer, *consumer; // its neighbours, where Node.feeds_next joins them
     bool weights_ready; // Forward has already put the weights and the gains in the form that it needs.
     bool finishes;      // `raw` is `out`, and the epilogue follows the products while they are in cache.
+    bool only_prepares; // Its consumer computes its products.
 } Call;
 
 // Room for a layer's weights in another form. If the layer does not learn, that lasts until they are written again.

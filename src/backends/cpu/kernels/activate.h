@@ -3,31 +3,31 @@
 
 #include "backends/cpu/kernels/vector.h"
 
-// e^x = 2^n 2^r with |r| <= 1/2. The polynomial is fitted to 2^r there, and is good to fp32's last places.
+// e^x = 2^n 2^r with |r| <= 1/2, and 2^r is a ratio that is fitted to within 4.4e-7. A logistic divides anyway, so the
+// ratio takes fewer operations than a polynomial would.
 typedef struct {
-    Vector whole, fraction;
+    Vector whole, above, below;
 } Power;
 
 // `sign` is a constant: 1 for e^x, and -1 for e^-x.
 INLINE Power power_of_e(Vector x, float sign) {
     const float rounder = 12582912.0f + 127; // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-    x = maximum(splat(-87), minimum(splat(87), x));
+    x = maximum(splat(-83), minimum(splat(83), x));
     Vector shifted = x * (sign * 1.44269504f) + rounder, r = x * (sign * 1.44269504f) + (rounder - shifted);
-    Vector series = (r * 0.00132647272f + 0.00967151281f) * r + 0.0555073374f;
-    series = ((series * r + 0.240222421f) * r + 0.693146978f) * r + 1;
+    Vector even = r * r + 25.0391075f;
     typedef uint32_t Bits __attribute__((vector_size(sizeof(Vector))));
-    return (Power){(Vector)((Bits)shifted << 23), series};
+    return (Power){(Vector)((Bits)shifted << 23), even + r * 8.67783913f, even - r * 8.67783913f};
 }
 
 INLINE Vector exponential(Vector x) {
     Power power = power_of_e(x, 1);
-    return power.whole * power.fraction;
+    return power.whole * power.above / power.below;
 }
 
 // `top` times the logistic of x.
 INLINE Vector gated(Vector top, Vector x) {
     Power power = power_of_e(x, -1);
-    return top / (power.whole * power.fraction + 1);
+    return top * power.below / (power.whole * power.above + power.below);
 }
 
 INLINE Vector logistic_vector(Vector x) {
@@ -53,6 +53,17 @@ INLINE Mask on_riser(Vector x) {
     return floor_vector(x) != 2 * floor_vector(x / 2);
 }
 
+// e^x is power / unit. Mish's tanh(ln(1 + e^x)) is then above / (above + 2 unit^2), with one division.
+typedef struct {
+    Vector power, unit, above;
+} Mish;
+
+INLINE Mish mish_of(Vector x) {
+    Power e = power_of_e(minimum(splat(20), x), 1);
+    Vector power = e.whole * e.above;
+    return (Mish){power, e.below, power * (power + 2 * e.below)};
+}
+
 // GELU's tanh, as a logistic.
 INLINE Vector gelu_input(Vector x) {
     return x * (2 * 0.797885f + 2 * 0.035677f * x * x);
@@ -64,8 +75,8 @@ INLINE Vector value_of(Activation kind, Vector x) {
     case ACTIVATION_LOGISTIC: return logistic_vector(x);
     case ACTIVATION_SWISH: return gated(x, x);
     case ACTIVATION_MISH: {
-        Vector e = exponential(minimum(splat(20), x)), n = e * (e + 2);
-        return x * (n / (n + 2));
+        Mish mish = mish_of(x);
+        return x * (mish.above / (mish.above + 2 * mish.unit * mish.unit));
     }
     case ACTIVATION_HARD_MISH: return x * clamp(1 + x / 2, 0, 1);
     case ACTIVATION_TANH: return gated(splat(2), 2 * x) - 1;
@@ -96,8 +107,9 @@ INLINE Vector delta_before(Activation kind, Vector x, Vector delta) {
         return delta * gate * (kind == ACTIVATION_SWISH ? 1 + x * (1 - gate) : 1 - gate);
     }
     case ACTIVATION_MISH: {
-        Vector e = exponential(minimum(splat(20), x)), n = e * (e + 2), inverse = 1 / (n + 2);
-        return delta * inverse * (n + 4 * x * (e * (e + 1) * inverse));
+        Mish mish = mish_of(x);
+        Vector square = mish.unit * mish.unit, inverse = 1 / (mish.above + 2 * square);
+        return delta * inverse * (mish.above + 4 * x * square * (mish.power * (mish.power + mish.unit) * inverse));
     }
     case ACTIVATION_HARD_MISH: return delta * choose(x < -2, splat(0), minimum(splat(1), 1 + x));
     case ACTIVATION_TANH:

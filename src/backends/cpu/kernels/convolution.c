@@ -30,27 +30,15 @@ Call with_streamed_neighbours(const Call *call) {
     return own;
 }
 
-// A depthwise layer copies its input anyway, so it also finishes a 1x1 layer that does not learn.
-static bool finishes_in_copy(const Call *producer, const Call *consumer) {
-    return producer && consumer && !consumer->node->has_backward && !producer->pass->stepwise &&
-           !producer->node->pool && consumer->node->operation.op == OP_CONVOLUTION &&
-           method_for(consumer) == &depthwise_method && producer->node->operation.window.size_x == 1;
-}
-
 static void convolution_forward(const Call *planned) {
-    Call call = with_streamed_neighbours(planned), unfinished;
-    if (finishes_in_copy(planned->producer, planned)) {
-        unfinished = *planned->producer;
-        unfinished.raw = unfinished.out;
-        call.producer = &unfinished;
-    }
-    bool is_finished_later = finishes_in_copy(planned, planned->consumer);
-    if (is_finished_later)
-        call.raw = call.out;
+    Call call = with_streamed_neighbours(planned);
+    if (can_expand(planned->producer, planned))
+        call.producer = planned->producer;
     const Node *node = call.node;
     const Method *method = method_for(&call);
-    call.finishes = !is_finished_later && method->can_finish && !node->has_backward && !node->pool &&
+    call.finishes = method->can_finish && !node->has_backward && !node->pool &&
                     (!method->takes_producer || is_rectifier(node->operation.activation));
+    call.only_prepares = can_expand(planned, planned->consumer) && !call.pass->stepwise;
     if (call.finishes) {
         find_gains(&call, &(ChannelSums){0});
         call.raw = call.out;
@@ -60,7 +48,7 @@ static void convolution_forward(const Call *planned) {
     if (call.finishes)
         return;
     find_gains(&call, &statistics);
-    if (!call.consumer && !is_finished_later)
+    if (!call.consumer)
         epilogue_forward(&call);
 }
 

@@ -5,7 +5,7 @@
 #include "backends/cpu/kernels/partials.h"
 #include "backends/cpu/kernels/stencil.h"
 
-enum { LEAST_TASK_ROWS = 7, LEAST_TASK_PIXELS = 48 };
+enum { LEAST_TASK_ROWS = 7, LEAST_TASK_PIXELS = 48, LEAST_EXPANDED_WIDTH = 12 };
 enum { MOST_MEMBERS = 8 }; // Wider groups do as well as matrix products.
 
 // With a power of two, a vector holds whole groups or lies within one.
@@ -14,6 +14,14 @@ static bool suits(const Call *call) {
     int members = call->raw.c / window->groups;
     return window->groups > 1 && call->in[0].c == call->raw.c && (members & (members - 1)) == 0 &&
            members <= MOST_MEMBERS;
+}
+
+// Short rows would make poor products, and the weights must stay in the second-level cache.
+bool can_expand(const Call *producer, const Call *call) {
+    if (!producer || !call || call->node->has_backward || call->node->operation.op != OP_CONVOLUTION || !suits(call))
+        return false;
+    return pointwise_method.suits(producer) && !producer->node->pool && !CALLS_BLAS &&
+           producer->out.w >= LEAST_EXPANDED_WIDTH;
 }
 
 // The last few rows of a sweep's source, counted through all its images. A row has a line of pixels for each vector of
@@ -75,7 +83,9 @@ typedef struct {
     float *weights;
     Blocks rows;          // of the target, through all the images
     Ring ring, input_row; // Backward meets the second with the first.
-    Scratch ring_values, spare, inputs, totals;
+    bool expands;         // It computes its producer's output itself, with these weights: [channel][filter].
+    float *producer_weights;
+    Scratch rings, ring_values, spare, inputs, totals;
     ChannelSums sums;
     Partials partials;
 } Job;
@@ -99,13 +109,47 @@ static Job job_for(const Call *call, bool backward) {
                window->size_y * window->size_x * members,
                .rows = blocks_for_tasks(target->n * target->h, TASK_TARGET, least, 1),
                .ring = ring_for(call, backward)};
+    job.rings = take_scratch(call->workspace, sizeof(Ring) / sizeof(float));
     job.ring_values = take_scratch(call->workspace, ring_floats(&job.ring));
     job.spare = take_scratch(call->workspace, (size_t)(target->w + STENCIL_RUN) * LANES);
     turn_weights(&job);
     return job;
 }
 
-typedef void Fetch(const Call *call, Range pixels, Destination to);
+typedef void Fetch(const Job *job, Range pixels, Destination to);
+
+static void fetch_input_row(const Job *job, Range pixels, Destination to) {
+    fetch_inputs(job->call, pixels, to);
+}
+
+static void fetch_delta_row(const Job *job, Range pixels, Destination to) {
+    fetch_deltas(job->call, pixels, to);
+}
+
+static void fetch_products(const Job *job, Range pixels, Destination to) {
+    const Call *producer = job->call->producer;
+    const Map *in = &producer->in[0];
+    Product product = {pixels.count,
+                       producer->out.c,
+                       in->c,
+                       pixel(in, pixels.first),
+                       job->producer_weights,
+                       to.start,
+                       in->stride,
+                       tile_stride(producer->out.c),
+                       .c_stride = to.pixel_stride};
+    Lookahead ahead;
+    lookahead_reset(&ahead);
+    lookahead_add(&ahead, in, pixels.end, MIN(pixels.count, pixel_count(in) - pixels.end), all_channels(in));
+    lookahead_spread(&ahead, gemm_pauses(product.m, product.n, product.k));
+    Ending ending = finishing_of(producer, 0);
+    bool activates_later = ending.kind == ENDS_LATER;
+    if (activates_later)
+        ending.kind = ENDS_RECTIFIED, ending.finishes.leak = 1;
+    gemm_and_end(&product, PANEL, &ending, to.vector_stride, &ahead);
+    for (int at = 0; activates_later && at < product.n; at += LANES, to.start += to.vector_stride)
+        activate_vectors(producer->node->operation.activation, to.start, pixels.count);
+}
 
 // One row of a sweep's target.
 typedef struct {
@@ -128,7 +172,7 @@ static Row row_of(const Job *job, const Sweep *sweep, Ring *ring, Fetch *fetch, 
     if (end > first) {
         int wanted = top + (end - 1) * sweep->y.tap_step + 1;
         for (ring->end = MAX(ring->end, MAX(wanted - ring->rows, image * source->h)); ring->end < wanted; ring->end++)
-            fetch(job->call, pixels_of_row(source, ring->end), ring_row(ring, ring->end));
+            fetch(job, pixels_of_row(source, ring->end), ring_row(ring, ring->end));
     }
     float *target = pixel_at(&sweep->target, image, sweep->y.first + y * sweep->y.target_step, sweep->x.first);
     return (Row){
@@ -136,29 +180,30 @@ static Row row_of(const Job *job, const Sweep *sweep, Ring *ring, Fetch *fetch, 
 }
 
 // Covers the window with stencils. `weights` is [tap][member][channel].
-static void apply_window(const Job *job, const Row *row, StencilAim aim, float *weights, Stencil stencil) {
+static void apply_window(const Job *job, const Row *row, StencilAim aim, float *weights, Stencil *stencil) {
     const Axis *x = &row->sweep->x, *y = &row->sweep->y;
-    stencil.member_weights = weights_stride(row->sweep->target.c);
-    ptrdiff_t tap_floats = job->members * stencil.member_weights;
+    stencil->member_weights = weights_stride(row->sweep->target.c);
+    ptrdiff_t tap_floats = job->members * stencil->member_weights;
     int most_taps = x->tap_step == 1 && x->source_step <= MOST_STENCIL_STEP ? STENCIL_WIDTH : 1;
-    stencil.count = x->count, stencil.channels = row->sweep->target.c, stencil.members = job->members;
-    stencil.step = x->source_step, stencil.source_line = ring_row(row->ring, 0).vector_stride;
-    stencil.weights_across = tap_floats * x->weight_step;
-    stencil.weights_down = tap_floats * y->weight_step * job->window->size_x;
-    if (aim == GIVE_TARGET && !stencil.add && row->taps.count * x->taps == 0)
+    stencil->count = x->count, stencil->channels = row->sweep->target.c, stencil->members = job->members;
+    stencil->step = x->source_step, stencil->source_line = ring_row(row->ring, 0).vector_stride;
+    stencil->weights_across = tap_floats * x->weight_step;
+    stencil->weights_down = tap_floats * y->weight_step * job->window->size_x;
+    if (aim == GIVE_TARGET && !stencil->add && row->taps.count * x->taps == 0)
         for (int i = 0; i < x->count; i++)
-            memset(stencil.target.start + i * stencil.target.pixel_stride, 0, (size_t)stencil.channels * sizeof(float));
+            memset(stencil->target.start + i * stencil->target.pixel_stride, 0,
+                   (size_t)stencil->channels * sizeof(float));
     for (int down = row->taps.first; down < row->taps.end; down += STENCIL_HEIGHT)
         for (int across = 0; across < x->taps; across += most_taps) {
-            stencil.height = MIN(STENCIL_HEIGHT, row->taps.end - down),
-            stencil.width = MIN(most_taps, x->taps - across);
-            for (int i = 0; i < stencil.height; i++)
-                stencil.sources[i] = ring_row(row->ring, row->top + (down + i) * y->tap_step).start +
-                                     (x->origin + across * x->tap_step) * LANES;
-            stencil.weights = weights + (y->first_weight * job->window->size_x + x->first_weight) * tap_floats +
-                              down * stencil.weights_down + across * stencil.weights_across;
-            apply_stencil(&stencil, aim);
-            stencil.add = true;
+            stencil->height = MIN(STENCIL_HEIGHT, row->taps.end - down),
+            stencil->width = MIN(most_taps, x->taps - across);
+            for (int i = 0; i < stencil->height; i++)
+                stencil->sources[i] = ring_row(row->ring, row->top + (down + i) * y->tap_step).start +
+                                      (x->origin + across * x->tap_step) * LANES;
+            stencil->weights = weights + (y->first_weight * job->window->size_x + x->first_weight) * tap_floats +
+                               down * stencil->weights_down + across * stencil->weights_across;
+            apply_stencil(stencil, aim);
+            stencil->add = true;
         }
 }
 
@@ -166,27 +211,59 @@ static const float *row_start(const Map *map, int row) {
     return pixel(map, MIN(row, map->n * map->h - 1) * map->w);
 }
 
+static bool is_one_stencil(const Job *job, const Row *row) {
+    const Window *window = job->window;
+    return job->members == 1 && window->dilation == 1 && window->size_x <= STENCIL_WIDTH &&
+           window->stride_x <= MOST_STENCIL_STEP && row->taps.count > 0 && row->taps.count <= STENCIL_HEIGHT;
+}
+
+// A worker that has just done the task before still has that one's last rows.
+static Ring *ring_for_task(const Job *job, int source_width, int task, int worker) {
+    Ring *ring = (Ring *)scratch_of(job->rings, worker);
+    if (task == 0 || !team_follows_on())
+        *ring = empty_ring(job->ring, source_width, scratch_of(job->ring_values, worker));
+    return ring;
+}
+
 static void forward_task(void *context, int task, int worker) {
     const Job *job = context;
-    Sweep sweep = forward_sweep(job->call);
-    Ring ring = empty_ring(job->ring, sweep.source.w, scratch_of(job->ring_values, worker));
+    const Call *call = job->call;
+    Sweep sweep = forward_sweep(call);
+    Ring *ring = ring_for_task(job, sweep.source.w, task, worker);
     Range rows = block_at(job->rows, task);
     for (int y = rows.first; y < rows.end; y++) {
-        Row row = row_of(job, &sweep, &ring, fetch_inputs, y / sweep.y.count, y % sweep.y.count);
-        apply_window(
-            job, &row, GIVE_TARGET, job->weights,
-            (Stencil){.target = row.target,
-                      .spare = scratch_of(job->spare, worker),
-                      .ahead = {row_start(stored_input(job->call), ring.end), row_start(&sweep.target, y + 1)}});
-        take_products(job->call, &job->sums, task, pixels_of_row(&sweep.target, y),
-                      (Range){0, sweep.target.c, sweep.target.c}, y > rows.first);
+        Row row = row_of(job, &sweep, ring, job->expands ? fetch_products : fetch_input_row, y / sweep.y.count,
+                         y % sweep.y.count);
+        const float *target_ahead = row_start(&sweep.target, y + 1);
+        Stencil stencil = {
+            .target = row.target,
+            .spare = scratch_of(job->spare, worker),
+            .ahead = {job->expands ? target_ahead : row_start(stored_input(call), ring->end), target_ahead}};
+        if (is_one_stencil(job, &row))
+            stencil.ending = start_ending(call, &job->sums, task, all_channels(&call->raw), y > rows.first);
+        apply_window(job, &row, GIVE_TARGET, job->weights, &stencil);
+        if (stencil.ending.kind == ENDS_LATER)
+            take_products(call, &job->sums, task, pixels_of_row(&sweep.target, y), all_channels(&call->raw),
+                          y > rows.first);
     }
 }
 
-static ChannelSums forward(const Call *call) {
+static ChannelSums forward(const Call *planned) {
+    Call own = *planned;
+    const Call *call = &own;
     Job job = job_for(call, false);
     job.sums = take_statistics(call, job.rows.count);
-    launch_backwards(call->workspace, "depthwise", job.rows.count, forward_task, &job);
+    if (can_expand(call->producer, call)) { // The weights are prepared even for a stepwise pass, since they last.
+        const Call *producer = call->producer;
+        size_t stride = tile_stride(producer->out.c);
+        job.expands = !call->pass->stepwise;
+        own.producer = job.expands ? producer : NULL;
+        job.producer_weights = take_for_weights(call, producer->in[0].c * stride);
+        if (job.producer_weights && !call->weights_ready)
+            transpose(job.producer_weights, stride, producer->parameters.weights, (size_t)producer->in[0].c,
+                      producer->out.c, producer->in[0].c);
+    }
+    launch(call->workspace, "depthwise", job.rows.count, forward_task, &job);
     return job.sums;
 }
 
@@ -223,27 +300,27 @@ static void backward_task(void *context, int task, int worker) {
     zero_vectors(totals, job->depth * weights_stride(call->raw.c));
     Ring input_row = empty_ring(job->input_row, call->in[0].w, scratch_of(job->inputs, worker));
     Destination inputs = ring_row(&input_row, 0);
-    Ring ring = empty_ring(job->ring, call->raw.w, scratch_of(job->ring_values, worker));
+    Ring *ring = ring_for_task(job, call->raw.w, task, worker);
     Range rows = block_at(job->rows, task);
     for (int y = rows.first; y < rows.end; y++) {
         Range pixels = pixels_of_row(&call->in[0], y);
         fetch_inputs(call, pixels, inputs);
         for (int phase = 0; phase < stride_x; phase++) {
             Sweep sweep = backward_sweep(call, y % height % stride_y * stride_x + phase);
-            Row row = row_of(job, &sweep, &ring, fetch_deltas, y / height, y % height / stride_y);
+            Row row = row_of(job, &sweep, ring, fetch_delta_row, y / height, y % height / stride_y);
             size_t done = (size_t)phase * sweep.x.count * call->raw.c; // Each phase fetches its share of the next row.
             const Map *deltas = epilogue_streams(call) ? &call->out_delta : &call->raw;
             apply_window(
                 job, &row, GIVE_WEIGHTS, totals,
-                (Stencil){.target = {inputs.start + phase * LANES, (size_t)stride_x * LANES, inputs.vector_stride},
-                          .ahead = {row_start(&call->raw, ring.end), row_start(deltas, ring.end)}});
+                &(Stencil){.target = {inputs.start + phase * LANES, (size_t)stride_x * LANES, inputs.vector_stride},
+                           .ahead = {row_start(&call->raw, ring->end), row_start(deltas, ring->end)}});
             if (call->in_delta[0].n)
                 apply_window(job, &row, GIVE_TARGET, job->weights,
-                             (Stencil){.target = row.target,
-                                       .spare = scratch_of(job->spare, worker),
-                                       .add = sweep.add,
-                                       .ahead = {row_start(stored_input(call), y + 1) + done,
-                                                 row_start(&sweep.target, y + 1) + done}});
+                             &(Stencil){.target = row.target,
+                                        .spare = scratch_of(job->spare, worker),
+                                        .add = sweep.add,
+                                        .ahead = {row_start(stored_input(call), y + 1) + done,
+                                                  row_start(&sweep.target, y + 1) + done}});
         }
         add_to_producer_sums(call, &job->sums, task, pixels, y > rows.first);
     }

@@ -140,6 +140,11 @@ typedef struct {
     ChannelSums sums;
 } SweepJob;
 
+static Range in_group(Range channels, int group, int group_channels) {
+    int offset = group * group_channels;
+    return (Range){offset + channels.first, offset + channels.end, channels.count};
+}
+
 static void scatter(const Sweep *sweep, Range places, Range channels, const float *from, size_t stride) {
     Place place = place_at(sweep, places.first);
     for (int i = 0; i < places.count; i++, from += stride, next_place(sweep, &place)) {
@@ -149,10 +154,10 @@ static void scatter(const Sweep *sweep, Range places, Range channels, const floa
     }
 }
 
-static void sweep_tile(const SweepJob *job, int group, Range places, Range outputs, int worker, Lookahead *ahead) {
+static void sweep_tile(const SweepJob *job, int group, Range places, Range outputs, const Ending *ending, int worker,
+                       Lookahead *ahead) {
     const Sweep *sweep = &job->patches.sweep;
-    Range channels = {group * job->weights.outputs + outputs.first, group * job->weights.outputs + outputs.end,
-                      outputs.count};
+    Range channels = in_group(outputs, group, job->weights.outputs);
     bool strided = sweep->y.target_step > 1 || sweep->x.target_step > 1;
     Product product = {.m = places.count, .n = outputs.count, .b_stride = PANEL, .add = sweep->add && !strided};
     product.c = strided ? scratch_of(job->result, worker) : pixel(&sweep->target, places.first) + channels.first;
@@ -164,7 +169,8 @@ static void sweep_tile(const SweepJob *job, int group, Range places, Range outpu
         product.k = depth.count;
         product.a = gather(&job->patches, group, places, depth, scratch_of(job->tile, worker), &product.a_stride);
         product.b = packed_row(&job->weights, group, outputs.first / PANEL, depth.first);
-        gemm(&product, (size_t)job->patches.depth * PANEL, ahead);
+        gemm_and_end(&product, (size_t)job->patches.depth * PANEL,
+                     block + 1 == job->depths.count ? ending : &(Ending){ENDS_LATER}, LANES, ahead);
     }
     if (strided)
         scatter(sweep, places, channels, product.c, product.c_stride);
@@ -189,10 +195,11 @@ static void sweep_task(void *context, int task, int worker) {
             look_at_scattered(&ahead, sweep, places, outputs);
         lookahead_spread(&ahead, job->patches.groups * gemm_pauses(count, outputs.count, job->patches.depth));
         for (int group = 0; group < job->patches.groups; group++) {
-            sweep_tile(job, group, places, outputs, worker, &ahead);
-            int offset = group * job->weights.outputs;
-            take_products(job->call, &job->sums, row, places,
-                          (Range){offset + outputs.first, offset + outputs.end, outputs.count}, first > all.first);
+            Range channels = in_group(outputs, group, job->weights.outputs);
+            Ending ending = start_ending(job->call, &job->sums, row, channels, first > all.first);
+            sweep_tile(job, group, places, outputs, &ending, worker, &ahead);
+            if (ending.kind == ENDS_LATER)
+                take_products(job->call, &job->sums, row, places, channels, first > all.first);
         }
     }
 }
@@ -251,11 +258,6 @@ static const float *compact(const Map *map, Range pixels, Range channels, float 
     for (int i = 0; i < pixels.count; i++)
         copy_vectors(tile + i * *stride, from + i * map->stride, channels.count);
     return tile;
-}
-
-static Range in_group(Range channels, int group, int group_channels) {
-    int offset = group * group_channels;
-    return (Range){offset + channels.first, offset + channels.end, channels.count};
 }
 
 static void weight_task(void *context, int task, int worker) {

@@ -2,8 +2,9 @@
 
 #if CALLS_BLAS
 
-void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
-    (void)ahead;
+void gemm_and_end(const Product *product, size_t panel_stride, const Ending *ending, size_t vector_stride,
+                  Lookahead *ahead) {
+    (void)ending, (void)vector_stride, (void)ahead;
     int width = panel_stride == PANEL && product->b_stride >= (size_t)product->n ? product->n : PANEL;
     for (int column = 0; column < product->n; column += width) {
         Product part = *product;
@@ -20,9 +21,22 @@ void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
 // them where they lie.
 enum { PANEL_VECTORS = PANEL / LANES, DEPTH_BLOCK = LANES == 8 ? 256 : 128 };
 
-// `rows`, `vectors` and `transposed` are constants in each copy, which keeps the sums in registers.
-INLINE void multiply_block(const Product *block, const float *a, float *c, int rows, int vectors, bool transposed,
+typedef enum { PLAIN, TRANSPOSED, ENDING } Form;
+
+// Some columns and a stretch of the depth.
+typedef struct {
+    Product product;
+    const Ending *ending;
+    int column;
+    size_t vector_stride;
+} Panel;
+
+// `rows`, `vectors` and `form` are constants in each copy, which keeps the sums in registers.
+INLINE void multiply_block(const Panel *panel, const float *a, float *c, int rows, int vectors, Form form,
                            Lookahead *ahead) {
+    const Product *block = &panel->product;
+    const bool transposed = form == TRANSPOSED;
+    const size_t vector_stride = form == ENDING ? panel->vector_stride : LANES;
     size_t a_stride = block->a_stride, b_stride = block->b_stride, c_stride = block->c_stride;
     const float *b = block->b;
     // Only AVX-512's widest block has a load to spare at each step. A transposed product's operands are the task's own.
@@ -53,65 +67,88 @@ INLINE void multiply_block(const Product *block, const float *a, float *c, int r
         }
     }
     int last_count = block->n - (vectors - 1) * LANES;
-    bool add = block->add;
+    if (block->add) {
+        const float *earlier = c;
+        UNROLLED_FOR (int i = 0; i < rows; i++) {
+            UNROLLED_FOR (int j = 0; j < vectors; j++)
+                sums[i][j] += load(earlier + j * vector_stride);
+            ADVANCE(earlier, c_stride);
+        }
+    }
+    UNROLLED_FOR (int j = 0; j < vectors; j++)
+        if (form == ENDING)
+            end_pixels(panel->ending, panel->column + j * LANES, j + 1 < vectors ? LANES : last_count, &sums[0][j],
+                       rows, PANEL_VECTORS);
     UNROLLED_FOR (int i = 0; i < rows; i++) {
         UNROLLED_FOR (int j = 0; j < vectors; j++)
-            store_or_add(c + j * LANES, sums[i][j], j + 1 < vectors ? LANES : last_count, add);
+            store_part(c + j * vector_stride, sums[i][j], j + 1 < vectors ? LANES : last_count);
         ADVANCE(c, c_stride);
     }
 }
 
 // The last rows are divided evenly, as 13 into 5 + 4 + 4: a block of few rows would wait on each multiplication.
-INLINE void multiply_panel(const Product *panel, int vectors, bool transposed, Lookahead *ahead) {
-    const float *a = panel->a;
-    float *c = panel->c;
-    for (int left = panel->m, rows; left > 0; left -= rows) {
-        rows = left >= 4 * GEMM_ROWS ? GEMM_ROWS : divide_up(left, divide_up(left, GEMM_ROWS));
-        switch (rows) {
-        case 6: multiply_block(panel, a, c, 6, vectors, transposed, ahead); break;
-        case 5: multiply_block(panel, a, c, 5, vectors, transposed, ahead); break;
-        case 4: multiply_block(panel, a, c, 4, vectors, transposed, ahead); break;
-        case 3: multiply_block(panel, a, c, 3, vectors, transposed, ahead); break;
-        default: rows = 1, multiply_block(panel, a, c, 1, vectors, transposed, ahead); break;
-        }
-        a += (size_t)rows * (transposed ? 1 : panel->a_stride);
-        c += (size_t)rows * panel->c_stride;
-    }
+INLINE void multiply_panel(const Panel *shared, int vectors, Form form, Lookahead *ahead) {
+    const Panel *panel = shared;
+    const float *a = panel->product.a;
+    float *c = panel->product.c;
+    const size_t a_stride = form == TRANSPOSED ? 1 : panel->product.a_stride, c_stride = panel->product.c_stride;
+    int blocks = divide_up(panel->product.m, GEMM_ROWS), left = panel->product.m;
+    UNROLLED_FOR (int rows = GEMM_ROWS; rows > 0; rows--)
+        for (; left > (rows - 1) * blocks; left -= rows, blocks--, a += rows * a_stride, c += rows * c_stride)
+            multiply_block(panel, a, c, rows, vectors, form, ahead);
 }
 
-INLINE void multiply_any_panel(const Product *panel, bool transposed, Lookahead *ahead) {
-    if (PANEL_VECTORS == 4 && panel->n > 3 * LANES)
-        multiply_panel(panel, PANEL_VECTORS, transposed, ahead);
-    else if (PANEL_VECTORS == 4 && panel->n > 2 * LANES)
-        multiply_panel(panel, PANEL_VECTORS - 1, transposed, ahead);
-    else if (panel->n > LANES)
-        multiply_panel(panel, 2, transposed, ahead);
+INLINE void multiply_any_panel(const Panel *panel, Form form, Lookahead *ahead) {
+    int columns = panel->product.n;
+    if (PANEL_VECTORS == 4 && columns > 3 * LANES)
+        multiply_panel(panel, PANEL_VECTORS, form, ahead);
+    else if (PANEL_VECTORS == 4 && columns > 2 * LANES)
+        multiply_panel(panel, PANEL_VECTORS - 1, form, ahead);
+    else if (columns > LANES)
+        multiply_panel(panel, 2, form, ahead);
     else
-        multiply_panel(panel, 1, transposed, ahead);
+        multiply_panel(panel, 1, form, ahead);
+}
+
+static __attribute__((noinline)) void plain_panel(const Panel *panel, Lookahead *ahead) {
+    multiply_any_panel(panel, PLAIN, ahead);
+}
+
+static __attribute__((noinline)) void transposed_panel(const Panel *panel, Lookahead *ahead) {
+    multiply_any_panel(panel, TRANSPOSED, ahead);
+}
+
+static __attribute__((noinline)) void ending_panel(const Panel *panel, Lookahead *ahead) {
+    multiply_any_panel(panel, ENDING, ahead);
 }
 
 // A stretch of one panel of b stays in the first-level cache while the rows of a pass over it.
-void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
-    Blocks depths = blocks_of(product->k, DEPTH_BLOCK, PAUSE_DEPTH);
-    Product panel = *product;
+void gemm_and_end(const Product *product, size_t panel_stride, const Ending *ending, size_t vector_stride,
+                  Lookahead *ahead) {
+    Blocks depths = blocks_of(product->k, vector_stride == LANES ? DEPTH_BLOCK : product->k, PAUSE_DEPTH);
+    const Ending own_ending = *ending; // The compiler knows that no store can change a local copy.
+    Panel panel = {*product, &own_ending, 0, vector_stride};
+    Product *part = &panel.product;
     bool packed_panels = panel_stride != PANEL && product->n > PANEL;
-    for (int block = 0; block < depths.count; block++, panel.add = true) {
+    for (int block = 0; block < depths.count; block++, part->add = true) {
         Range depth = block_at(depths, block);
-        panel.k = depth.count;
-        panel.a = product->a + (size_t)depth.first * (product->transpose_a ? product->a_stride : 1);
-        panel.b = product->b + (size_t)depth.first * product->b_stride;
-        for (int column = 0; column < product->n; column += PANEL, panel.b += panel_stride) {
-            panel.n = MIN(PANEL, product->n - column);
-            panel.c = product->c + column;
+        part->k = depth.count;
+        part->a = product->a + (size_t)depth.first * (product->transpose_a ? product->a_stride : 1);
+        part->b = product->b + (size_t)depth.first * product->b_stride;
+        for (panel.column = 0; panel.column < product->n; panel.column += PANEL, part->b += panel_stride) {
+            part->n = MIN(PANEL, product->n - panel.column);
+            part->c = product->c + panel.column / LANES * vector_stride;
             if (packed_panels) {
                 const float *next_depth = product->b + (size_t)depth.end * PANEL;
-                lookahead_operand(ahead, column + PANEL < product->n ? panel.b + panel_stride : next_depth,
-                                  (size_t)panel.k * PANEL);
+                lookahead_operand(ahead, panel.column + PANEL < product->n ? part->b + panel_stride : next_depth,
+                                  (size_t)part->k * PANEL);
             }
             if (product->transpose_a)
-                multiply_any_panel(&panel, true, ahead);
+                transposed_panel(&panel, ahead);
+            else if (own_ending.kind != ENDS_LATER && depth.end == product->k)
+                ending_panel(&panel, ahead);
             else
-                multiply_any_panel(&panel, false, ahead);
+                plain_panel(&panel, ahead);
         }
     }
 }

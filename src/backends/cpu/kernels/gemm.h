@@ -2,12 +2,11 @@
 #pragma once
 
 #include "backends/cpu/blas.h"
+#include "backends/cpu/kernels/ending.h"
 #include "backends/cpu/kernels/lookahead.h"
 
-#define gemm ISA_NAME(gemm)
+#define gemm_and_end ISA_NAME(gemm_and_end)
 #define transpose ISA_NAME(transpose)
-
-#define CALLS_BLAS (LANES == 4 && !NEON)
 
 // The block of c that stays in registers: 12 of AVX2's 16, or 24 of the 32 that AVX-512 and NEON have. The portable
 // build calls OpenBLAS.
@@ -27,7 +26,14 @@ static inline size_t tile_stride(int floats) {
 }
 
 // `b` is never transposed, and comes in panels of PANEL columns, `panel_stride` apart: PANEL for a plain matrix.
-void gemm(const Product *product, size_t panel_stride, Lookahead *ahead);
+// With an ending that is not for later, `a` is not transposed, and the vectors of a row of `c` are `vector_stride`
+// apart.
+void gemm_and_end(const Product *product, size_t panel_stride, const Ending *ending, size_t vector_stride,
+                  Lookahead *ahead);
+
+static inline void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
+    gemm_and_end(product, panel_stride, &(Ending){ENDS_LATER}, LANES, ahead);
+}
 
 // to[j][i] = from[i][j]
 void transpose(float *to, size_t to_stride, const float *from, size_t from_stride, int rows, int columns);

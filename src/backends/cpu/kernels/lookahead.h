@@ -17,15 +17,17 @@ typedef struct {
 
 // Empty after lookahead_reset(). It is only a hint, and changes no result.
 typedef struct {
-    int count, current, done_floats;
-    int pace; // lines to fetch at each of a product's pauses
+    int count, current;
+    const float *next, *end; // what is left of a row that has been started
+    int pace;                // lines to fetch at each of a product's pauses
     Span spans[MOST_SPANS];
     const float *operand; // of the next product, where that is too large for a core's own caches
     int operand_lines;
 } Lookahead;
 
 INLINE void lookahead_reset(Lookahead *ahead) {
-    ahead->count = ahead->current = ahead->done_floats = ahead->pace = ahead->operand_lines = 0;
+    ahead->count = ahead->current = ahead->pace = ahead->operand_lines = 0;
+    ahead->next = ahead->end = NULL;
 }
 
 static inline void lookahead_add_span(Lookahead *ahead, Span span) {
@@ -63,16 +65,19 @@ static inline void lookahead_spread(Lookahead *ahead, int pauses) {
 }
 
 INLINE void lookahead_fetch(Lookahead *ahead) {
-    for (int floats = ahead->pace * LINE_FLOATS; floats > 0 && ahead->current < ahead->count;) {
-        Span *span = &ahead->spans[ahead->current];
-        int first = ahead->done_floats, end = MIN(first + floats, span->floats);
-        for (int i = first; i < end; i += LINE_FLOATS)
-            __builtin_prefetch(span->start + i, 0, 2);
-        floats -= end - first;
-        ahead->done_floats = end < span->floats ? end : 0;
-        if (end == span->floats) {
+    const float *next = ahead->next;
+    for (int lines = ahead->pace; lines > 0; lines--, next += LINE_FLOATS) {
+        if (__builtin_expect(next >= ahead->end, 0)) {
+            if (ahead->current == ahead->count) {
+                ahead->pace = 0;
+                break;
+            }
+            Span *span = &ahead->spans[ahead->current];
+            next = span->start, ahead->end = next + span->floats;
             span->start += span->stride;
             ahead->current += --span->rows == 0;
         }
+        __builtin_prefetch(next, 0, 2);
     }
+    ahead->next = next;
 }

@@ -115,8 +115,10 @@ static void forward_task(void *context, int task, int worker) {
         lookahead_spread(&ahead, pauses_of(&product));
         product.a = inputs_of(job, tile, worker, false, &product.a_stride);
         product.c = pixel(&call->raw, tile.first), product.c_stride = call->raw.stride;
-        gemm(&product, PANEL, &ahead);
-        take_products(call, &job->sums, task, tile, (Range){0, job->filters, job->filters}, tile.first > all.first);
+        Ending ending = start_ending(call, &job->sums, task, all_channels(&call->raw), tile.first > all.first);
+        gemm_and_end(&product, PANEL, &ending, LANES, &ahead);
+        if (ending.kind == ENDS_LATER)
+            take_products(call, &job->sums, task, tile, all_channels(&call->raw), tile.first > all.first);
     }
 }
 
@@ -127,7 +129,8 @@ static ChannelSums forward(const Call *call) {
         transpose(job.weights, stride_for(job.filters), call->parameters.weights, (size_t)job.channels, job.filters,
                   job.channels);
     job.sums = take_statistics(call, job.pixels.count);
-    launch(call->workspace, "pointwise", job.pixels.count, mixes_colours(call) ? mix_task : forward_task, &job);
+    if (!call->only_prepares)
+        launch(call->workspace, "pointwise", job.pixels.count, mixes_colours(call) ? mix_task : forward_task, &job);
     return job.sums;
 }
 

@@ -105,9 +105,10 @@ static void forward_task(void *context, int task, int worker) {
         look_at_rows(&ahead, raw, row + 1, 1);
         lookahead_spread(&ahead, gemm_pauses(product.m, product.n, product.k));
         product.c = pixel(raw, row * raw->w);
-        gemm(&product, PANEL, &ahead);
-        take_products(job->call, &job->sums, task, pixels_of_row(raw, row), (Range){0, raw->c, raw->c},
-                      row > rows.first);
+        Ending ending = start_ending(job->call, &job->sums, task, all_channels(raw), row > rows.first);
+        gemm_and_end(&product, PANEL, &ending, LANES, &ahead);
+        if (ending.kind == ENDS_LATER)
+            take_products(job->call, &job->sums, task, pixels_of_row(raw, row), all_channels(raw), row > rows.first);
     }
 }
 

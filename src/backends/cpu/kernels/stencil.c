@@ -56,7 +56,7 @@ typedef struct {
     Mask lanes;
     float *weights, *target;
     ptrdiff_t target_stride;
-    int channels; // that exist
+    int channel, channels; // its first, and those that exist
     bool add;
 } Line;
 
@@ -76,6 +76,11 @@ INLINE void give_run(const Stencil *stencil, Form form, const Line *line, int fi
                  pixels);
     }
     int left = form.sight == SEES_ITSELF ? stencil->count - first : pixels;
+    if (form.sight == SEES_ITSELF && stencil->ending.kind != ENDS_LATER) {
+        UNROLLED_FOR (int i = pixels - SHORT_RUN + 1; i < pixels; i++)
+            run[i] = i < left ? run[i] : splat(0);
+        end_pixels(&stencil->ending, line->channel, line->channels, run, pixels, 1);
+    }
     bool is_plain = form.sight != SEES_ITSELF || (line->channels >= LANES && !line->add);
     UNROLLED_FOR (int i = 0; i < pixels; i++) {
         if (i > pixels - SHORT_RUN && i >= left)
@@ -149,6 +154,7 @@ INLINE void run_channels(const Stencil *shared, Form form) {
                      .weights = stencil->weights + channel,
                      .target = stencil->target.start + vector * stencil->target.vector_stride,
                      .target_stride = (ptrdiff_t)stencil->target.pixel_stride,
+                     .channel = channel,
                      .channels = stencil->channels - channel,
                      .add = stencil->add};
         if (form.sight == SEES_ITSELF)

@@ -1,7 +1,7 @@
 // The depthwise layers' inner loops: a window, or a part of a large one, along a row of pixels.
 #pragma once
 
-#include "backends/cpu/kernels/epilogue.h"
+#include "backends/cpu/kernels/ending.h"
 
 #define apply_stencil ISA_NAME(apply_stencil)
 
@@ -29,6 +29,7 @@ typedef struct {
     ptrdiff_t weights_across, weights_down, member_weights;
     float *spare;          // for `count` vectors, up to the end of the last run
     bool add;              // to the target
+    Ending ending;         // of the target, which only a stencil that covers a whole window may have
     const float *ahead[2]; // to be fetched meanwhile: as much as the step makes of the source, and of the target
 } Stencil;
 

@@ -26,6 +26,8 @@
 #define LANES 4
 #endif
 
+#define CALLS_BLAS (LANES == 4 && !NEON) // for its matrix products
+
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED_FOR _Pragma("GCC unroll 16") for
 
