@@ -19,7 +19,7 @@ void gemm_and_end(const Product *product, size_t panel_stride, const Ending *end
 
 // OpenBLAS packs both operands on every call, which halves its speed at the sizes of a cache-sized tile. This reads
 // them where they lie.
-enum { PANEL_VECTORS = PANEL / LANES, DEPTH_BLOCK = LANES == 8 ? 256 : 128 };
+enum { PANEL_VECTORS = PANEL / LANES, MOST_VECTORS = MAX(PANEL_VECTORS, 3), DEPTH_BLOCK = LANES == 8 ? 256 : 128 };
 
 typedef enum { PLAIN, TRANSPOSED, ENDING } Form;
 
@@ -42,7 +42,7 @@ INLINE void multiply_block(const Panel *panel, const float *a, float *c, int row
     // Only AVX-512's widest block has a load to spare at each step. A transposed product's operands are the task's own.
     bool fetches = LANES == 16 && vectors == 4 && !transposed;
     const float *operand = fetches ? lookahead_take_operand(ahead, block->k, b) : NULL;
-    Vector sums[GEMM_ROWS][PANEL_VECTORS];
+    Vector sums[GEMM_ROWS][MOST_VECTORS];
     UNROLLED_FOR (int i = 0; i < rows; i++) {
         __builtin_prefetch(c + i * c_stride, 1);
         UNROLLED_FOR (int j = 0; j < vectors; j++)
@@ -54,7 +54,7 @@ INLINE void multiply_block(const Panel *panel, const float *a, float *c, int row
         for (int k = MIN(left, PAUSE_DEPTH); k > 0; k--) {
             if (fetches)
                 __builtin_prefetch(operand, 0, 2), operand += LINE_FLOATS;
-            Vector columns[PANEL_VECTORS];
+            Vector columns[MOST_VECTORS];
             UNROLLED_FOR (int j = 0; j < vectors; j++)
                 columns[j] = load(b + j * LANES);
             UNROLLED_FOR (int i = 0; i < rows; i++) {
@@ -78,7 +78,7 @@ INLINE void multiply_block(const Panel *panel, const float *a, float *c, int row
     UNROLLED_FOR (int j = 0; j < vectors; j++)
         if (form == ENDING)
             end_pixels(panel->ending, panel->column + j * LANES, j + 1 < vectors ? LANES : last_count, &sums[0][j],
-                       rows, PANEL_VECTORS);
+                       rows, MOST_VECTORS);
     UNROLLED_FOR (int i = 0; i < rows; i++) {
         UNROLLED_FOR (int j = 0; j < vectors; j++)
             store_part(c + j * vector_stride, sums[i][j], j + 1 < vectors ? LANES : last_count);
@@ -87,13 +87,13 @@ INLINE void multiply_block(const Panel *panel, const float *a, float *c, int row
 }
 
 // The last rows are divided evenly, as 13 into 5 + 4 + 4: a block of few rows would wait on each multiplication.
-INLINE void multiply_panel(const Panel *shared, int vectors, Form form, Lookahead *ahead) {
-    const Panel *panel = shared;
+INLINE void multiply_panel(const Panel *panel, int vectors, Form form, Lookahead *ahead) {
     const float *a = panel->product.a;
     float *c = panel->product.c;
     const size_t a_stride = form == TRANSPOSED ? 1 : panel->product.a_stride, c_stride = panel->product.c_stride;
-    int blocks = divide_up(panel->product.m, GEMM_ROWS), left = panel->product.m;
-    UNROLLED_FOR (int rows = GEMM_ROWS; rows > 0; rows--)
+    const int most_rows = MIN(GEMM_ROWS, GEMM_ROWS * PANEL_VECTORS / vectors);
+    int blocks = divide_up(panel->product.m, most_rows), left = panel->product.m;
+    UNROLLED_FOR (int rows = most_rows; rows > 0; rows--)
         for (; left > (rows - 1) * blocks; left -= rows, blocks--, a += rows * a_stride, c += rows * c_stride)
             multiply_block(panel, a, c, rows, vectors, form, ahead);
 }
@@ -102,8 +102,8 @@ INLINE void multiply_any_panel(const Panel *panel, Form form, Lookahead *ahead) 
     int columns = panel->product.n;
     if (PANEL_VECTORS == 4 && columns > 3 * LANES)
         multiply_panel(panel, PANEL_VECTORS, form, ahead);
-    else if (PANEL_VECTORS == 4 && columns > 2 * LANES)
-        multiply_panel(panel, PANEL_VECTORS - 1, form, ahead);
+    else if (columns > 2 * LANES)
+        multiply_panel(panel, 3, form, ahead);
     else if (columns > LANES)
         multiply_panel(panel, 2, form, ahead);
     else
@@ -135,8 +135,10 @@ void gemm_and_end(const Product *product, size_t panel_stride, const Ending *end
         part->k = depth.count;
         part->a = product->a + (size_t)depth.first * (product->transpose_a ? product->a_stride : 1);
         part->b = product->b + (size_t)depth.first * product->b_stride;
-        for (panel.column = 0; panel.column < product->n; panel.column += PANEL, part->b += panel_stride) {
-            part->n = MIN(PANEL, product->n - panel.column);
+        for (panel.column = 0; panel.column < product->n; panel.column += part->n, part->b += panel_stride) {
+            int left =
+                product->n - panel.column; // A lone vector would wait for its loads, so it joins the two before it.
+            part->n = !packed_panels && left <= 3 * LANES ? left : MIN(PANEL, left);
             part->c = product->c + panel.column / LANES * vector_stride;
             if (packed_panels) {
                 const float *next_depth = product->b + (size_t)depth.end * PANEL;

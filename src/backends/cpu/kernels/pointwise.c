@@ -129,8 +129,8 @@ static ChannelSums forward(const Call *call) {
         transpose(job.weights, stride_for(job.filters), call->parameters.weights, (size_t)job.channels, job.filters,
                   job.channels);
     job.sums = take_statistics(call, job.pixels.count);
-    if (!call->only_prepares)
-        launch(call->workspace, "pointwise", job.pixels.count, mixes_colours(call) ? mix_task : forward_task, &job);
+    launch(call->workspace, "pointwise", call->only_prepares ? 0 : job.pixels.count,
+           mixes_colours(call) ? mix_task : forward_task, &job);
     return job.sums;
 }
 
