@@ -1,6 +1,7 @@
 #include "eval/inference.h"
 
 #include "base/memory.h"
+#include "model/tail.h"
 
 #include <stdlib.h>
 

@@ -446,10 +446,3 @@ void plan_free(Plan *plan) {
     free(plan->segments);
     *plan = (Plan){0};
 }
-
-size_t plan_output_floats(const Plan *plan) {
-    size_t floats = 0;
-    for (const Node *node = plan->nodes; node < plan->nodes + plan->node_count; node++)
-        floats += OP_TRAITS[node->operation.op].head ? (size_t)plan->batch * image_floats(head_tensor(node)) : 0;
-    return floats;
-}

@@ -16,5 +16,3 @@ typedef struct {
 // The plan points into the network. Free it even after a failure.
 bool plan_make(Plan *plan, const Network *network, PlanRequest request, TensorRules rules);
 void plan_free(Plan *plan);
-// The values that the host reads of all heads after a pass.
-size_t plan_output_floats(const Plan *plan);

@@ -1,9 +1,10 @@
-// A classifier's tail: the node that turns the last map of features into one vector, and the chain from it to the head.
+// The end of a plan, which the host reads. A classifier's tail is the node that turns the last map of features into one
+// vector, and the chain from it to the head.
 #pragma once
 
 #include "backends/backend.h"
 
-// Its first node, or NULL if the plan does not end so.
+// The tail's first node, or NULL if the plan does not end so.
 static inline const Node *plan_tail(const Plan *plan) {
     const Node *head = &plan->nodes[plan->node_count - 1];
     for (const Node *node = head; node > plan->nodes && head->operation.op != OP_DETECT; node--) {
@@ -16,6 +17,14 @@ static inline const Node *plan_tail(const Plan *plan) {
             return NULL;
     }
     return NULL;
+}
+
+// The values that the host reads of all heads after a pass.
+static inline size_t plan_output_floats(const Plan *plan) {
+    size_t floats = 0;
+    for (const Node *node = plan->nodes; node < plan->nodes + plan->node_count; node++)
+        floats += OP_TRAITS[node->operation.op].head ? (size_t)plan->batch * image_floats(head_tensor(node)) : 0;
+    return floats;
 }
 
 // What the host holds for a heat map: the features, and the part of them that is left out.

@@ -480,6 +480,21 @@ static void chains(Builder *b) {
     tail(b);
 }
 
+// A frozen 1x1 layer, which the depthwise layer after it computes in rows. Its input may be free to be written over.
+static void expansions(Builder *b) {
+    int members = b->variant % 5 == 4 ? 2 : 1, channels = members * (b->variant % 2 ? any_width(b) : between(b, 2, 44));
+    int height = between(b, 3, 19);
+    net(b, height, between(b, 12, 21));
+    conv(b, between(b, 1, 20), 3, "linear");
+    conv(b, channels, 1, ACTIVATIONS[b->variant % (COUNT_OF(ACTIVATIONS) - 1)]); // A stair would magnify rounding.
+    ADD(b, "batch_normalize=%d\n", between(b, 0, 3) > 0);
+    conv(b, channels, b->variant % 4 == 3 ? 7 : 3 + b->variant % 2 * 2,
+         b->variant % 3 ? common_activation(b) : "relu6");
+    ADD(b, "groups=%d\nstride=%d\nbatch_normalize=1\nstopbackward=1\n", channels / members, between(b, 1, 2));
+    maybe_pool(b);
+    tail(b);
+}
+
 // Large enough for Winograd to take them in pieces: by tiles and by panels, on joined sheets, and in groups.
 static void large_windows(Builder *b) {
     static const struct {
@@ -558,6 +573,7 @@ static const struct {
     {"large windows", large_windows, 14, 0},
     {"residual blocks", residual_blocks, 9, 0},
     {"places", places, COUNT_OF(PLACED_LAYERS) * PLACES, COUNT_OF(PLACED_LAYERS) * PLACES},
+    {"expansions", expansions, 18, 0},
 };
 
 int op_family_count(void) {

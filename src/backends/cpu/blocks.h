@@ -22,12 +22,16 @@ static inline Blocks blocks_of(int total, int most, int multiple) {
     return (Blocks){total, size, divide_up(total, size)};
 }
 
-// Up to `tasks` blocks, but none so small that starting it costs more than doing it.
+// Up to `tasks` blocks, but none so small that starting it costs more than doing it. More than a node has cores come in
+// whole rounds: a few more would leave the other cores idle for a round.
 static inline Blocks blocks_for_tasks(int total, int tasks, int least, int multiple) {
-    return blocks_of(total, MAX(divide_up(total, MAX(tasks, 1)), MAX(least, 1)), multiple);
+    int count = MIN(MAX(tasks, 1), divide_up(MAX(total, 1), MAX(least, 1)));
+    if (count > NODE_CORES)
+        count = MIN(tasks, (count + NODE_CORES / 3) / NODE_CORES * NODE_CORES);
+    return blocks_of(total, divide_up(MAX(total, 1), count), multiple);
 }
 
-// Long tasks, in a count that fills whole rounds of a node's cores: one more would leave the others idle for a round.
+// As few whole rounds as keep the blocks within `most`.
 static inline Blocks blocks_for_rounds(int total, int most, int least) {
     return blocks_for_tasks(total, NODE_CORES * divide_up(total, most * NODE_CORES), least, 1);
 }

@@ -1,5 +1,5 @@
 // Finds a node's memory, and calls its kernel.
-#include "backends/cpu/device.h"
+#include "backends/cpu/parts.h"
 
 Map cpu_map(const Device *device, const Tensor *tensor) {
     float *data = device && tensor->n ? (float *)device->regions[ARENA].memory + tensor->offset / sizeof(float) : NULL;
@@ -29,19 +29,6 @@ size_t arena_floats_before(const Program *program, ArenaPart part) {
 
 float *arena_part(const Device *device, const Program *program, ArenaPart part) {
     return (float *)device->regions[ARENA].memory + arena_floats_before(program, part);
-}
-
-static void narrow_to_part(Call *call, Turn turn) {
-    const Parts *parts = &call->plan->parts;
-    Map *maps[] = {&call->in[0], &call->in[1], &call->raw, &call->out};
-    call->first_image = turn.first_image;
-    for (int i = 0; i < COUNT_OF(maps); i++) {
-        Map *map = maps[i];
-        if (map->data)
-            map->data = map->n == parts->images ? map->data + turn.worker * parts->bytes / sizeof(float)
-                                                : pixel_at(map, turn.first_image, 0, 0);
-        map->n = MIN(map->n, parts->images);
-    }
 }
 
 static Call call_of(Device *device, const Program *program, Turn turn, int index) {

@@ -2,7 +2,7 @@
 #include "backends/cpu/cpu.h"
 
 #include "backends/cpu/blas.h"
-#include "backends/cpu/device.h"
+#include "backends/cpu/parts.h"
 #include "job/topology.h"
 
 #include <stdio.h>

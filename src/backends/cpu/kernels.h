@@ -63,7 +63,9 @@ typedef struct Call {
     const struct Call *producer, *consumer; // its neighbours, where Node.feeds_next joins them
     bool weights_ready; // Forward has already put the weights and the gains in the form that it needs.
     bool finishes;      // `raw` is `out`, and the epilogue follows the products while they are in cache.
-    bool only_prepares; // Its consumer computes its products.
+    // See kernels/expansion.h. In a stepwise pass, whose caller may read any output, each layer computes its own.
+    const struct Call *expanded; // the producer, whose products this layer computes
+    bool only_prepares;          // That producer does no more.
 } Call;
 
 // Room for a layer's weights in another form. If the layer does not learn, that lasts until they are written again.

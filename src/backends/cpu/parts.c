@@ -1,5 +1,5 @@
-// Runs a plan's Parts. Each is one task, inside which the kernels run their own tasks alone.
-#include "backends/cpu/device.h"
+// Each part is one task, inside which the kernels run their own tasks alone.
+#include "backends/cpu/parts.h"
 
 typedef struct {
     Device *device;

@@ -1,5 +1,5 @@
 // Moves values between the host and the CPU device.
-#include "backends/cpu/device.h"
+#include "backends/cpu/program.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 // Cuts the update into tasks.
-#include "backends/cpu/device.h"
+#include "backends/cpu/program.h"
 
 enum { UPDATE_TASK_FLOATS = 1 << 14 };
 

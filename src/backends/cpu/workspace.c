@@ -55,7 +55,10 @@ void run_urgent_jobs(Workspace *workspace) {
 
 void launch_work(Workspace *workspace, const char *name, Work work) {
     run_urgent_jobs(workspace);
-    run_phase(workspace, name, work, ANY_LATER_PHASE, ANY_LATER_PHASE);
+    if (work.count == 1) // It needs no team, so the later jobs wait for a phase that does.
+        run_phase(workspace, name, work, AFTER_PRODUCTS, AFTER_PRODUCTS);
+    else
+        run_phase(workspace, name, work, ANY_LATER_PHASE, ANY_LATER_PHASE);
     workspace->scratch.used = 0;
 }
 

@@ -1,6 +1,8 @@
 // Convolutional and connected layers: chooses a method for each, and puts the epilogue around it.
 #include "backends/cpu/kernels/convolution.h"
 
+#include "backends/cpu/kernels/expansion.h"
+
 static const Method *method_for(const Call *call) {
     const Method *const special[] = {&connected_method, &depthwise_method, &pointwise_method,
                                      &stem_method,      &grouped_method,   &winograd_method};
@@ -30,15 +32,19 @@ Call with_streamed_neighbours(const Call *call) {
     return own;
 }
 
+static bool expands(const Call *producer, const Call *consumer) {
+    return producer && consumer && consumer->node->operation.op == OP_CONVOLUTION && can_expand(producer, consumer) &&
+           method_for(producer) == &pointwise_method && method_for(consumer) == &depthwise_method;
+}
+
 static void convolution_forward(const Call *planned) {
     Call call = with_streamed_neighbours(planned);
-    if (can_expand(planned->producer, planned))
-        call.producer = planned->producer;
+    call.expanded = expands(planned->producer, planned) ? planned->producer : NULL;
     const Node *node = call.node;
     const Method *method = method_for(&call);
     call.finishes = method->can_finish && !node->has_backward && !node->pool &&
                     (!method->takes_producer || is_rectifier(node->operation.activation));
-    call.only_prepares = can_expand(planned, planned->consumer) && !call.pass->stepwise;
+    call.only_prepares = expands(planned, planned->consumer) && !call.pass->stepwise;
     if (call.finishes) {
         find_gains(&call, &(ChannelSums){0});
         call.raw = call.out;

@@ -4,7 +4,6 @@
 #include "backends/cpu/kernels/epilogue.h"
 
 #define with_streamed_neighbours ISA_NAME(with_streamed_neighbours)
-#define can_expand ISA_NAME(can_expand)
 #define direct_method ISA_NAME(direct_method)
 #define direct_sweep ISA_NAME(direct_sweep)
 #define winograd_method ISA_NAME(winograd_method)
@@ -31,10 +30,6 @@ typedef struct {
 
 // Keeps a neighbour only where the earlier of the two leaves its epilogue to the later.
 Call with_streamed_neighbours(const Call *call);
-
-// Whether a depthwise layer that does not learn can compute the 1x1 layer before it, row by row. That one's output then
-// never leaves the cache. Either may be NULL.
-bool can_expand(const Call *producer, const Call *call);
 
 extern const Method direct_method, winograd_method, depthwise_method, pointwise_method, grouped_method, stem_method,
     connected_method;

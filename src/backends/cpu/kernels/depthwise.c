@@ -1,11 +1,11 @@
 // Convolution with one filter for each channel, which sees its own channel, or each member of a narrow group in turn.
 // It streams, through a ring of rows.
-#include "backends/cpu/kernels/convolution.h"
+#include "backends/cpu/kernels/expansion.h"
 #include "backends/cpu/kernels/gemm.h"
 #include "backends/cpu/kernels/partials.h"
-#include "backends/cpu/kernels/stencil.h"
+#include "backends/cpu/kernels/ring.h"
 
-enum { LEAST_TASK_ROWS = 7, LEAST_TASK_PIXELS = 48, LEAST_EXPANDED_WIDTH = 12 };
+enum { LEAST_TASK_ROWS = 4, LEAST_TASK_PIXELS = 28, USUAL_TASK_ROWS = 7 };
 enum { MOST_MEMBERS = 8 }; // Wider groups do as well as matrix products.
 
 // With a power of two, a vector holds whole groups or lies within one.
@@ -14,61 +14,6 @@ static bool suits(const Call *call) {
     int members = call->raw.c / window->groups;
     return window->groups > 1 && call->in[0].c == call->raw.c && (members & (members - 1)) == 0 &&
            members <= MOST_MEMBERS;
-}
-
-// Short rows would make poor products, and the weights must stay in the second-level cache.
-bool can_expand(const Call *producer, const Call *call) {
-    if (!producer || !call || call->node->has_backward || call->node->operation.op != OP_CONVOLUTION || !suits(call))
-        return false;
-    return pointwise_method.suits(producer) && !producer->node->pool && !CALLS_BLAS &&
-           producer->out.w >= LEAST_EXPANDED_WIDTH;
-}
-
-// The last few rows of a sweep's source, counted through all its images. A row has a line of pixels for each vector of
-// channels, where zeros on both sides stand for the padding.
-typedef struct {
-    int rows, vectors;
-    int margin, width; // `margin` pixels lie before the source's first, and `width` counts them too.
-    float *values;
-    int end; // after the last row that was fetched
-} Ring;
-
-// An odd width keeps the lines out of each other's sets of the cache.
-static Ring ring_of(const Map *map, int rows, int first, int end) {
-    return (Ring){rows, divide_up(map->c, LANES), -first, .width = (end - first) | 1};
-}
-
-// Enough for any phase of the sweep.
-static Ring ring_for(const Call *call, bool backward) {
-    const Map *source = backward ? &call->raw : &call->in[0];
-    const Window *window = &call->node->operation.window;
-    int first = 0, end = source->w;
-    for (int phase = 0; phase < (backward ? window->stride_x : 1); phase++) {
-        Axis x = (backward ? backward_sweep(call, phase) : forward_sweep(call)).x;
-        first = MIN(first, x.origin);
-        end = MAX(end,
-                  x.origin + ((int)round_up((size_t)x.count, STENCIL_RUN) - 1) * x.source_step + x.taps * x.tap_step);
-    }
-    return ring_of(source, MIN((window->size_y - 1) * window->dilation + 1, source->h), first, end);
-}
-
-static size_t ring_floats(const Ring *ring) {
-    return (size_t)ring->rows * ring->vectors * ring->width * LANES;
-}
-
-static Destination ring_row(const Ring *ring, int row) {
-    size_t line = (size_t)ring->width * LANES;
-    return (Destination){ring->values + (size_t)(row % ring->rows) * ring->vectors * line + ring->margin * LANES, LANES,
-                         line};
-}
-
-static Ring empty_ring(Ring ring, int source_width, float *values) {
-    ring.values = values;
-    for (int line = 0; line < ring.rows * ring.vectors; line++, values += ring.width * LANES) {
-        zero_vectors(values, ring.margin * LANES);
-        zero_vectors(values + (ring.margin + source_width) * LANES, (ring.width - ring.margin - source_width) * LANES);
-    }
-    return ring;
 }
 
 // The extra line keeps a filter's weights out of each other's sets of the cache.
@@ -81,10 +26,9 @@ typedef struct {
     const Window *window;
     int members, depth; // A filter has `depth` weights: one for each tap and member.
     float *weights;
-    Blocks rows;          // of the target, through all the images
-    Ring ring, input_row; // Backward meets the second with the first.
-    bool expands;         // It computes its producer's output itself, with these weights: [channel][filter].
-    float *producer_weights;
+    Blocks rows;            // of the target, through all the images
+    Ring ring, input_row;   // Backward meets the second with the first.
+    const float *expansion; // the weights of a producer that it computes itself
     Scratch rings, ring_values, spare, inputs, totals;
     ChannelSums sums;
     Partials partials;
@@ -98,11 +42,13 @@ static void turn_weights(Job *job) {
                   channels, job->depth);
 }
 
-// Tasks are not too short, since each fetches again the rows that it shares with its neighbours.
+// Tasks are short only where they are few, since each may fetch again the rows that it shares with its neighbours.
 static Job job_for(const Call *call, bool backward) {
     const Window *window = &call->node->operation.window;
     const Map *target = backward ? &call->in[0] : &call->raw;
-    int members = target->c / window->groups, least = MAX(LEAST_TASK_ROWS, LEAST_TASK_PIXELS / target->w);
+    int members = target->c / window->groups, rows = target->n * target->h;
+    int least =
+        MAX(rows > NODE_CORES * LEAST_TASK_ROWS ? USUAL_TASK_ROWS : LEAST_TASK_ROWS, LEAST_TASK_PIXELS / target->w);
     Job job = {call,
                window,
                members,
@@ -119,36 +65,14 @@ static Job job_for(const Call *call, bool backward) {
 typedef void Fetch(const Job *job, Range pixels, Destination to);
 
 static void fetch_input_row(const Job *job, Range pixels, Destination to) {
-    fetch_inputs(job->call, pixels, to);
+    if (job->expansion)
+        expand_pixels(job->call->expanded, job->expansion, pixels, to);
+    else
+        fetch_inputs(job->call, pixels, to);
 }
 
 static void fetch_delta_row(const Job *job, Range pixels, Destination to) {
     fetch_deltas(job->call, pixels, to);
-}
-
-static void fetch_products(const Job *job, Range pixels, Destination to) {
-    const Call *producer = job->call->producer;
-    const Map *in = &producer->in[0];
-    Product product = {pixels.count,
-                       producer->out.c,
-                       in->c,
-                       pixel(in, pixels.first),
-                       job->producer_weights,
-                       to.start,
-                       in->stride,
-                       tile_stride(producer->out.c),
-                       .c_stride = to.pixel_stride};
-    Lookahead ahead;
-    lookahead_reset(&ahead);
-    lookahead_add(&ahead, in, pixels.end, MIN(pixels.count, pixel_count(in) - pixels.end), all_channels(in));
-    lookahead_spread(&ahead, gemm_pauses(product.m, product.n, product.k));
-    Ending ending = finishing_of(producer, 0);
-    bool activates_later = ending.kind == ENDS_LATER;
-    if (activates_later)
-        ending.kind = ENDS_RECTIFIED, ending.finishes.leak = 1;
-    gemm_and_end(&product, PANEL, &ending, to.vector_stride, &ahead);
-    for (int at = 0; activates_later && at < product.n; at += LANES, to.start += to.vector_stride)
-        activate_vectors(producer->node->operation.activation, to.start, pixels.count);
 }
 
 // One row of a sweep's target.
@@ -218,9 +142,9 @@ static bool is_one_stencil(const Job *job, const Row *row) {
 }
 
 // A worker that has just done the task before still has that one's last rows.
-static Ring *ring_for_task(const Job *job, int source_width, int task, int worker) {
+static Ring *ring_for_task(const Job *job, int source_width, int worker) {
     Ring *ring = (Ring *)scratch_of(job->rings, worker);
-    if (task == 0 || !team_follows_on())
+    if (!team_follows_on())
         *ring = empty_ring(job->ring, source_width, scratch_of(job->ring_values, worker));
     return ring;
 }
@@ -229,16 +153,15 @@ static void forward_task(void *context, int task, int worker) {
     const Job *job = context;
     const Call *call = job->call;
     Sweep sweep = forward_sweep(call);
-    Ring *ring = ring_for_task(job, sweep.source.w, task, worker);
+    Ring *ring = ring_for_task(job, sweep.source.w, worker);
     Range rows = block_at(job->rows, task);
     for (int y = rows.first; y < rows.end; y++) {
-        Row row = row_of(job, &sweep, ring, job->expands ? fetch_products : fetch_input_row, y / sweep.y.count,
-                         y % sweep.y.count);
+        Row row = row_of(job, &sweep, ring, fetch_input_row, y / sweep.y.count, y % sweep.y.count);
         const float *target_ahead = row_start(&sweep.target, y + 1);
         Stencil stencil = {
             .target = row.target,
             .spare = scratch_of(job->spare, worker),
-            .ahead = {job->expands ? target_ahead : row_start(stored_input(call), ring->end), target_ahead}};
+            .ahead = {job->expansion ? target_ahead : row_start(stored_input(call), ring->end), target_ahead}};
         if (is_one_stencil(job, &row))
             stencil.ending = start_ending(call, &job->sums, task, all_channels(&call->raw), y > rows.first);
         apply_window(job, &row, GIVE_TARGET, job->weights, &stencil);
@@ -248,21 +171,12 @@ static void forward_task(void *context, int task, int worker) {
     }
 }
 
-static ChannelSums forward(const Call *planned) {
-    Call own = *planned;
-    const Call *call = &own;
+static ChannelSums forward(const Call *call) {
     Job job = job_for(call, false);
     job.sums = take_statistics(call, job.rows.count);
-    if (can_expand(call->producer, call)) { // The weights are prepared even for a stepwise pass, since they last.
-        const Call *producer = call->producer;
-        size_t stride = tile_stride(producer->out.c);
-        job.expands = !call->pass->stepwise;
-        own.producer = job.expands ? producer : NULL;
-        job.producer_weights = take_for_weights(call, producer->in[0].c * stride);
-        if (job.producer_weights && !call->weights_ready)
-            transpose(job.producer_weights, stride, producer->parameters.weights, (size_t)producer->in[0].c,
-                      producer->out.c, producer->in[0].c);
-    }
+    // A stepwise pass prepares them too, since they last for the passes after it.
+    const float *expansion = call->expanded ? expansion_weights(call->expanded, call) : NULL;
+    job.expansion = call->pass->stepwise ? NULL : expansion;
     launch(call->workspace, "depthwise", job.rows.count, forward_task, &job);
     return job.sums;
 }
@@ -300,7 +214,7 @@ static void backward_task(void *context, int task, int worker) {
     zero_vectors(totals, job->depth * weights_stride(call->raw.c));
     Ring input_row = empty_ring(job->input_row, call->in[0].w, scratch_of(job->inputs, worker));
     Destination inputs = ring_row(&input_row, 0);
-    Ring *ring = ring_for_task(job, call->raw.w, task, worker);
+    Ring *ring = ring_for_task(job, call->raw.w, worker);
     Range rows = block_at(job->rows, task);
     for (int y = rows.first; y < rows.end; y++) {
         Range pixels = pixels_of_row(&call->in[0], y);

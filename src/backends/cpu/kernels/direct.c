@@ -216,6 +216,9 @@ ChannelSums direct_sweep(const Call *call, Sweep sweep, bool backward) {
     // Narrower blocks gather the same patches again, which is worth it only where tasks are few.
     int most_channels = job.places.count >= TASK_TARGET / 4 ? MOST_TASK_CHANNELS : MOST_TASK_CHANNELS / 2;
     job.channels = blocks_of(job.weights.outputs, most_channels, PANEL);
+    int quarters = job.places.count / (NODE_CORES / 4); // Times a few blocks of channels, these fill whole rounds.
+    if (job.channels.count > 1 && quarters > 0 && quarters < 4)
+        job.places = blocks_for_tasks(places, quarters * (NODE_CORES / 4), 1, 1);
     job.tile = take_scratch(workspace, job.tile_pixels * tile_stride(job.depths.size));
     job.result = take_scratch(workspace, job.tile_pixels * tile_stride(job.channels.size));
     job.sums = backward ? (ChannelSums){0} : take_statistics(call, job.places.count);

@@ -151,7 +151,7 @@ static void multiply_backward_row(const Call *call, int image, int y) {
 }
 
 static void multiply_forward(const Call *call) {
-    for_each_row(call, "multiply", &call->out, false, multiply_forward_row);
+    queue_rows(call, "multiply", &call->out, false, multiply_forward_row);
 }
 
 static void multiply_backward(const Call *call) {

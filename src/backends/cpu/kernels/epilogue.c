@@ -279,12 +279,6 @@ void take_products(const Call *call, const ChannelSums *sums, int row, Range pix
     }
 }
 
-void activate_vectors(Activation wanted, float *values, int count) {
-    UNROLLED_FOR (Activation kind = ACTIVATION_RELIE + 1; kind < ACTIVATION_COUNT; kind++)
-        for (int i = 0; kind == wanted && i < count; i++, values += LANES)
-            store(values, value_of(kind, load(values)));
-}
-
 static void copy_pixels(const Map *map, Range pixels, Destination to) {
     const float *from = pixel(map, pixels.first);
     const size_t stride = map->stride;

@@ -12,7 +12,6 @@
 #define epilogue_delta ISA_NAME(epilogue_delta)
 #define take_products ISA_NAME(take_products)
 #define fetch_pooled_deltas ISA_NAME(fetch_pooled_deltas)
-#define activate_vectors ISA_NAME(activate_vectors)
 #define fetch_inputs ISA_NAME(fetch_inputs)
 #define fetch_deltas ISA_NAME(fetch_deltas)
 #define take_producer_sums ISA_NAME(take_producer_sums)
@@ -61,8 +60,6 @@ INLINE void add_delta_sums(const Finish *finish, Vector raw, Vector delta, Vecto
 // A method calls this on each piece of `raw` that it has just computed. It adds to the statistics (see add_to_sums())
 // or, where the call finishes, applies the epilogue.
 void take_products(const Call *call, const ChannelSums *sums, int row, Range pixels, Range channels, bool add);
-
-void activate_vectors(Activation kind, float *values, int count);
 
 static inline bool epilogue_streams(const Call *call) {
     return wants_statistics(call) && !call->node->pool;

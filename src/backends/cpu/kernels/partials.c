@@ -17,6 +17,6 @@ static void add_stretch(void *context, int task, int worker) {
 }
 
 void queue_partials(Workspace *workspace, QueueStage stage, Partials *partials) {
-    if (partials->part_count > 1)
+    if (!partials->is_direct)
         ENQUEUE(workspace, stage, "add partial sums", sum_blocks(partials).count, add_stretch, partials);
 }

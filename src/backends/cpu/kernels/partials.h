@@ -11,21 +11,27 @@ typedef struct {
     size_t count;
     int part_count;
     float *parts;
+    bool is_direct; // A lone part is written straight into the total.
 } Partials;
 
-// A lone part is written straight into the total.
+// For tasks that can only store their parts.
+static inline Partials take_stored_partials(Workspace *workspace, float *total, bool add, size_t count,
+                                            int part_count) {
+    return (Partials){total, add, count, part_count, take_shared(workspace, part_count * count), false};
+}
+
 static inline Partials take_partials(Workspace *workspace, float *total, bool add, size_t count, int part_count) {
-    return (Partials){total, add, count, part_count,
-                      part_count > 1 ? take_shared(workspace, part_count * count) : NULL};
+    return part_count > 1 ? take_stored_partials(workspace, total, add, count, part_count)
+                          : (Partials){total, add, count, 1, NULL, true};
 }
 
 static inline float *partial_at(const Partials *partials, int part) {
-    return partials->part_count > 1 ? partials->parts + (size_t)part * partials->count : partials->total;
+    return partials->is_direct ? partials->total : partials->parts + (size_t)part * partials->count;
 }
 
 // Whether a task adds to its part, in place of storing it.
 static inline bool partial_adds(const Partials *partials) {
-    return partials->part_count == 1 && partials->add;
+    return partials->is_direct && partials->add;
 }
 
 void queue_partials(Workspace *workspace, QueueStage stage, Partials *partials);

@@ -141,7 +141,9 @@ static bool sums_turned(const Job *job) {
 
 static void hand_in(const Job *job, int task, const Product *totals) {
     float *to = partial_at(&job->partials, task);
-    for (size_t i = 0; i < (size_t)totals->m; i++)
+    if (sums_turned(job))
+        transpose(to, (size_t)totals->m, totals->c, totals->c_stride, totals->m, totals->n);
+    for (size_t i = 0; !sums_turned(job) && i < (size_t)totals->m; i++)
         copy_or_add(to + i * totals->n, totals->c + i * totals->c_stride, totals->n, false);
 }
 
@@ -191,15 +193,6 @@ static void backward_task(void *context, int task, int worker) {
     hand_in(job, task, &by_weight);
 }
 
-static void give_weight_deltas(const Job *job) {
-    const float *total = job->partials.total;
-    float *to = job->call->deltas.weights;
-    bool add = job->call->pass->accumulate, turned = sums_turned(job);
-    for (int filter = 0; filter < job->filters; filter++)
-        for (int channel = 0; channel < job->channels; channel++, to++)
-            *to = total[turned ? channel * job->filters + filter : filter * job->channels + channel] + (add ? *to : 0);
-}
-
 static ChannelSums backward(const Call *call) {
     Workspace *workspace = call->workspace;
     Job job = job_for(call);
@@ -209,13 +202,11 @@ static ChannelSums backward(const Call *call) {
         copy_vectors(job.weights + i * stride, call->parameters.weights + i * job.channels, job.channels);
     job.deltas = take_scratch(workspace, tile_pixels(call) * stride_for(job.filters));
     job.totals = take_scratch(workspace, MIN(job.channels, job.filters) * stride_for(MAX(job.channels, job.filters)));
-    job.partials = take_partials(workspace, take_shared(workspace, count), false, count, job.pixels.count);
+    job.partials =
+        take_stored_partials(workspace, call->deltas.weights, call->pass->accumulate, count, job.pixels.count);
     job.sums = take_producer_sums(call, job.pixels.count);
     launch_backwards(workspace, "pointwise deltas", job.pixels.count, backward_task, &job);
-    queue_partials(workspace, AFTER_PRODUCTS, &job.partials);
-    run_queue(workspace);
-    if (job.partials.total)
-        give_weight_deltas(&job);
+    queue_partials(workspace, ANY_LATER_PHASE, &job.partials);
     return job.sums;
 }
 

@@ -190,7 +190,7 @@ static void avgpool_row(const Call *call, int image, int y) {
 }
 
 static void avgpool_forward(const Call *call) {
-    for_each_row(call, "avgpool", &call->in[0], true, avgpool_row);
+    queue_rows(call, "avgpool", &call->in[0], true, avgpool_row);
 }
 
 static void avgpool_delta_row(const Call *call, int image, int y) {

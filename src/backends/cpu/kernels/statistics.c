@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-enum { MOST_TASK_CHANNELS = 512, LEAST_TASK_CHANNELS = 16, SUMS_FOR_ONE_TASK = 16384 };
+enum { MOST_TASK_CHANNELS = 2048, LEAST_TASK_CHANNELS = 16, SUMS_FOR_ONE_TASK = 16384 };
 
 // A variance from sums of squares loses the digits by which the squared mean exceeds it. Past this ratio, which is
 // rare, a second pass takes the sums about the mean.

@@ -48,7 +48,7 @@ float *arena_part(const Device *device, const Program *program, ArenaPart part);
 Map cpu_map(const Device *device, const Tensor *tensor); // without data if `device` is NULL
 void run_kernel(Device *device, const Program *program, Turn turn, int index, bool backward);
 
-void run_parts(Device *device, const Program *program);
+// update.c
 bool cpu_update(Device *device, Program *program, const Update *settings);
 
 // transfers.c
