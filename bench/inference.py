@@ -95,7 +95,7 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
     weights = random_weights(options.trainer, cfg, folder)
     seconds_of(options.trainer, "export", cfg, weights, "--out", model)
     # With random weights every box scores about 0.25. This threshold leaves few, as a trained detector does.
-    flags = ["--device=cpu", f"--threads={options.threads}", "--thresh=0.9", "--json"]
+    flags = ["--device=cpu", f"--threads={options.threads}", "--thresh=0.9", *options.flags]
     peers = {batch: passes_of_peers(model, batch, options.threads) for batch in (1, 8)}
     ratios: dict[str, list[float]] = {peer: [] for peer in peers[1]}
     speeds, latencies = [], []
@@ -119,6 +119,7 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS), choices=WORKLOADS)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--json", dest="flags", action="append_const", const="--json", default=[], help="for predict")
     options = parser.parse_args()
     print(f"ONNX Runtime {onnxruntime.__version__}; OpenVINO {openvino.__version__}; ", end="")
     print(f"{options.threads} threads; medians of {options.rounds} rounds\n")

@@ -109,6 +109,9 @@ TrainerStatus trainer_predict_all(Trainer *trainer, const TrainerInput *inputs, 
     predictor_rest(&trainer->predictor);
     if (!filing_end(&job.filing) && status == TRAINER_OK)
         status = status_of(fail("some images got no labels; the warnings say why"));
+    if (job.damaged_video && status == TRAINER_OK)
+        status = status_of(fail("%s: the video is damaged, so the results may lack frames; copy or record it again",
+                                job.damaged_video));
     strings_free(&names);
     free(job.names);
     return status;

@@ -9,6 +9,7 @@ typedef struct {
     void *user;
     const char **names; // Not the Trainer's, since the handler may make other calls.
     bool has_frames;
+    const char *damaged_video; // the last, or NULL
     Filing filing;
 } Predicting;
 

@@ -96,6 +96,8 @@ TrainerStatus predict_video(Predicting *job, const TrainerInput *input) {
              write_file(job->filing.saved.text, play_into, &address) &&
              note_source(job->filing.saved.text, job->filing.source))
         playing.status = TRAINER_OK;
+    if (playing.reader.damaged)
+        job->damaged_video = input->path;
     video_close(&playing.reader);
     video_close(&playing.writer);
     for (int i = 0; i < MOST_PREDICTED_AT_ONCE; i++)

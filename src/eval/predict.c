@@ -21,11 +21,13 @@ static void forget_errors(Predictor *predictor) {
     }
 }
 
-// Several images for each worker even out their times. Many weights need a large batch, since each pass reads them all.
+// Several small images for each worker even out their times. Many weights need a large batch, since each pass reads
+// them all.
 static int batch_for(const Engine *engine, int file_count) {
     const Network *network = engine->network;
     double weights_per_pixel = (double)network->parameter_count / network->input.w / network->input.h;
-    int batch = MAX(4 * team_size(), weights_per_pixel > 100 ? 16 : 1);
+    int each = (int)fmax(fmin(1e6 / network->input.w / network->input.h, 4), 1);
+    int batch = MAX(each * team_size(), weights_per_pixel > 100 ? 16 : 1);
     return divide_up(file_count, divide_up(file_count, MIN(batch, MOST_PREDICTED_AT_ONCE)));
 }
 

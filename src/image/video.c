@@ -75,7 +75,8 @@ static bool await_end(Video *video) {
     if (status != 0 || video->count == 0)
         return fail("%s: ffmpeg cannot %s this video; check the %s. It says: %s", video->path,
                     video->times ? "read" : "write", video->times ? "file" : "free space", trim(said));
-    if (said[0])
+    video->damaged = said[0];
+    if (video->damaged)
         warn("%s: frames may be damaged or missing. ffmpeg says: %s", video->path, trim(said));
     return true;
 }

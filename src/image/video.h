@@ -15,6 +15,7 @@ typedef struct {
     FILE *frames, *times, *errors;
     int64_t count; // of frames so far
     double rate;   // a writer's frames for each second
+    bool damaged;  // ffmpeg went on past something, and a warning has said what.
 } Video;
 
 typedef struct {

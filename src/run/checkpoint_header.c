@@ -59,6 +59,7 @@ static const struct {
     FIELD(REAL, score.interval[1]),
     FIELD(REAL, score.balanced_accuracy),
     FIELD(REAL, score.macro_f1),
+    FIELD(COUNT, favours_rare),
 };
 enum { VERSION_1_FIELDS = 22, VERSION_1_SCHEDULE_BYTES = 1024 };
 

@@ -18,8 +18,9 @@ typedef struct {
     // How far it has come.
     int64_t step, optimiser_step;
     uint64_t seen;
-    int64_t averaging;  // STATE_AVERAGE has been started, and has not replaced the weights yet.
-    int64_t final_step; // that of the _final weights, or 0
+    int64_t averaging;    // STATE_AVERAGE has been started, and has not replaced the weights yet.
+    int64_t favours_rare; // The weights have the rise of favour_rare_classes().
+    int64_t final_step;   // that of the _final weights, or 0
     double loss, average_loss, seconds;
     double first_loss;
     int64_t exploded_step; // since which the loss has been far above the first, or 0

@@ -105,6 +105,8 @@ static bool take_step(Run *run) {
     Engine *engine = run->work.engine;
     AveragingSteps averaging = averaging_steps(run->work.hyper);
     int64_t step = run->stepper.queued.step + 1;
+    if (!favour_rare_classes(&run->work, false, &run->state.favours_rare))
+        return false;
     if (step >= averaging.first && step <= averaging.last && !run->state.averaging) {
         if (!engine_copy(engine, STATE_AVERAGE, STATE_PARAMETERS))
             return false;
@@ -126,7 +128,7 @@ static bool take_step(Run *run) {
     if (adopts_average && !engine_copy(engine, STATE_PARAMETERS, STATE_AVERAGE))
         return false;
     run->state.averaging &= !adopts_average; // A longer schedule starts a new average.
-    if (step == run->work.hyper->max_batches && !favour_rare_classes(&run->work))
+    if (!favour_rare_classes(&run->work, step == run->work.hyper->max_batches, &run->state.favours_rare))
         return false;
     if (keeps && !save_run_weights(run, suffix))
         return false;

@@ -4,4 +4,5 @@
 
 #include "train/step.h"
 
-bool favour_rare_classes(const Workload *work);
+// Gives the rise, or takes it back so that a longer run does not get it twice.
+bool favour_rare_classes(const Workload *work, bool wanted, int64_t *is_favoured);

@@ -178,6 +178,10 @@ class Classes(RecipeTest):
             odds.append(math.log(rare / common))
         self.assertAlmostEqual(odds[1] - odds[0], math.log(5) * 24 / 32, places=4)
         self.assertAlmostEqual(odds[2] - odds[0], math.log(0.7 / 0.3) / 2, places=4)
+        run = self.trainer_json("train", "set.cfg", *(f"--set={flag}" for flag in [*flags, "max_batches=4"]))
+        rare, common = self.trainer_json("predict", "set.cfg", run["weights"], image)["probabilities"]
+        self.assertEqual(run["step"], 4)
+        self.assertAlmostEqual(math.log(rare / common), odds[2], places=4, msg="A longer run must not add it twice.")
 
     def test_the_final_weights_win_unless_an_earlier_score_is_clearly_higher(self):
         for side in ("train", "val"):

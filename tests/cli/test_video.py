@@ -68,7 +68,9 @@ class Videos(ProgramTest):
         self.ffmpeg("-f", "lavfi", "-i", "testsrc=d=8", "-c:v", "mjpeg", "whole.mkv")
         whole = (self.folder / "whole.mkv").read_bytes()
         (self.folder / "cut.mkv").write_bytes(whole[: len(whole) // 2])
-        self.assertIn("damaged or missing", self.trainer("predict", self.model, "cut.mkv").stderr)
+        result = self.trainer("predict", self.model, "cut.mkv", "whole.mkv", "--save=kept", status=1)
+        self.assert_says(result.stderr, "damaged or missing", "cut.mkv: the video is damaged")
+        self.assertEqual(sorted(path.name for path in self.folder.glob("kept/*.mp4")), ["cut.mp4", "whole.mp4"])
 
     def test_a_signal_leaves_no_part_of_a_video(self):
         self.ffmpeg("-f", "lavfi", "-i", "testsrc=d=200:s=32x32", "-c:v", "mjpeg", "clip.mkv")
