@@ -178,10 +178,13 @@ class Classes(RecipeTest):
             odds.append(math.log(rare / common))
         self.assertAlmostEqual(odds[1] - odds[0], math.log(5) * 24 / 32, places=4)
         self.assertAlmostEqual(odds[2] - odds[0], math.log(0.7 / 0.3) / 2, places=4)
-        run = self.trainer_json("train", "set.cfg", *(f"--set={flag}" for flag in [*flags, "max_batches=4"]))
-        rare, common = self.trainer_json("predict", "set.cfg", run["weights"], image)["probabilities"]
-        self.assertEqual(run["step"], 4)
-        self.assertAlmostEqual(math.log(rare / common), odds[2], places=4, msg="A longer run must not add it twice.")
+        longer = [f"--set={flag}" for flag in (*flags, "max_batches=4")]
+        for start, steps in (([], 2), (["--fresh"], 4)):
+            run = self.trainer_json("train", "set.cfg", *longer, *start)
+            self.assertEqual(run["steps_trained"], steps)
+            rare, common = self.trainer_json("predict", "set.cfg", run["weights"], image)["probabilities"]
+            odds.append(math.log(rare / common))
+        self.assertAlmostEqual(odds[3], odds[4], places=4, msg="A run that is made longer must not get the rise twice.")
 
     def test_the_final_weights_win_unless_an_earlier_score_is_clearly_higher(self):
         for side in ("train", "val"):
