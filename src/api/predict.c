@@ -50,9 +50,9 @@ static TrainerStatus predict_folder(Predicting *job, const char *folder) {
         inputs[i].path = strings_at(&files, i);
     int unreadable = 0;
     TrainerStatus status = inputs ? predict_images(job, inputs, files.count, &unreadable) : TRAINER_ERROR;
-    if (status == TRAINER_OK && unreadable > 0)
-        status = status_of(
-            fail("%s: %d of its %d images cannot be read; the warnings say why", folder, unreadable, files.count));
+    if (unreadable > 0)
+        snprintf(job->shortfall, sizeof job->shortfall, "%s: %d of its %d images cannot be read; the warnings say why",
+                 folder, unreadable, files.count);
     free(inputs);
     strings_free(&files);
     return status;
@@ -95,6 +95,10 @@ TrainerStatus trainer_predict_all(Trainer *trainer, const TrainerInput *inputs, 
         error_set("--explain needs a classifier, and this model is a detector; --save shows its boxes");
         return TRAINER_USAGE;
     }
+    if (trainer->options.tile && !trainer->network->detector) {
+        error_set("--tile needs a detector, and this model is a classifier; leave it out");
+        return TRAINER_USAGE;
+    }
     Predicting job = {trainer, handler, .user = user};
     Strings names = {0};
     for (int i = 0; i < count; i++)
@@ -109,9 +113,8 @@ TrainerStatus trainer_predict_all(Trainer *trainer, const TrainerInput *inputs, 
     predictor_rest(&trainer->predictor);
     if (!filing_end(&job.filing) && status == TRAINER_OK)
         status = status_of(fail("some images got no labels; the warnings say why"));
-    if (job.damaged_video && status == TRAINER_OK)
-        status = status_of(fail("%s: the video is damaged, so the results may lack frames; copy or record it again",
-                                job.damaged_video));
+    if (job.shortfall[0] && status == TRAINER_OK)
+        status = status_of(fail("%s", job.shortfall));
     strings_free(&names);
     free(job.names);
     return status;

@@ -9,7 +9,7 @@ typedef struct {
     void *user;
     const char **names; // Not the Trainer's, since the handler may make other calls.
     bool has_frames;
-    const char *damaged_video; // the last, or NULL
+    char shortfall[ERROR_CAPACITY]; // The call goes on past a partly unreadable input, and fails with this at its end.
     Filing filing;
 } Predicting;
 

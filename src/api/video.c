@@ -97,7 +97,8 @@ TrainerStatus predict_video(Predicting *job, const TrainerInput *input) {
              note_source(job->filing.saved.text, job->filing.source))
         playing.status = TRAINER_OK;
     if (playing.reader.damaged)
-        job->damaged_video = input->path;
+        snprintf(job->shortfall, sizeof job->shortfall,
+                 "%s: the video is damaged, so the results may lack frames; copy or record it again", input->path);
     video_close(&playing.reader);
     video_close(&playing.writer);
     for (int i = 0; i < MOST_PREDICTED_AT_ONCE; i++)

@@ -276,7 +276,8 @@ static void find_lives(Planner *planner) {
                 use(planner, all[j], true, end - 1 - i);
             }
         }
-        if (node->feeds_next) // A device may compute it together with the next node.
+        // A device may compute a 1x1 layer together with the depthwise layer after it.
+        if (node->feeds_next && node->operation.window.size_x == 1 && node[1].operation.window.groups > 1)
             use(planner, slices->in[0], false, i + 1);
     }
 }

@@ -93,8 +93,9 @@ static bool is_overfitting(const History *history, Column column, Yardstick yard
     if (exp(yardstick.least_loss - fitted) - last > fmax(OVERFITTED_GAP, noise))
         return true;
     const double *calmest = peak_row(scores, COLUMN_VALIDATION_LOSS, -1);
-    return has_trend && last_value(scores, COLUMN_VALIDATION_LOSS) > 1.25 * calmest[COLUMN_VALIDATION_LOSS] + 0.05 &&
-           fitted < calmest[COLUMN_AVERAGE_LOSS];
+    // Label smoothing raises a loss that is near 0, and that does no harm.
+    double too_high = fmax(1.25 * calmest[COLUMN_VALIDATION_LOSS] + 0.05, SURE_LOSS);
+    return has_trend && last_value(scores, COLUMN_VALIDATION_LOSS) > too_high && fitted < calmest[COLUMN_AVERAGE_LOSS];
 }
 
 static Learning judge_trend(const History *history, Column column, Yardstick yardstick) {

@@ -127,8 +127,9 @@ class Runs(ProgramTest):
         error = self.trainer("predict", "net.cfg", "out/net_final.weights", "colours/train/red/broken.png", status=1)
         self.assertIn("broken.png", error.stderr)
         self.write("colours/train/red/1.png", "")
-        result = self.trainer("predict", "net.cfg", "out/net_final.weights", "colours/train/red", "--json", status=1)
-        self.assertEqual(len(result.stdout.splitlines()), 11)
+        inputs = ("colours/train/red", "colours/train/blue/0.png")
+        result = self.trainer("predict", "net.cfg", "out/net_final.weights", *inputs, "--json", status=1)
+        self.assertEqual(len(result.stdout.splitlines()), 12)
         self.assert_says(result.stderr, "1.png: the file is empty", "broken.png", "2 of its 13 images")
 
     def test_a_wrong_count_of_classes_names_the_key_to_change(self):

@@ -137,6 +137,9 @@ class Classifier(ProgramTest):
     def train(self, cfg=TINY_CFG):
         return self.trainer_json(*self.tiny_job(cfg))["model"]
 
+    def test_a_classifier_has_no_tiles(self):
+        self.assertIn("needs a detector", self.trainer("predict", self.train(), "colours", "--tile", status=2).stderr)
+
     def test_sorting_never_moves_or_replaces_and_can_be_repeated(self):
         model, before = self.train(), files_in(self.folder / "colours")
         os.utime(self.folder / "colours/val/red/1.png", (1e9, 1e9))

@@ -25,6 +25,11 @@ static const char CLASSIFIER[] = BODY "[avgpool]\n[connected]\noutput=5\nactivat
 // The first head's input must outlast the nodes after it, in every part.
 static const char DETECTOR[] = BODY HEAD "[route]\nlayers=-3\n[upsample]\n[route]\nlayers=-1,0\n" HEAD;
 
+// The parts end between a deep 1x1 layer and a depthwise one, which a whole batch might compute together.
+static const char DEEP[] = "[net]\nwidth=12\nheight=12\nchannels=3\n" CONV("filters=320\nsize=1")
+    CONV("filters=64\nsize=1") "[convolutional]\nfilters=64\ngroups=64\nsize=12\n[connected]\noutput=5\nactivation="
+                               "linear\n[softmax]\n";
+
 // The heads of several passes, each with other images. The caller frees them.
 static float *outputs_of(const char *cfg, bool in_parts, int planned_threads, int threads, size_t *count) {
     Network *network = network_parse("net.cfg", cfg);
@@ -106,6 +111,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(parts_give_the_bits_of_a_whole_batch, (void *)CLASSIFIER),
         cmocka_unit_test_prestate(parts_give_the_bits_of_a_whole_batch, (void *)DETECTOR),
+        cmocka_unit_test_prestate(parts_give_the_bits_of_a_whole_batch, (void *)DEEP),
         cmocka_unit_test(the_team_stays_together_where_workers_would_be_idle_or_slow_to_stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

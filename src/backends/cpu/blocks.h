@@ -31,7 +31,7 @@ static inline Blocks blocks_for_tasks(int total, int tasks, int least, int multi
     return blocks_of(total, divide_up(MAX(total, 1), count), multiple);
 }
 
-// As few whole rounds as keep the blocks within `most`.
+// As few whole rounds as keep the blocks near `most` or below it.
 static inline Blocks blocks_for_rounds(int total, int most, int least) {
     return blocks_for_tasks(total, NODE_CORES * divide_up(total, most * NODE_CORES), least, 1);
 }

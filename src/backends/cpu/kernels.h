@@ -53,7 +53,7 @@ typedef struct Call {
     const Plan *plan;
     const Pass *pass;
     const Batch *batch;
-    int first_image; // in the batch, of a part's maps
+    int first_image; // in the batch, of the maps' image 0; only a part's is not 0
     Workspace *workspace;
     const float *arena; // for the tensors of other nodes
     Map in[2], in_delta[2], raw, out, out_delta;

@@ -77,7 +77,7 @@ static inline float *scratch_of(Scratch scratch, int worker) {
 // Frees all of the shared stack, unless a queued job still needs it.
 void release_shared(Workspace *workspace);
 
-// Runs after the queue, and waits.
+// Runs after the urgent jobs of the queue, and waits.
 void launch_work(Workspace *workspace, const char *name, Work work);
 
 static inline void launch(Workspace *workspace, const char *name, int count, Task *task, void *job) {

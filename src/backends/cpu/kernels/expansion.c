@@ -3,9 +3,12 @@
 #include "backends/cpu/kernels/gemm.h"
 
 enum { LEAST_WIDTH = 12 }; // Shorter rows make poor products.
+// Outside these, the 1x1 layer would round differently on its own: it cuts a longer depth, and it mixes colours apart.
+enum { MOST_CHANNELS = 128, LEAST_FILTERS = 4 };
 
 bool can_expand(const Call *producer, const Call *call) {
-    return !CALLS_BLAS && !call->node->has_backward && !producer->node->pool && producer->out.w >= LEAST_WIDTH;
+    return !CALLS_BLAS && !call->node->has_backward && !producer->node->pool && producer->out.w >= LEAST_WIDTH &&
+           producer->in[0].c <= MOST_CHANNELS && producer->out.c >= LEAST_FILTERS;
 }
 
 float *expansion_weights(const Call *producer, const Call *call) {

@@ -125,7 +125,7 @@ static __attribute__((noinline)) void ending_panel(const Panel *panel, Lookahead
 // A stretch of one panel of b stays in the first-level cache while the rows of a pass over it.
 void gemm_and_end(const Product *product, size_t panel_stride, const Ending *ending, size_t vector_stride,
                   Lookahead *ahead) {
-    Blocks depths = blocks_of(product->k, vector_stride == LANES ? DEPTH_BLOCK : product->k, PAUSE_DEPTH);
+    Blocks depths = blocks_of(product->k, DEPTH_BLOCK, PAUSE_DEPTH);
     const Ending own_ending = *ending; // The compiler knows that no store can change a local copy.
     Panel panel = {*product, &own_ending, 0, vector_stride};
     Product *part = &panel.product;

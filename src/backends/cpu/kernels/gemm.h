@@ -26,8 +26,8 @@ static inline size_t tile_stride(int floats) {
 }
 
 // `b` is never transposed, and comes in panels of PANEL columns, `panel_stride` apart: PANEL for a plain matrix.
-// With an ending that is not for later, `a` is not transposed, and the vectors of a row of `c` are `vector_stride`
-// apart.
+// An ending that is not for later needs an `a` that is not transposed. With such an ending and a depth of at most 128,
+// `vector_stride`, from one vector of a row of `c` to the next, may be other than LANES.
 void gemm_and_end(const Product *product, size_t panel_stride, const Ending *ending, size_t vector_stride,
                   Lookahead *ahead);
 
