@@ -44,7 +44,8 @@ static float *outputs_of(const char *cfg, bool in_parts, int planned_threads, in
               runner_prepare(&runner));
     const Plan *plan = &runner.plan;
     const Node *tail = plan_tail(plan);
-    assert_int_equal(plan->parts.nodes, !in_parts ? 0 : tail ? tail - plan->nodes : plan->node_count);
+    if (planned_threads <= 2) // For more workers, many weights may make the whole team faster.
+        assert_int_equal(plan->parts.nodes, !in_parts ? 0 : tail ? tail - plan->nodes : plan->node_count);
     team_resize(threads);
     *count = PASSES * plan_output_floats(plan);
     float *outputs = allocate(*count, sizeof *outputs), *to = outputs;
