@@ -1,8 +1,8 @@
 // Finds a node's memory, and calls its kernel.
 #include "backends/cpu/parts.h"
 
-Map cpu_map(const Device *device, const Tensor *tensor) {
-    float *data = device && tensor->n ? (float *)device->regions[ARENA].memory + tensor->offset / sizeof(float) : NULL;
+Map cpu_map(float *arena, const Tensor *tensor) {
+    float *data = arena && tensor->n ? arena + tensor->offset / sizeof(float) : NULL;
     return (Map){data, tensor->n, tensor->h, tensor->w, tensor->c, (size_t)tensor->stride};
 }
 
@@ -34,13 +34,13 @@ float *arena_part(const Device *device, const Program *program, ArenaPart part) 
 static Call call_of(Device *device, const Program *program, Turn turn, int index) {
     const Node *node = &program->plan->nodes[index];
     Workspace *workspace = turn.workspace;
-    const Device *memory = workspace->measuring ? NULL : device;
+    float *memory = workspace->measuring ? NULL : device->regions[ARENA].memory;
     Call call = {.node = node,
                  .plan = program->plan,
                  .pass = &device->pass,
                  .batch = &device->batch,
                  .workspace = workspace,
-                 .arena = memory ? (const float *)memory->regions[ARENA].memory : NULL,
+                 .arena = memory,
                  .in = {cpu_map(memory, &node->in[0].value), cpu_map(memory, &node->in[1].value)},
                  .in_delta = {cpu_map(memory, &node->in[0].delta), cpu_map(memory, &node->in[1].delta)},
                  .raw = cpu_map(memory, &node->raw),

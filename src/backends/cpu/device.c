@@ -172,7 +172,7 @@ static void clear_rows(void *context, int task, int worker) {
 }
 
 static bool clear(Device *device, const Tensor *tensor) {
-    Map map = cpu_map(device, tensor);
+    Map map = cpu_map(device->regions[ARENA].memory, tensor);
     team_run("clear", row_blocks(&map).count, clear_rows, &map);
     return true;
 }

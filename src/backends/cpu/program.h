@@ -45,7 +45,7 @@ typedef struct {
 // calls.c
 size_t arena_floats_before(const Program *program, ArenaPart part);
 float *arena_part(const Device *device, const Program *program, ArenaPart part);
-Map cpu_map(const Device *device, const Tensor *tensor); // without data if `device` is NULL
+Map cpu_map(float *arena, const Tensor *tensor); // without data if `arena` is NULL
 void run_kernel(Device *device, const Program *program, Turn turn, int index, bool backward);
 
 // update.c

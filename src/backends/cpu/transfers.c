@@ -23,14 +23,14 @@ bool cpu_read_state(Device *device, State state, size_t offset, size_t count, fl
 }
 
 bool cpu_read_tensor(Device *device, const Tensor *tensor, float *values) {
-    Map map = cpu_map(device, tensor);
+    Map map = cpu_map(device->regions[ARENA].memory, tensor);
     for (int i = 0; i < pixel_count(&map); i++)
         memcpy(values + (size_t)i * map.c, pixel(&map, i), (size_t)map.c * sizeof *values);
     return true;
 }
 
 bool cpu_write_tensor(Device *device, const Tensor *tensor, const float *values) {
-    Map map = cpu_map(device, tensor);
+    Map map = cpu_map(device->regions[ARENA].memory, tensor);
     for (int i = 0; i < pixel_count(&map); i++)
         memcpy(pixel(&map, i), values + (size_t)i * map.c, (size_t)map.c * sizeof *values);
     return true;

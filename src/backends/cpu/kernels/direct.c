@@ -170,7 +170,7 @@ static void sweep_tile(const SweepJob *job, int group, Range places, Range outpu
         product.a = gather(&job->patches, group, places, depth, scratch_of(job->tile, worker), &product.a_stride);
         product.b = packed_row(&job->weights, group, outputs.first / PANEL, depth.first);
         gemm_and_end(&product, (size_t)job->patches.depth * PANEL,
-                     block + 1 == job->depths.count ? ending : &(Ending){ENDS_LATER}, LANES, ahead);
+                     block + 1 == job->depths.count ? ending : &(Ending){.kind = ENDS_LATER}, LANES, ahead);
     }
     if (strided)
         scatter(sweep, places, channels, product.c, product.c_stride);

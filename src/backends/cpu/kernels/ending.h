@@ -16,11 +16,10 @@ typedef struct {
 } Ending;
 
 static inline EndingKind finishing_kind(const Call *call) {
+    if (CALLS_BLAS)
+        return ENDS_LATER;
     Activation kind = call->node->operation.activation;
-    return CALLS_BLAS                 ? ENDS_LATER
-           : is_rectifier(kind)       ? ENDS_RECTIFIED
-           : kind == ACTIVATION_RELU6 ? ENDS_WITH_RELU6
-                                      : ENDS_LATER;
+    return is_rectifier(kind) ? ENDS_RECTIFIED : kind == ACTIVATION_RELU6 ? ENDS_WITH_RELU6 : ENDS_LATER;
 }
 
 static inline Ending finishing_of(const Call *call, int channel) {
@@ -34,7 +33,7 @@ static inline Ending start_ending(const Call *call, const ChannelSums *sums, int
     if (call->finishes)
         return finishing_of(call, channels.first);
     if (!sums->values || CALLS_BLAS)
-        return (Ending){ENDS_LATER};
+        return (Ending){.kind = ENDS_LATER};
     float *own = sums_row(sums, row) + channels.first;
     for (size_t i = 0; !add && i < 2; i++)
         memset(own + i * sums->stride, 0, (size_t)channels.count * sizeof *own);

@@ -32,7 +32,7 @@ void gemm_and_end(const Product *product, size_t panel_stride, const Ending *end
                   Lookahead *ahead);
 
 static inline void gemm(const Product *product, size_t panel_stride, Lookahead *ahead) {
-    gemm_and_end(product, panel_stride, &(Ending){ENDS_LATER}, LANES, ahead);
+    gemm_and_end(product, panel_stride, &(Ending){.kind = ENDS_LATER}, LANES, ahead);
 }
 
 // to[j][i] = from[i][j]
