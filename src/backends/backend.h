@@ -252,8 +252,7 @@ typedef struct {
     // Sleeps until the oldest update that has not been collected is done. At most two are ever outstanding.
     bool (*collect)(Device *device, StepReport *report);
 
-    // Both wait, then copy a tensor as dense fp32. A head's can be read after the pass, and others in a stepwise one,
-    // but for those inside Parts.
+    // Both wait, then copy a tensor as dense fp32: a head's after the pass, or one outside Parts in a stepwise pass.
     bool (*read_tensor)(Device *device, const Tensor *tensor, float *values);
     bool (*write_tensor)(Device *device, const Tensor *tensor, const float *values);
     bool (*loss_scale)(Device *device, float *scale); // Optional: the deltas of tensors are this many times too large.

@@ -43,6 +43,10 @@ size_t weights_array_bytes(const Network *network) {
     return file_bytes(network, (Dialect){0});
 }
 
+bool weights_may_skip_layers(const Network *network) {
+    return file_bytes(network, (Dialect){.obey_dont_load = true}) < weights_array_bytes(network);
+}
+
 size_t weights_staging_floats(const Network *network) {
     size_t largest = 0;
     for (int i = 0; i < network->layer_count; i++)

@@ -26,3 +26,5 @@ bool weights_write(const Network *network, const char *path, int layer_count, ui
 size_t weights_array_bytes(const Network *network);
 bool weights_write_array(const Network *network, FILE *stream, int layer_count, StateArray from, uint32_t *checksum);
 bool weights_read_array(const Network *network, FILE *stream, StateArray to, uint32_t *checksum);
+// Whether `dontload` may leave some layers unread.
+bool weights_may_skip_layers(const Network *network);

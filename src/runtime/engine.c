@@ -43,9 +43,7 @@ bool engine_load_weights(Engine *engine, const Budget *budget, uint64_t seed, co
         return fail("%s: the weights alone need %s, and there is %s (%s); make the network smaller",
                     config_path(network->config), format_bytes(bytes).text, format_bytes((double)budget->memory).text,
                     budget->memory_source);
-    bool reads_all = path && !training; // Random values would then only delay the first prediction.
-    for (int i = 0; i < network->layer_count; i++)
-        reads_all &= !network->layers[i].dont_load;
+    bool reads_all = path && !training && !weights_may_skip_layers(network); // Random values would only take time.
     if (!engine_zero(engine, STATE_PARAMETERS) || (!reads_all && !network_initialise(network, seed, parameters)))
         return false;
     return !path || weights_read(network, path, training, parameters, info);
