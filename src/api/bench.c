@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "model/flop.h"
 #include "report/page.h"
 #include "report/trace.h"
 

@@ -70,11 +70,6 @@ static inline size_t array_floats(const ParameterArray *array) {
     return (size_t)array->rows * (size_t)array->taps * (size_t)array->channels;
 }
 
-// The multiplications and additions of one image's forward pass, by direct convolution.
-static inline double layer_flop(const Layer *layer) {
-    return 2.0 * (double)layer->weight_count * layer->out.h * layer->out.w;
-}
-
 // A [cost] after a [softmax] only lends it its scale. Darknet adds both deltas, which doubles the gradient.
 static inline bool layer_is_inert(const Layer *layer) {
     return layer->operation.op == OP_COST && layer->index > 0 && layer[-1].operation.op == OP_SOFTMAX;

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/team.h"
+#include "model/flop.h"
 #include "model/tail.h"
 
 #include <stdlib.h>
@@ -16,11 +17,8 @@ static const double MOST_FLOP_PER_WORKER = 3e10;
 Parts choose_parts(const Plan *plan, const Network *network) {
     const Node *tail = plan_tail(plan);
     int workers = team_size();
-    double flop = 0;
-    for (int i = 0; i < network->layer_count; i++)
-        flop += layer_flop(&network->layers[i]);
     Parts best = {0};
-    if (flop * divide_up(plan->batch, workers) > MOST_FLOP_PER_WORKER)
+    if (network_flop(network) * divide_up(plan->batch, workers) > MOST_FLOP_PER_WORKER)
         return best;
     double weights = (double)network->parameter_count / plan->width / plan->height / WEIGHTS_PER_PIXEL_AS_ONE_IMAGE;
     double least = (plan->batch + weights) / workers * (1 + TEAM_LOSS);

@@ -367,9 +367,11 @@ static bool lay_out_tensors(Planner *planner) {
     give_tensors(planner);
     if (planner->request.in_parts && planner->rules.parts)
         plan->parts = choose_parts(plan, planner->network);
-    if (plan->parts.nodes && !pack_parts(plan, planner->allocations, count, &planner->allocations[NO_BUFFER]))
-        return false;
-    give_tensors(planner);
+    if (plan->parts.nodes) {
+        if (!pack_parts(plan, planner->allocations, count, &planner->allocations[NO_BUFFER]))
+            return false;
+        give_tensors(planner);
+    }
     do {
         if (!mark_deltas(planner))
             return false;

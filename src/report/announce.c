@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "loader/augment.h"
+#include "model/flop.h"
 
 static void announce_layers(const Network *network) {
     note("layer  type            %-28s %15s %11s", "", "output", "parameters");
@@ -17,11 +18,8 @@ static void announce_layers(const Network *network) {
 }
 
 static void announce_network(const Network *network) {
-    double flop = 0;
-    for (int i = 0; i < network->layer_count; i++)
-        flop += layer_flop(&network->layers[i]);
     note("network   %d layers on %dx%dx%d, %zu parameters, %.3g GFLOP per image (forward)", network->layer_count,
-         network->input.w, network->input.h, network->input.c, network->learned_count, flop / 1e9);
+         network->input.w, network->input.h, network->input.c, network->learned_count, network_flop(network) / 1e9);
 }
 
 static void announce_memory(const RunFacts *facts) {

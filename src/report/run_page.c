@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "dist/ranks.h"
 #include "loader/augment.h"
+#include "model/flop.h"
 #include "report/score_page.h"
 
 #include <stdlib.h>
@@ -47,12 +48,10 @@ static void describe_setup(cJSON *setup, const RunFacts *facts) {
     const Network *network = facts->engine->network;
     char text[256];
     uint64_t layers = 0;
-    double flop = 0;
-    for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++) {
+    for (const Layer *layer = network->layers; layer < network->layers + network->layer_count; layer++)
         layers = 31 * layers + layer_fingerprint(layer);
-        flop += layer_flop(layer);
-    }
-    snprintf(text, sizeof text, "%d layers, %.3g GFLOP (%04x)", network->layer_count, flop / 1e9, (uint16_t)layers);
+    snprintf(text, sizeof text, "%d layers, %.3g GFLOP (%04x)", network->layer_count, network_flop(network) / 1e9,
+             (uint16_t)layers);
     json_add_string(setup, "network", text);
     snprintf(text, sizeof text, "%dx%dx%d", network->input.w, network->input.h, network->input.c);
     json_add_string(setup, "input", text);

@@ -53,7 +53,7 @@ static Job job_for(const Call *call, bool backward) {
                window,
                members,
                window->size_y * window->size_x * members,
-               .rows = blocks_for_tasks(target->n * target->h, TASK_TARGET, least, 1),
+               .rows = blocks_for_tasks(rows, TASK_TARGET, least, 1),
                .ring = ring_for(call, backward)};
     job.rings = take_scratch(call->workspace, sizeof(Ring) / sizeof(float));
     job.ring_values = take_scratch(call->workspace, ring_floats(&job.ring));

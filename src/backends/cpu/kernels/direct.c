@@ -111,7 +111,7 @@ static void look_at_places(Lookahead *ahead, const Sweep *sweep, int first, int 
         int64_t at = row * source->w + (int64_t)place.x * sweep->x.source_step * sweep->y.source_step;
         ends[i] = (int)MIN(MAX(at, 0), pixel_count(source));
     }
-    lookahead_add(ahead, source, ends[0], ends[1] - ends[0], (Range){0, source->c, source->c});
+    lookahead_add(ahead, source, ends[0], ends[1] - ends[0], all_channels(source));
 }
 
 // Adds the target's pixels for some places of one phase of a stride.

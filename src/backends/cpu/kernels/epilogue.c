@@ -172,7 +172,7 @@ INLINE void run_rows(const Stretch *shared, Stage stage, bool pool, bool rectifi
     const Map raw = stretch.call->raw, out = stage == STAGE_FORWARD ? stretch.call->out : stretch.call->out_delta;
     const Coefficients coefficients = coefficients_of(stretch.call);
     const float *biases = stretch.call->parameters.biases;
-    const Range channels = stretch.channels.count ? stretch.channels : (Range){0, raw.c, raw.c};
+    const Range channels = stretch.channels.count ? stretch.channels : all_channels(&raw);
     int width = pool ? out.w : stretch.pixels.count;
     int longest = MAX(RUN_FLOATS / (pool ? 2 : 1) / channels.count / UNROLLED, pool ? 1 : 2) * UNROLLED;
     int whole = pool ? raw.w / 2 : width; // A pool's last pixel may have one column.

@@ -86,7 +86,7 @@ INLINE void multiply_block(const Panel *panel, const float *a, float *c, int row
     }
 }
 
-// The last rows are divided evenly, as 13 into 5 + 4 + 4: a block of few rows would wait on each multiplication.
+// The rows are divided evenly, as 13 into 5 + 4 + 4: a block of few rows would wait on each multiplication.
 INLINE void multiply_panel(const Panel *panel, int vectors, Form form, Lookahead *ahead) {
     const float *a = panel->product.a;
     float *c = panel->product.c;
@@ -126,8 +126,7 @@ static __attribute__((noinline)) void ending_panel(const Panel *panel, Lookahead
 void gemm_and_end(const Product *product, size_t panel_stride, const Ending *ending, size_t vector_stride,
                   Lookahead *ahead) {
     Blocks depths = blocks_of(product->k, DEPTH_BLOCK, PAUSE_DEPTH);
-    const Ending own_ending = *ending; // The compiler knows that no store can change a local copy.
-    Panel panel = {*product, &own_ending, 0, vector_stride};
+    Panel panel = {*product, ending, 0, vector_stride};
     Product *part = &panel.product;
     bool packed_panels = panel_stride != PANEL && product->n > PANEL;
     for (int block = 0; block < depths.count; block++, part->add = true) {
@@ -136,8 +135,8 @@ void gemm_and_end(const Product *product, size_t panel_stride, const Ending *end
         part->a = product->a + (size_t)depth.first * (product->transpose_a ? product->a_stride : 1);
         part->b = product->b + (size_t)depth.first * product->b_stride;
         for (panel.column = 0; panel.column < product->n; panel.column += part->n, part->b += panel_stride) {
-            int left =
-                product->n - panel.column; // A lone vector would wait for its loads, so it joins the two before it.
+            // A lone vector would wait for its loads, so it joins the two before it.
+            int left = product->n - panel.column;
             part->n = !packed_panels && left <= 3 * LANES ? left : MIN(PANEL, left);
             part->c = product->c + panel.column / LANES * vector_stride;
             if (packed_panels) {
@@ -147,7 +146,7 @@ void gemm_and_end(const Product *product, size_t panel_stride, const Ending *end
             }
             if (product->transpose_a)
                 transposed_panel(&panel, ahead);
-            else if (own_ending.kind != ENDS_LATER && depth.end == product->k)
+            else if (ending->kind != ENDS_LATER && depth.end == product->k)
                 ending_panel(&panel, ahead);
             else
                 plain_panel(&panel, ahead);

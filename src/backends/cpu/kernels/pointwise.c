@@ -58,7 +58,7 @@ static Range tile_at(const Call *call, Range all, int first) {
 
 static void look_at(Lookahead *ahead, const Map *map, Range pixels) {
     if (map->n)
-        lookahead_add(ahead, map, pixels.first, pixels.count, (Range){0, map->c, map->c});
+        lookahead_add(ahead, map, pixels.first, pixels.count, all_channels(map));
 }
 
 // The input where it lies, if that is as good as a copy. Forward reads along each pixel, and backward down the pixels.
@@ -143,8 +143,9 @@ static void hand_in(const Job *job, int task, const Product *totals) {
     float *to = partial_at(&job->partials, task);
     if (sums_turned(job))
         transpose(to, (size_t)totals->m, totals->c, totals->c_stride, totals->m, totals->n);
-    for (size_t i = 0; !sums_turned(job) && i < (size_t)totals->m; i++)
-        copy_or_add(to + i * totals->n, totals->c + i * totals->c_stride, totals->n, false);
+    else
+        for (size_t i = 0; i < (size_t)totals->m; i++)
+            copy_or_add(to + i * totals->n, totals->c + i * totals->c_stride, totals->n, false);
 }
 
 static void backward_task(void *context, int task, int worker) {

@@ -44,8 +44,7 @@ static void sum_rows(void *context, int task, int worker) {
     const Map *raw = &job->call->raw;
     Range rows = block_at(job->rows, task);
     for (int row = rows.first; row < rows.end; row++)
-        sum_pixels(&job->sums, task, raw, pixels_of_row(raw, row), (Range){0, raw->c, raw->c}, row > rows.first,
-                   job->centres);
+        sum_pixels(&job->sums, task, raw, pixels_of_row(raw, row), all_channels(raw), row > rows.first, job->centres);
 }
 
 ChannelSums sum_raw(const Call *call) {

@@ -71,7 +71,7 @@ static void turn_rows(const Job *job, int row, float *to, Lookahead *ahead) {
         }
     }
     int next = MAX(image * in->h + top + window->size_y, 0), rows = MIN(window->stride_y, in->n * in->h - next);
-    lookahead_add(ahead, in, next * in->w, rows * in->w, (Range){0, in->c, in->c});
+    lookahead_add(ahead, in, next * in->w, rows * in->w, all_channels(in));
 }
 
 static float *empty_columns(const Job *job, int worker) {
@@ -81,7 +81,7 @@ static float *empty_columns(const Job *job, int worker) {
 }
 
 static void look_at_rows(Lookahead *ahead, const Map *map, int first, int count) {
-    lookahead_add(ahead, map, first * map->w, MIN(count, map->n * map->h - first) * map->w, (Range){0, map->c, map->c});
+    lookahead_add(ahead, map, first * map->w, MIN(count, map->n * map->h - first) * map->w, all_channels(map));
 }
 
 static void forward_task(void *context, int task, int worker) {

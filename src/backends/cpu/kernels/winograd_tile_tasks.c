@@ -51,7 +51,7 @@ static void tile_task(void *context, int task, int worker) {
                           4, 4, 1, outputs);
         if (block == job->outputs.count - 1) // A worker usually goes on to the next task.
             look_at_source(&ahead, sweep, &job->pieces.tiling, block_at(job->tiles, task + 1),
-                           (Range){0, sweep->source.c, sweep->source.c});
+                           all_channels(&sweep->source));
         lookahead_spread(&ahead, pauses * divide_up(outputs.count, PANEL));
         for (int i = 0; i < job->stretches.count; i++) {
             Stretch stretch = stretch_at(&job->pieces, &job->stretches, i);
